@@ -91,19 +91,15 @@ class Node:
 
     def receive(self, port: int, frame: bytes, now: int, length: int | None = None) -> None:
         """`length` is the frame's on the wire, if only its start is given."""
-        packet = lib.fg_packet_from(self.pool.c, frame, len(frame), length or len(frame))
-        if packet == ffi.NULL:
-            raise RunFailed("every packet buffer is in use")
-        lib.fg_node_put(self.c, self.checked(port), packet, now)
+        lib.fg_node_put(self.c, self.checked(port), self._packet(frame, length), now)
+
+    def offer(self, port: int, frame: bytes, now: int) -> bytes | None:
+        """Receives the frame, or returns it as it leaves, if it takes the node's short cut."""
+        return self._frame(lib.fg_node_offer(self.c, self.checked(port), self._packet(frame), now))
 
     def transmit(self, port: int, now: int) -> bytes | None:
         """The port's next frame, if it has one and its link is free."""
-        packet = lib.fg_node_take(self.c, self.checked(port), now)
-        if packet == ffi.NULL:
-            return None
-        frame = bytes(ffi.buffer(packet.data, packet.stored))
-        lib.fg_packet_release(self.pool.c, packet)
-        return frame
+        return self._frame(lib.fg_node_take(self.c, self.checked(port), now))
 
     def advance(self, now: int) -> None:
         if self.c.deadline <= now:
@@ -120,3 +116,16 @@ class Node:
         if not 0 <= port < self.port_count:
             raise IndexError(f"port {port} of a node with {self.port_count}")
         return port
+
+    def _packet(self, frame: bytes, length: int | None = None) -> CData:
+        packet = lib.fg_packet_from(self.pool.c, frame, len(frame), length or len(frame))
+        if packet == ffi.NULL:
+            raise RunFailed("every packet buffer is in use")
+        return packet
+
+    def _frame(self, packet: CData) -> bytes | None:
+        if packet == ffi.NULL:
+            return None
+        frame = bytes(ffi.buffer(packet.data, packet.stored))
+        lib.fg_packet_release(self.pool.c, packet)
+        return frame

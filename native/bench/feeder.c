@@ -23,6 +23,7 @@ typedef struct {
 struct fg_feeder {
     pattern data, ack;
     uint32_t qps, next_qp, round;
+    bool queued;
     fg_time now;
     uint32_t acks_due;
     struct {
@@ -43,12 +44,13 @@ static void draw(pattern *into, fg_contents contents, uint8_t from, uint8_t to)
     into->length = packet->length;
 }
 
-fg_feeder *fg_feeder_new(uint32_t qps)
+fg_feeder *fg_feeder_new(uint32_t qps, bool queued)
 {
     fg_feeder *feeder = calloc(1, sizeof *feeder);
     if (!feeder)
         return NULL;
     feeder->qps = qps;
+    feeder->queued = queued;
     fg_contents data = {
         .opcode = FG_OP_WRITE_MIDDLE,
         .traffic_class = FG_ECN_CAPABLE,
@@ -97,17 +99,37 @@ static fg_packet *next_data(fg_feeder *feeder, fg_pool *pool)
     return make(pool, &feeder->data, BTH - FG_UDP_BYTES - 1, qp, (uint32_t)asks << 31 | psn);
 }
 
+/* Returns how many of the packets took the agent's short cut. */
+static unsigned forward(fg_node *agent, unsigned port, fg_packet **packets, unsigned count)
+{
+    fg_pool *pool = agent->pool;
+    if (!fg_node_may_forward(agent, packets[0]->time))
+        return 0;
+    count = agent->ops->forward(agent, port, packets, count);
+    for (unsigned index = 0; index < count; index++) {
+        fg_node_count_forwarded(agent, !port, packets[index]);
+        fg_pool_give(pool, packets[index]);
+    }
+    return count;
+}
+
 /* As the live loop does it: each packet is sent as soon as it can be, and confirmed by batch. */
-static void pass_through(fg_node *agent, unsigned port, fg_packet **batch, unsigned count,
-                         fg_pool *pool, fg_time now)
+static void pass_through(const fg_feeder *feeder, fg_node *agent, unsigned port, fg_packet **batch,
+                         unsigned count, fg_pool *pool)
 {
     if (!agent) {
         for (unsigned index = 0; index < count; index++)
             fg_pool_give(pool, batch[index]);
         return;
     }
-    fg_node_expect(agent, batch, count);
+    fg_time now = feeder->now;
+    for (unsigned index = 0; index < count; index++)
+        batch[index]->time = now;
+    fg_node_expect(agent, port, batch, count);
     for (unsigned index = 0; index < count; index++) {
+        if (!feeder->queued &&
+            (index += forward(agent, port, batch + index, count - index)) == count)
+            break;
         fg_node_receive(agent, port, batch[index], now);
         for (fg_packet *packet; fg_node_is_ready(agent, !port);)
             if ((packet = fg_node_transmit(agent, !port, now)))
@@ -124,12 +146,12 @@ uint64_t fg_feeder_run(fg_feeder *feeder, fg_pool *pool, fg_node *agent, uint64_
         feeder->acks_due = 0;
         for (unsigned index = 0; index < BATCH; index++)
             batch[index] = next_data(feeder, pool);
-        pass_through(agent, FG_AGENT_HOST, batch, BATCH, pool, feeder->now);
+        pass_through(feeder, agent, FG_AGENT_HOST, batch, BATCH, pool);
         feeder->now += BATCH * PACKET_TIME;
         for (unsigned index = 0; index < feeder->acks_due; index++)
             batch[index] = make(pool, &feeder->ack, BTH - FG_UDP_BYTES - 5, feeder->due[index].qp,
                                 feeder->due[index].psn);
-        pass_through(agent, FG_AGENT_FABRIC, batch, feeder->acks_due, pool, feeder->now);
+        pass_through(feeder, agent, FG_AGENT_FABRIC, batch, feeder->acks_due, pool);
         frames += BATCH + feeder->acks_due;
     }
     return frames;

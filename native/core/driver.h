@@ -8,16 +8,40 @@ uint8_t *fg_tap_append(fg_tap *tap, fg_time time, uint32_t stored, uint32_t leng
 /* Records a frame. A payload that was left out is written as zeros, under a valid ICRC. */
 void fg_tap_record(fg_tap *tap, const fg_packet *packet, fg_time time);
 
-static inline void fg_node_expect(const fg_node *node, fg_packet *const *packets, unsigned count)
+static inline void fg_node_expect(const fg_node *node, unsigned port, fg_packet *const *packets,
+                                  unsigned count)
 {
     if (node->ops->expect)
-        node->ops->expect(node, packets, count);
+        node->ops->expect(node, port, packets, count);
 }
 
 static inline void fg_node_receive(fg_node *node, unsigned port, fg_packet *packet, fg_time now)
 {
     node->counters.received++;
     node->ops->receive(node, port, packet, now);
+}
+
+static inline void fg_node_count_sent(fg_node *node, unsigned port, const fg_packet *packet,
+                                      fg_time now)
+{
+    fg_port *out = &node->ports[port];
+    node->counters.sent++;
+    out->packets++;
+    out->bytes += packet->length;
+    if (FG_UNLIKELY(out->tap))
+        fg_tap_record(out->tap, packet, now);
+}
+
+static inline bool fg_node_may_forward(const fg_node *node, fg_time now)
+{
+    return node->ops->forward && !node->ready[0] && node->deadline > now;
+}
+
+/* For each packet that `forward` has let through to the port. */
+static inline void fg_node_count_forwarded(fg_node *node, unsigned port, const fg_packet *packet)
+{
+    node->counters.received++;
+    fg_node_count_sent(node, port, packet, packet->time);
 }
 
 /* Asks a ready port for its next packet. Without one, the port is no longer ready. */
@@ -28,11 +52,7 @@ static inline fg_packet *fg_node_transmit(fg_node *node, unsigned port, fg_time 
         fg_node_set_ready(node, port, false);
         return NULL;
     }
-    node->counters.sent++;
-    node->ports[port].packets++;
-    node->ports[port].bytes += packet->length;
-    if (node->ports[port].tap)
-        fg_tap_record(node->ports[port].tap, packet, now);
+    fg_node_count_sent(node, port, packet, now);
     return packet;
 }
 

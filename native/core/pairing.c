@@ -5,17 +5,11 @@ enum {
     ADDRESSES_KEPT_LONGER = 64, /* what their owner learnt of them serves the next flow */
 };
 
-/* From a sender's QP to the flow that it sends. */
-typedef struct {
-    fg_entry entry;
-    fg_pairing *pairing; /* NULL once that has ended */
-} way_back;
-
 bool fg_pairings_init(fg_pairings *pairings, uint32_t flows, size_t address_pair_size, fg_time keep)
 {
     fg_time longer = ADDRESSES_KEPT_LONGER * fg_min(keep, FG_NEVER / ADDRESSES_KEPT_LONGER);
     return fg_table_init(&pairings->addresses, flows, address_pair_size, longer) &&
-           fg_table_init(&pairings->ways_back, flows, sizeof(way_back), keep);
+           fg_table_init(&pairings->ways_back, flows, sizeof(fg_way_back), keep);
 }
 
 void fg_pairings_destroy(fg_pairings *pairings)
@@ -42,7 +36,7 @@ bool fg_pairing_start(fg_pairings *pairings, fg_pairing *pairing, const fg_key *
 
 static void unpair(fg_pairing *pairing)
 {
-    ((way_back *)pairing->way_back)->pairing = NULL;
+    ((fg_way_back *)pairing->way_back)->pairing = NULL;
     pairing->way_back->pins--;
     pairing->way_back = NULL;
     fg_list_append(&pairing->addresses->unpaired, &pairing->unpaired);
@@ -83,7 +77,7 @@ static fg_pairing *pair(fg_pairings *pairings, const fg_key *key, uint32_t psn, 
     fg_key forward = {key->dst, key->src, 0};
     fg_address_pair *addresses = fg_table_find(&pairings->addresses, &forward);
     fg_pairing *pairing = addresses ? only_fit(addresses, psn) : NULL;
-    way_back *way = pairing ? fg_table_use(&pairings->ways_back, key, now) : NULL;
+    fg_way_back *way = pairing ? fg_table_use(&pairings->ways_back, key, now) : NULL;
     if (!way)
         return NULL;
     fg_list_remove(&pairing->unpaired);
@@ -95,7 +89,7 @@ static fg_pairing *pair(fg_pairings *pairings, const fg_key *key, uint32_t psn, 
 fg_pairing *fg_pairing_find(fg_pairings *pairings, const fg_headers *headers, fg_time now)
 {
     fg_key key = fg_flow_key(headers);
-    way_back *way = fg_table_find(&pairings->ways_back, &key);
+    fg_way_back *way = fg_table_find(&pairings->ways_back, &key);
     fg_pairing *pairing = way ? way->pairing : NULL;
     if (pairing && fg_pairing_is_near(pairing, headers->psn))
         return pairing;

@@ -15,11 +15,17 @@ typedef struct {
 
 /* Embedded in a flow, whose owner keeps the two PSNs up to date. Starts as zeros. */
 typedef struct {
+    uint32_t acked, highest;
     fg_address_pair *addresses; /* NULL until started */
     fg_entry *way_back;         /* keyed by the flow's ACKs, once they have been recognised */
     fg_list unpaired;
-    uint32_t acked, highest;
 } fg_pairing;
+
+/* From a sender's QP to the flow that it sends. */
+typedef struct {
+    fg_entry entry;
+    fg_pairing *pairing; /* NULL once that has ended */
+} fg_way_back;
 
 typedef struct {
     fg_table addresses, ways_back;
@@ -39,5 +45,5 @@ fg_pairing *fg_pairing_find(fg_pairings *pairings, const fg_headers *headers, fg
 
 static inline bool fg_pairing_is_near(const fg_pairing *pairing, uint32_t psn)
 {
-    return __builtin_abs(fg_psn_ahead(psn, pairing->acked)) <= FG_MAX_IN_FLIGHT;
+    return fg_psn_add(psn - pairing->acked, FG_MAX_IN_FLIGHT) <= 2 * FG_MAX_IN_FLIGHT;
 }

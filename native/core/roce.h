@@ -1,6 +1,7 @@
 /* The RoCEv2 wire format (InfiniBand Architecture, volume 1, chapter 9 and annex A17). */
 #pragma once
 #include "core/inet.h"
+#include "core/util.h"
 #include "flowgap/icrc.h"
 
 enum {
@@ -98,7 +99,8 @@ static inline uint32_t fg_confirmed_psn(const fg_headers *headers)
 static inline bool fg_is_acknowledged(uint8_t opcode)
 {
     const uint32_t sends_and_writes = 0x0fff | 3u << 0x16; /* the last two invalidate a key */
-    return fg_opcode_is_reliable(opcode) && sends_and_writes >> (opcode & FG_OPERATION_MASK) & 1;
+    return FG_LIKELY(opcode < FG_OP_READ_REQUEST) ||
+           (fg_opcode_is_reliable(opcode) && sends_and_writes >> (opcode & FG_OPERATION_MASK) & 1);
 }
 
 /* The offset of what follows the BTH: extension headers, then the payload. */

@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "core/memory.h"
+
 /* How many entries to look at for an idle one, with and without room to grow. */
 enum {
     BRIEF_SEARCH = 4,
@@ -10,16 +12,33 @@ enum {
 
 /* Buckets for each entry, at least: a chain of two costs a mispredicted branch and a cache miss. */
 enum {
-    SPREAD = 4
+    SPREAD = 8
 };
+
+static void chain(fg_table *table, fg_entry *entry)
+{
+    fg_place *bucket = &table->buckets[fg_table_bucket(table, &entry->key)];
+    entry->chain = *bucket;
+    *bucket = (fg_place)((uint64_t *)entry - (uint64_t *)table->entries + 1);
+}
+
+static void rehash(fg_table *table, uint32_t bucket_count)
+{
+    table->bucket_count = bucket_count;
+    memset(table->buckets, 0, bucket_count * sizeof *table->buckets);
+    for (uint32_t index = 0; index < table->count; index++)
+        chain(table, fg_table_at(table, index));
+}
 
 bool fg_table_init(fg_table *table, uint32_t capacity, size_t entry_size, fg_time keep)
 {
-    *table = (fg_table){
-        .entry_size = entry_size, .capacity = capacity, .bucket_count = SPREAD, .keep = keep};
-    table->buckets = calloc(SPREAD * (size_t)capacity, sizeof *table->buckets);
-    table->entries = malloc(capacity * entry_size);
-    return table->buckets && table->entries;
+    *table = (fg_table){.entry_size = entry_size, .capacity = capacity, .keep = keep};
+    table->buckets = fg_allocate_table(2 * SPREAD * (size_t)capacity * sizeof *table->buckets);
+    table->entries = fg_allocate_table(capacity * entry_size);
+    if (!table->buckets || !table->entries || capacity * entry_size / sizeof(uint64_t) > UINT32_MAX)
+        return false;
+    rehash(table, SPREAD);
+    return true;
 }
 
 void fg_table_destroy(fg_table *table)
@@ -36,9 +55,9 @@ static fg_entry *reclaim(fg_table *table, fg_time now)
         fg_entry *entry = fg_table_at(table, table->hand);
         if (entry->pins || now - entry->used <= table->keep)
             continue;
-        fg_entry **link = fg_table_bucket(table, &entry->key);
-        while (*link != entry)
-            link = &(*link)->chain;
+        fg_place *link = &table->buckets[fg_table_bucket(table, &entry->key)];
+        while (fg_table_entry(table, *link) != entry)
+            link = &fg_table_entry(table, *link)->chain;
         *link = entry->chain;
         if (table->forget)
             table->forget(entry);
@@ -47,23 +66,12 @@ static fg_entry *reclaim(fg_table *table, fg_time now)
     return NULL;
 }
 
-static void chain(fg_table *table, fg_entry *entry)
-{
-    fg_entry **bucket = fg_table_bucket(table, &entry->key);
-    entry->chain = *bucket;
-    *bucket = entry;
-}
-
 static fg_entry *extend(fg_table *table)
 {
     if (table->count == table->capacity)
         return NULL;
-    if (SPREAD * table->count >= table->bucket_count) {
-        memset(table->buckets, 0, table->bucket_count * sizeof *table->buckets);
-        table->bucket_count = (uint32_t)fg_min(2 * table->bucket_count, SPREAD * table->capacity);
-        for (uint32_t index = 0; index < table->count; index++)
-            chain(table, fg_table_at(table, index));
-    }
+    if (SPREAD * table->count >= table->bucket_count)
+        rehash(table, 2 * table->bucket_count);
     return fg_table_at(table, table->count++);
 }
 

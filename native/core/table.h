@@ -12,19 +12,23 @@ typedef struct {
     uint64_t id; /* whatever else tells entries apart: a QP, or ports */
 } fg_key;
 
-typedef struct fg_entry {
+/* The word of `entries` at which an entry starts, counted from 1; 0 for none. Half a pointer's
+ * size, so that more of a table stays in the cache. */
+typedef uint32_t fg_place;
+
+typedef struct {
     fg_key key;
-    struct fg_entry *chain;
     fg_time used;
+    fg_place chain;
     uint32_t pins; /* never reused while above zero */
 } fg_entry;
 
 typedef struct {
-    fg_entry **buckets;
+    fg_place *buckets;
     uint8_t *entries;
     size_t entry_size;
     uint32_t capacity, count;
-    uint32_t bucket_count; /* in use: it grows with `count`, so a small table stays in cache */
+    uint32_t bucket_count; /* in use: a power of two that grows with `count` */
     uint32_t hand;         /* where the search for an idle entry goes on */
     fg_time keep;
     void (*forget)(void *entry); /* optional: called before an entry is reused */
@@ -53,6 +57,7 @@ static inline fg_key fg_tuple_key(const fg_headers *headers)
     return (fg_key){headers->src, headers->dst, (uint64_t)headers->protocol << 32 | ports};
 }
 
+/* As good as random, for choosing paths and threads. */
 static inline uint64_t fg_key_hash(const fg_key *key)
 {
     /* IPv4 addresses differ only in their top bytes here, which a product would shift out. */
@@ -68,18 +73,40 @@ static inline bool fg_key_equal(const fg_key *a, const fg_key *b)
            fg_address_equal(&a->dst, &b->dst);
 }
 
-static inline fg_entry **fg_table_bucket(const fg_table *table, const fg_key *key)
+/* A third of the work of fg_key_hash. What tells addresses apart is mostly the last two bytes of
+ * each word, and the rotations put those in different places. */
+static inline uint32_t fg_table_bucket(const fg_table *table, const fg_key *key)
 {
-    return &table->buckets[fg_scale(fg_key_hash(key), table->bucket_count)];
+    const uint64_t golden = 0x9e3779b97f4a7c15;
+    uint64_t sum = fg_rotate(key->src.words[0], 37) + key->dst.words[0];
+    sum = fg_rotate(sum, 37) + key->src.words[1];
+    sum = fg_rotate(sum, 47) + key->dst.words[1];
+    unsigned __int128 product = (unsigned __int128)(fg_rotate(sum, 47) + key->id) * golden;
+    return ((uint32_t)product ^ (uint32_t)(product >> 64)) & (table->bucket_count - 1);
+}
+
+/* For no entry it gives an address that is fit only to be prefetched. */
+static inline fg_entry *fg_table_entry(const fg_table *table, fg_place place)
+{
+    return (fg_entry *)((uintptr_t)table->entries + sizeof(uint64_t) * ((size_t)place - 1));
+}
+
+/* Follows a chain to the key's entry, or gives NULL. */
+static inline void *fg_table_search(const fg_table *table, fg_place place, const fg_key *key)
+{
+    while (place) {
+        fg_entry *entry = fg_table_entry(table, place);
+        if (FG_LIKELY(fg_key_equal(&entry->key, key)))
+            return entry;
+        place = entry->chain;
+    }
+    return NULL;
 }
 
 /* The key's entry, or NULL. Finding it does not count as using it. */
 static inline void *fg_table_find(const fg_table *table, const fg_key *key)
 {
-    fg_entry *entry = *fg_table_bucket(table, key);
-    while (entry && !fg_key_equal(&entry->key, key))
-        entry = entry->chain;
-    return entry;
+    return fg_table_search(table, table->buckets[fg_table_bucket(table, key)], key);
 }
 
 /* The key's entry, new if need be, marked as used now. NULL if the table is full. */

@@ -6,6 +6,10 @@
 #define FG_CONTAINER(pointer, type, member) ((type *)((char *)(pointer) - offsetof(type, member)))
 #define FG_COUNT(array) (sizeof(array) / sizeof((array)[0]))
 
+/* Only for the few paths where the layout of the code was measured to matter. */
+#define FG_LIKELY(condition) __builtin_expect(!!(condition), 1)
+#define FG_UNLIKELY(condition) __builtin_expect(!!(condition), 0)
+
 #define FG_CACHE_LINE 64
 
 /* Before any real time, yet safe to subtract from one. */
@@ -19,6 +23,11 @@ static inline int64_t fg_min(int64_t a, int64_t b)
 static inline int64_t fg_max(int64_t a, int64_t b)
 {
     return a > b ? a : b;
+}
+
+static inline uint64_t fg_rotate(uint64_t value, unsigned bits)
+{
+    return value << bits | value >> (64 - bits);
 }
 
 /* Spreads every bit of the value over the result (the finaliser of SplitMix64). */

@@ -6,9 +6,9 @@
 #include "flowgap/sim.h"
 
 #include <stdlib.h>
-#include <sys/mman.h>
 
 #include "core/driver.h"
+#include "core/memory.h"
 #include "sim/wheel.h"
 
 enum {
@@ -16,8 +16,6 @@ enum {
     LINK_FREE,
     DEADLINE
 };
-
-#define HUGE_PAGE (2 << 20)
 
 typedef struct member member;
 
@@ -152,14 +150,6 @@ static bool enrol(member *member, fg_node *node)
     return member->wires != NULL;
 }
 
-/* Packets are read all over the pool, and on small pages most reads would miss the TLB. */
-static void ask_for_huge_pages(const fg_pool *pool)
-{
-    size_t skip = -(uintptr_t)pool->memory % HUGE_PAGE, size = pool->stride * pool->capacity;
-    if (size > skip)
-        madvise(pool->memory + skip, (size - skip) / HUGE_PAGE * HUGE_PAGE, MADV_HUGEPAGE);
-}
-
 fg_sim *fg_sim_new(fg_node **nodes, unsigned count, uint64_t seed)
 {
     fg_sim *sim = calloc(1, sizeof *sim + count * sizeof(member));
@@ -168,7 +158,8 @@ fg_sim *fg_sim_new(fg_node **nodes, unsigned count, uint64_t seed)
     sim->random = seed;
     sim->count = count;
     if (count)
-        ask_for_huge_pages(nodes[0]->pool);
+        fg_ask_for_huge_pages(nodes[0]->pool->memory,
+                              nodes[0]->pool->stride * nodes[0]->pool->capacity);
     bool whole = true;
     size_t events = count;
     for (unsigned index = 0; index < count; index++) {

@@ -3,19 +3,9 @@
 
 #include <stdlib.h>
 
-#include "core/agent/feedback.h"
+#include "core/agent/flow.h"
+#include "core/memory.h"
 #include "core/pfc.h"
-#include "flowgap/histogram.h"
-
-enum {
-    FLOWS_IN_CACHE = 2048,
-    LOOK_AHEAD = 64,
-};
-
-static bool flows_may_send(const fg_agent *agent)
-{
-    return !fg_list_is_empty(&agent->prompt) || !fg_list_is_empty(&agent->late);
-}
 
 /* Tells the driver what there is to do. Every entry point ends with this. */
 static inline void publish(fg_agent *agent, fg_time now)
@@ -24,7 +14,7 @@ static inline void publish(fg_agent *agent, fg_time now)
     uint64_t ready = 0;
     for (unsigned port = 0; port < 2; port++) {
         const fg_side *side = &agent->sides[port];
-        bool data = side->data.head || (port == FG_AGENT_FABRIC && flows_may_send(agent));
+        bool data = side->data.head || (port == FG_AGENT_FABRIC && fg_flows_may_send(agent));
         if (data && side->paused_until > now) {
             deadline = fg_min(deadline, side->paused_until);
             data = false;
@@ -83,22 +73,9 @@ static void inspect(fg_agent *agent, unsigned port, const fg_packet *packet, fg_
         /* The NIC heeds only the latest frame, so a pause of our own must follow this one. */
         if (port == FG_AGENT_FABRIC && agent->renew_nic_pause != FG_NEVER)
             agent->renew_nic_pause = now;
-    } else if (port == FG_AGENT_FABRIC && headers->kind > FG_KIND_DATA) {
-        agent->stats.naks += fg_is_nak(headers);
-        agent->stats.cnps += headers->kind == FG_KIND_CNP;
-        if (agent->policy->reads_acks && headers->kind == FG_KIND_ACK)
-            fg_feedback_receive(agent, headers, now);
+    } else if (port == FG_AGENT_FABRIC) {
+        fg_feedback_receive(agent, headers, now);
     }
-}
-
-static void count_gap(fg_agent *agent, fg_flow *flow, fg_time gap)
-{
-    const fg_agent_settings *settings = &agent->settings;
-    flow->history->gaps[fg_histogram_bucket(gap, FG_FLOW_GAP_BITS)]++;
-    agent->gaps[fg_histogram_bucket(gap, FG_HOST_GAP_BITS)]++;
-    if (++agent->gap_count >= settings->training && !agent->stats.threshold)
-        agent->stats.threshold =
-            fg_max(1, fg_histogram_percentile(agent->gaps, FG_HOST_GAP_BITS, settings->percentile));
 }
 
 static void take_data(fg_agent *agent, fg_packet *packet, fg_time now)
@@ -109,8 +86,8 @@ static void take_data(fg_agent *agent, fg_packet *packet, fg_time now)
     bool cut = false;
     if (flow) {
         fg_time gap = now - flow->entry.used;
-        flow->entry.used = now;
-        count_gap(agent, flow, gap);
+        fg_flow_count_gap(agent, flow, gap);
+        fg_train(agent, 1);
         cut = agent->policy->cuts_before && agent->policy->cuts_before(agent, flow, packet, gap);
     } else if ((flow = fg_table_add(&agent->flows, &key, now))) {
         flow->left = FG_LONG_AGO;
@@ -121,27 +98,8 @@ static void take_data(fg_agent *agent, fg_packet *packet, fg_time now)
         pass(agent, FG_AGENT_FABRIC, packet);
         return;
     }
-    flow->packets++;
-    flow->bytes += packet->length;
+    fg_flow_arrives(flow, packet, now);
     fg_hold_enqueue(agent, flow, packet, cut, now);
-}
-
-/* In passes, so that the batch's cache misses overlap: the buckets, the flows, their lanes. */
-static void expect(const fg_node *node, fg_packet *const *packets, unsigned count)
-{
-    const fg_table *flows = &((const fg_agent *)node)->flows;
-    fg_entry **buckets[LOOK_AHEAD];
-    count = flows->count > FLOWS_IN_CACHE ? (unsigned)fg_min(count, LOOK_AHEAD) : 0;
-    for (unsigned index = 0; index < count; index++) {
-        fg_key key = fg_flow_key(&packets[index]->headers);
-        __builtin_prefetch(buckets[index] = fg_table_bucket(flows, &key));
-    }
-    for (unsigned index = 0; index < count; index++)
-        for (size_t at = 0; *buckets[index] && at < sizeof(fg_flow); at += FG_CACHE_LINE)
-            __builtin_prefetch((const char *)*buckets[index] + at);
-    for (unsigned index = 0; index < count; index++)
-        if (*buckets[index])
-            __builtin_prefetch(((const fg_flow *)*buckets[index])->lane);
 }
 
 static void receive(fg_node *node, unsigned port, fg_packet *packet, fg_time now)
@@ -155,6 +113,20 @@ static void receive(fg_node *node, unsigned port, fg_packet *packet, fg_time now
     }
     regulate_nic(agent, now);
     publish(agent, now);
+}
+
+static unsigned forward(fg_node *node, unsigned port, fg_packet *const *packets, unsigned count)
+{
+    fg_agent *agent = (fg_agent *)node;
+    bool regulating = agent->renew_nic_pause != FG_NEVER ||
+                      (agent->settings.pause_nic_at && agent->stats.held_bytes);
+    if (regulating || agent->sides[!port].paused_until > packets[0]->time)
+        return 0;
+    if (port == FG_AGENT_HOST)
+        return fg_forward_from_host(agent, packets, count);
+    if ((count = fg_forward_from_fabric(agent, packets, count)))
+        publish(agent, packets[count - 1]->time);
+    return count;
 }
 
 static fg_packet *transmit(fg_node *node, unsigned port, fg_time now)
@@ -211,8 +183,9 @@ static void destroy(fg_node *node)
 }
 
 static const fg_node_ops ops = {
-    .expect = expect,
+    .expect = fg_forward_expect,
     .receive = receive,
+    .forward = forward,
     .transmit = transmit,
     .sent = sent,
     .advance = advance,
@@ -229,12 +202,13 @@ fg_node *fg_agent_new(fg_pool *pool, const fg_agent_settings *settings, uint32_t
     if (!fg_node_init(&agent->node, &ops, pool, 2) || !fg_timers_init(&agent->timers, flows) ||
         !fg_table_init(&agent->flows, flows, sizeof(fg_flow), keep) ||
         !fg_table_init(&agent->lanes, flows, sizeof(fg_lane), keep) ||
-        !(agent->histories = malloc(flows * sizeof *agent->histories)) ||
+        !(agent->histories = fg_allocate_table(flows * sizeof *agent->histories)) ||
         !(agent->cuts = calloc(FG_CUT_LOG, sizeof *agent->cuts)) ||
         !fg_feedback_init(agent, flows, keep)) {
         fg_node_free(&agent->node);
         return NULL;
     }
+    agent->lanes.forget = fg_hold_forget_lane;
     fg_list_init(&agent->prompt);
     fg_list_init(&agent->late);
     agent->sides[FG_AGENT_HOST].paused_until = FG_LONG_AGO;
@@ -250,6 +224,7 @@ static void end_pauses(fg_agent *agent, fg_time now)
 {
     for (uint32_t index = 0; index < agent->flows.count; index++) {
         fg_flow *flow = fg_table_at(&agent->flows, index);
+        flow->calm = false;
         fg_hold_give_up(agent, flow);
         fg_hold_wake(agent, flow, now);
     }

@@ -1,6 +1,7 @@
 /* The agent's state, shared by its parts.
  *
  *   agent.c     the node: sorts packets, relays PFC
+ *   forward.c   the short cut past the queues, for flows that are calm
  *   hold.c      the flows' queues, their pauses and the bounds on those
  *   feedback.c  follows each flow's ACKs, and measures round trips
  *   report.c    what Python reads
@@ -47,14 +48,15 @@ typedef struct {
 
 /* What the wire tells of a flow's progress. It is kept only if the policy `reads_acks`. */
 typedef struct {
-    fg_peer *peer; /* NULL until the flow sends a packet that will be acknowledged */
+    uint32_t sent;   /* the PSN that left last */
+    uint16_t port;   /* the source port of the last packet to leave */
+    bool ack_due;    /* the last packet to leave asked for an ACK */
+    bool recovering; /* from a NAK until the retransmission passes */
+    fg_peer *peer;   /* NULL until the flow sends a packet that will be acknowledged */
     fg_pairing pairing;
-    uint32_t sent;    /* the PSN that left last */
     uint32_t refused; /* the highest PSN when the last NAK came */
-    bool recovering;  /* from a NAK until the retransmission passes */
-    bool ack_due;     /* the last packet to leave asked for an ACK */
     uint8_t oldest, probe_count;
-    uint16_t port;       /* the source port of the last packet to leave */
+    bool ecn_capable;    /* the last probe was */
     fg_time blind_until; /* packets that no ACK will confirm may be in flight until then */
     fg_time rtt;         /* the latest; 0 until measured */
     fg_time next_probe;
@@ -63,24 +65,30 @@ typedef struct {
 /* A flow's bulky state lies apart, so that what every packet needs is dense in the cache. */
 typedef struct {
     fg_probe probes[FG_PROBES];
-    uint64_t gaps[FG_HISTOGRAM_BUCKETS(FG_FLOW_GAP_BITS)];
+    uint64_t gaps[FG_FLOW_GAP_BUCKETS];
+    uint64_t gaps_counted; /* those since are all in the flow's `gap_bucket` */
 } fg_history;
 
+/* Most packets of a calm flow touch only its first two cache lines. */
 struct fg_flow {
-    fg_entry entry; /* `used` is when its last packet arrived */
+    _Alignas(FG_CACHE_LINE) fg_entry entry; /* `used` is when its last packet arrived */
+    fg_time left; /* when its last packet really left; FG_NEVER while unconfirmed */
+    uint64_t packets, bytes, flowlets;
+    uint16_t own_port;    /* the source port that its last packet came with */
+    uint16_t source_port; /* what that is rewritten to, or 0 */
+    uint8_t gap_bucket, gap_scale, host_gap_scale; /* of its last gap, in the histograms */
+    bool calm; /* it has its lane, and its policy has no use for its packets */
+    fg_progress progress;
+    fg_history *history;
+    bool cutting; /* its next packet is to follow a pause */
+    bool behind;  /* it was held, and has not caught up */
+    fg_timer timer;
+    _Alignas(8) uint8_t policy_state[FG_POLICY_STATE_BYTES]; /* starts as zeros */
     fg_queue queue;
     fg_list turn;         /* in `prompt` or `late` while it may send */
     fg_flow *unconfirmed; /* the next flow whose departure the driver has yet to confirm */
-    fg_time left;         /* when its last packet really left; FG_NEVER while unconfirmed */
     fg_lane *lane;        /* a hint: the entry may have been reused */
-    fg_timer timer;
-    uint16_t source_port; /* what the port is rewritten to, or 0 */
-    bool cutting;         /* its next packet is to follow a pause */
-    bool behind;          /* it was held, and has not caught up */
-    uint64_t packets, bytes, flowlets, gaps_injected;
-    _Alignas(8) uint8_t policy_state[FG_POLICY_STATE_BYTES]; /* starts as zeros */
-    fg_progress progress;
-    fg_history *history;
+    uint64_t gaps_injected;
 };
 
 /* A policy says when to cut a flow. Every hook is optional. */
@@ -97,6 +105,9 @@ typedef struct {
     void (*departs)(fg_agent *agent, fg_flow *flow, fg_packet *packet, fg_time now);
     /* An ACK has ended this probe, and the flow has a new `rtt`. */
     void (*measured)(fg_agent *agent, fg_flow *flow, const fg_probe *probe, fg_time now);
+    /* Whether, until its next `measured`, no hook would hold or change the flow's packets, or
+     * needs to see them. They may then take the short cut. */
+    bool (*is_calm)(const fg_flow *flow);
 } fg_policy;
 
 /* What waits for one port, but for the flows' own queues. */
@@ -129,7 +140,14 @@ struct fg_agent {
 
 const fg_policy *fg_policy_at(unsigned index);
 
+/* forward.c. The two that forward return how many packets went through. */
+void fg_forward_expect(const fg_node *node, unsigned port, fg_packet *const *packets,
+                       unsigned count);
+unsigned fg_forward_from_host(fg_agent *agent, fg_packet *const *packets, unsigned count);
+unsigned fg_forward_from_fabric(fg_agent *agent, fg_packet *const *packets, unsigned count);
+
 /* hold.c */
+void fg_hold_forget_lane(void *lane);
 void fg_hold_enqueue(fg_agent *agent, fg_flow *flow, fg_packet *packet, bool cut, fg_time now);
 fg_packet *fg_hold_dequeue(fg_agent *agent, fg_time now);
 void fg_hold_confirm(fg_agent *agent, fg_time left);
@@ -138,6 +156,11 @@ void fg_hold_wake(fg_agent *agent, fg_flow *flow, fg_time now);
 /* Notes that a packet is leaving on its 5-tuple. `flow` is NULL for an ACK or a CNP. */
 void fg_hold_use_lane(fg_agent *agent, fg_flow *flow, const fg_packet *packet, fg_time now);
 void fg_hold_give_up(fg_agent *agent, fg_flow *flow);
+
+static inline bool fg_flows_may_send(const fg_agent *agent)
+{
+    return !fg_list_is_empty(&agent->prompt) || !fg_list_is_empty(&agent->late);
+}
 
 /* No pause is kept past max_held, so only a link slower than its feeder can fill twice that. */
 static inline bool fg_overflows(const fg_agent *agent, uint64_t queued_bytes)

@@ -36,19 +36,23 @@
 #define PAUSE_UNTIL 0.8
 
 typedef struct {
-    float window;     /* packets; 0 until the flow has met a queue, and for a software sender */
-    float rate;       /* a software sender's packets in a base RTT, smoothed */
-    float full;       /* the most that it has sent in a base RTT */
-    uint32_t unasked; /* packets since one asked for an ACK */
+    float window; /* packets; 0 until the flow has met a queue, and for a software sender */
+    float rate;   /* a software sender's packets in a base RTT, smoothed */
+    float full;   /* the most that it has sent in a base RTT */
+    bool wants_move;
     double harm;      /* nanoseconds, weighted, that this path has cost it */
     fg_time sampled;  /* the last RTT sample */
     fg_time checked;  /* the last look at the backlog, */
     uint32_t backlog; /* which was this long, */
     uint32_t left;    /* and how many packets have left since */
-    bool software;
-    bool wants_move;
+    uint32_t unasked; /* packets since one asked for an ACK */
 } drain_state;
 _Static_assert(sizeof(drain_state) <= FG_POLICY_STATE_BYTES, "the state must fit");
+
+static bool is_software(const fg_flow *flow)
+{
+    return !((const drain_state *)flow->policy_state)->window && !flow->progress.ecn_capable;
+}
 
 static fg_time gap_to_move(const fg_agent *agent)
 {
@@ -60,13 +64,16 @@ static void adjust_window(drain_state *state, const fg_flow *flow, const fg_prob
                           double stretch)
 {
     int32_t in_flight = fg_psn_ahead(flow->progress.sent, flow->progress.pairing.acked) + 1;
-    state->full = (float)fmax(state->full, in_flight / stretch);
+    if (in_flight / stretch > state->full)
+        state->full = (float)(in_flight / stretch);
     bool queued = stretch > TARGET_RTT;
-    if (!state->window && queued)
+    if (!state->window && !queued)
+        return;
+    if (!state->window)
         state->window = (float)fmax(in_flight, SPARE_PACKETS);
     double ideal = probe->in_flight * TARGET_RTT / stretch + SPARE_PACKETS +
                    (stretch < CLEAR_RTT ? CLEAR_PACKETS : 0);
-    if (state->window && (queued || ideal > state->window))
+    if (queued || ideal > state->window)
         state->window += (float)(WINDOW_GAIN * (ideal - state->window));
 }
 
@@ -74,7 +81,7 @@ static void adjust_window(drain_state *state, const fg_flow *flow, const fg_prob
 static double slowdown(drain_state *state, const fg_flow *flow, const fg_probe *probe,
                        double stretch)
 {
-    if (!state->software) {
+    if (!is_software(flow)) {
         adjust_window(state, flow, probe, stretch);
         return state->window ? state->full * stretch / state->window : 1;
     }
@@ -90,8 +97,8 @@ static bool move_would_pay(const fg_agent *agent, const fg_flow *flow, fg_time n
     double rtt = (double)flow->progress.rtt, pause = fmax(rtt, (double)gap_to_move(agent));
     if (state->harm < (double)(MOVE_AFTER * flow->progress.peer->base_rtt) + pause)
         return false;
-    if (state->software || !queue->head)
-        return state->software;
+    if (is_software(flow) || !queue->head)
+        return is_software(flow);
     if ((double)(now - queue->head->time) + 2 * pause > PAUSE_UNTIL * agent->settings.max_delay)
         return false;
     return !fg_opcode_ends_message(queue->tail->headers.opcode) ||
@@ -128,11 +135,12 @@ static void measured(fg_agent *agent, fg_flow *flow, const fg_probe *probe, fg_t
     double stretch = (double)rtt / (double)flow->progress.peer->base_rtt;
     state->sampled = now;
     rate_port(flow->progress.peer, flow->progress.port, stretch);
-    double excess = fmax(0, slowdown(state, flow, probe, stretch) - 1);
+    double slower = slowdown(state, flow, probe, stretch);
     if (stretch <= TARGET_RTT) {
         state->harm *= 1 - FORGIVENESS * (double)elapsed / (double)rtt;
         return;
     }
+    double excess = fmax(0, slower - 1);
     double weight = fmin(excess * excess, MOST_HARM) * 2 * fg_random_unit(&agent->random);
     state->harm += weight * (double)elapsed;
     state->wants_move = move_would_pay(agent, flow, now);
@@ -185,19 +193,18 @@ static void slow_the_nic(fg_agent *agent, fg_flow *flow, fg_packet *packet, fg_t
 static void departs(fg_agent *agent, fg_flow *flow, fg_packet *packet, fg_time now)
 {
     drain_state *state = (drain_state *)flow->policy_state;
-    state->software = !state->window && !fg_ecn(packet);
     if (!fg_is_acknowledged(packet->headers.opcode))
         return;
-    if (flow->left == FG_LONG_AGO && !state->software && agent->settings.repath == FG_REPATH_PORT)
+    if (flow->left == FG_LONG_AGO && fg_ecn(packet) && agent->settings.repath == FG_REPATH_PORT)
         start_on_good_port(agent, flow);
     if (!fg_is_tracked(flow, now))
         return;
-    if (state->software && state->wants_move) {
+    if (is_software(flow) && state->wants_move) {
         fg_roce_request_ack(packet);
         flow->cutting = true;
         /* If it is the hosts that have slowed, a few moves teach it to expect less. */
         float hoped = (state->full + state->rate) / 2;
-        *state = (drain_state){.rate = hoped, .full = hoped, .software = true};
+        *state = (drain_state){.rate = hoped, .full = hoped};
     }
     if (!state->window)
         return;
@@ -230,6 +237,12 @@ static fg_time pause_ends(fg_agent *agent, fg_flow *flow, fg_time now)
     return now;
 }
 
+static bool is_calm(const fg_flow *flow)
+{
+    const drain_state *state = (const drain_state *)flow->policy_state;
+    return !state->window && !state->wants_move;
+}
+
 const fg_policy fg_drain = {
     .name = "drain",
     .reads_acks = true,
@@ -237,4 +250,5 @@ const fg_policy fg_drain = {
     .next_departure = next_departure,
     .departs = departs,
     .measured = measured,
+    .is_calm = is_calm,
 };

@@ -22,47 +22,29 @@ bool fg_feedback_init(fg_agent *agent, uint32_t flows, fg_time keep)
     return fg_pairings_init(&agent->pairings, flows, sizeof(fg_peer), keep);
 }
 
-static bool start_tracking(fg_agent *agent, fg_flow *flow, uint32_t psn, fg_time now)
+bool fg_feedback_start(fg_agent *agent, fg_flow *flow, uint32_t psn, fg_time now)
 {
     fg_progress *progress = &flow->progress;
+    if (progress->peer)
+        fg_feedback_forget(flow);
     if (!fg_pairing_start(&agent->pairings, &progress->pairing, &flow->entry.key, psn, now))
         return false;
     progress->peer = FG_CONTAINER(progress->pairing.addresses, fg_peer, addresses);
     return true;
 }
 
-static void add_probe(fg_flow *flow, uint32_t psn, fg_time now)
+void fg_feedback_probe(fg_flow *flow, const fg_packet *packet, fg_time now)
 {
     fg_progress *progress = &flow->progress;
+    if (now < progress->next_probe || progress->probe_count == FG_PROBES)
+        return;
+    uint32_t psn = packet->headers.psn;
+    if (!progress->probe_count) /* the ring's start is the likeliest to be in the cache */
+        progress->oldest = 0;
     flow->history->probes[(progress->oldest + progress->probe_count++) % FG_PROBES] =
         (fg_probe){now, psn, (uint32_t)fg_psn_ahead(psn, progress->pairing.acked)};
     progress->next_probe = now + fg_max(progress->rtt, progress->peer->base_rtt) / PROBES_PER_RTT;
-}
-
-void fg_feedback_departs(fg_agent *agent, fg_flow *flow, const fg_headers *headers, fg_time now)
-{
-    fg_progress *progress = &flow->progress;
-    if (!fg_is_acknowledged(headers->opcode)) {
-        progress->blind_until = now + agent->settings.max_delay;
-        return;
-    }
-    uint32_t psn = headers->psn;
-    if (progress->peer && !fg_pairing_is_near(&progress->pairing, psn))
-        fg_feedback_forget(flow);
-    if (!progress->peer && !start_tracking(agent, flow, psn, now))
-        return;
-    if (fg_psn_ahead(psn, progress->pairing.highest) > 0) {
-        progress->pairing.highest = psn;
-        if (headers->ack_request && now >= progress->next_probe &&
-            progress->probe_count < FG_PROBES)
-            add_probe(flow, psn, now);
-    } else { /* an ACK cannot tell which copy it answers (Karn) */
-        progress->probe_count = 0;
-        progress->recovering = false;
-    }
-    progress->sent = psn;
-    progress->port = headers->source_port;
-    progress->ack_due = headers->ack_request;
+    progress->ecn_capable = fg_ecn(packet);
 }
 
 static bool awaits(const fg_progress *progress, uint32_t psn)
@@ -112,12 +94,20 @@ static const fg_probe *acknowledge(fg_flow *flow, const fg_headers *headers, fg_
 
 void fg_feedback_receive(fg_agent *agent, const fg_headers *headers, fg_time now)
 {
-    fg_pairing *pairing = fg_pairing_find(&agent->pairings, headers, now);
+    agent->stats.cnps += headers->kind == FG_KIND_CNP;
+    if (headers->kind != FG_KIND_ACK)
+        return;
+    agent->stats.naks += fg_is_nak(headers);
+    const fg_policy *policy = agent->policy;
+    fg_pairing *pairing =
+        policy->reads_acks ? fg_pairing_find(&agent->pairings, headers, now) : NULL;
     if (!pairing)
         return;
     fg_flow *flow = FG_CONTAINER(pairing, fg_flow, progress.pairing);
     const fg_probe *probe = acknowledge(flow, headers, now);
-    if (probe && agent->policy->measured)
-        agent->policy->measured(agent, flow, probe, now);
+    if (probe && policy->measured) {
+        policy->measured(agent, flow, probe, now);
+        flow->calm = flow->calm && policy->is_calm(flow);
+    }
     fg_hold_wake(agent, flow, now);
 }

@@ -1,11 +1,10 @@
 /* The flows' queues.
  *
- * Every data packet from the host joins its flow's queue, which keeps the flow in order. Flows
- * with packets take turns on the link. When its turn comes a flow either sends or is parked, until
- * a timer or an ACK wakes it. A flow that was parked is `behind`, and catches up only in the time
- * that the other flows leave free, so that its pause costs them nothing. */
-#include "core/agent/agent.h"
-#include "core/agent/feedback.h"
+ * Unless it takes the short cut, a data packet from the host joins its flow's queue, which keeps
+ * the flow in order. Flows with packets take turns on the link. When its turn comes a flow either
+ * sends or is parked, until a timer or an ACK wakes it. A flow that was parked is `behind`, and
+ * catches up only in the time that the other flows leave free, so its pause costs them nothing. */
+#include "core/agent/flow.h"
 
 /* Linux draws RoCEv2 source ports from the dynamic range, and so do we. */
 enum {
@@ -83,6 +82,22 @@ static bool lanes_matter(const fg_agent *agent)
            (agent->policy->cuts_before || agent->policy->departs);
 }
 
+/* A calm flow sends without touching its lane, so it must hear when it loses that. */
+static void evict(fg_lane *lane)
+{
+    fg_flow *user = lane->user;
+    if (!user || user->lane != lane)
+        return;
+    user->calm = false;
+    if (!user->queue.head)
+        lane->entry.used = fg_max(lane->entry.used, user->entry.used);
+}
+
+void fg_hold_forget_lane(void *lane)
+{
+    evict(lane);
+}
+
 void fg_hold_use_lane(fg_agent *agent, fg_flow *flow, const fg_packet *packet, fg_time now)
 {
     if (!lanes_matter(agent))
@@ -100,6 +115,7 @@ void fg_hold_use_lane(fg_agent *agent, fg_flow *flow, const fg_packet *packet, f
     if (!lane)
         return;
     if (lane->user != flow) {
+        evict(lane);
         if (lane->user)
             fg_hold_wake(agent, lane->user, now);
         lane->user = flow;
@@ -185,16 +201,14 @@ static fg_packet *depart(fg_agent *agent, fg_flow *flow, fg_time now)
         count_delay(&agent->stats, now - packet->time);
     if (agent->policy->departs)
         agent->policy->departs(agent, flow, packet, now);
-    if (flow->source_port)
-        fg_roce_set_source_port(packet, flow->source_port);
-    if (agent->policy->reads_acks)
-        fg_feedback_departs(agent, flow, &packet->headers, now);
+    flow->calm = agent->policy->is_calm && !flow->cutting && agent->policy->is_calm(flow);
+    flow->own_port = packet->headers.source_port;
+    fg_flow_departs(agent, flow, packet, now);
     fg_hold_use_lane(agent, flow, packet, now);
 
     if (flow->left == FG_NEVER) {
         flow->entry.pins--;
     } else { /* the packet's pin stays until the driver confirms that it left */
-        flow->flowlets += now - flow->left > agent->settings.timeout;
         flow->left = FG_NEVER;
         flow->unconfirmed = agent->unconfirmed;
         agent->unconfirmed = flow;

@@ -1,6 +1,7 @@
-#include "core/agent/agent.h"
+#include "core/agent/flow.h"
 
 _Static_assert(FG_HOST_GAP_BUCKETS == FG_HISTOGRAM_BUCKETS(FG_HOST_GAP_BITS), "as Python reads it");
+_Static_assert(FG_FLOW_GAP_BUCKETS == FG_HISTOGRAM_BUCKETS(FG_FLOW_GAP_BITS), "as Python reads it");
 
 const fg_agent_stats *fg_agent_get_stats(const fg_node *node)
 {
@@ -38,6 +39,8 @@ void fg_agent_flow(const fg_node *node, uint32_t index, fg_flow_report *report)
         .held_bytes = flow->queue.bytes,
         .last_seen = flow->entry.used,
         .rtt = flow->progress.rtt,
-        .gaps = agent->histories[index].gaps,
     };
+    const fg_history *history = &agent->histories[index];
+    memcpy(report->gaps, history->gaps, sizeof report->gaps);
+    report->gaps[flow->gap_bucket] += (uint64_t)fg_max(fg_gaps_uncounted(flow, history), 0);
 }

@@ -7,6 +7,7 @@
 
 /* The resolution of the gap histograms (core/histogram.h): each flow's, and the whole host's. */
 #define FG_FLOW_GAP_BITS 2
+#define FG_FLOW_GAP_BUCKETS 156
 #define FG_HOST_GAP_BITS 6
 #define FG_HOST_GAP_BUCKETS 2240
 #define FG_CUT_LOG 4096
@@ -66,7 +67,7 @@ typedef struct {
     uint64_t gaps_injected;
     uint64_t held_bytes;
     fg_time last_seen, rtt;
-    const uint64_t *gaps; /* between arrivals */
+    uint64_t gaps[FG_FLOW_GAP_BUCKETS]; /* between arrivals */
 } fg_flow_report;
 
 /* A flow that has been idle for `keep` may be forgotten. */

@@ -1,0 +1,24 @@
+#include "core/memory.h"
+
+#include <stdlib.h>
+#include <sys/mman.h>
+
+#include "core/util.h"
+
+#define HUGE_PAGE ((size_t)2 << 20)
+#define LINE_PAIR ((size_t)2 * FG_CACHE_LINE)
+
+void *fg_allocate_table(size_t size)
+{
+    uint8_t *table = aligned_alloc(LINE_PAIR, (size + LINE_PAIR - 1) / LINE_PAIR * LINE_PAIR);
+    if (table && size > HUGE_PAGE)
+        fg_ask_for_huge_pages(table + HUGE_PAGE / 2, size - HUGE_PAGE / 2);
+    return table;
+}
+
+void fg_ask_for_huge_pages(void *start, size_t size)
+{
+    size_t skip = -(uintptr_t)start % HUGE_PAGE;
+    if (size >= skip + HUGE_PAGE)
+        madvise((uint8_t *)start + skip, (size - skip) / HUGE_PAGE * HUGE_PAGE, MADV_HUGEPAGE);
+}
