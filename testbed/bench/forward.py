@@ -3,13 +3,16 @@
 Sending a frame on a veth costs about as much as forwarding it, so a generator on one core cannot
 saturate a forwarder on another. The forwarder is therefore stopped while its rings are filled,
 and timed while it clears them. It is busy for all of that time, whether it polls or sleeps.
+
+A shared machine changes speed from one second to the next. So both forwarders are up at once, each
+on a stand of its own, and take turns burst by burst. They swap stands after each round.
 """
 
 import os
 import signal
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
 from statistics import median
 
@@ -18,16 +21,16 @@ from native.errors import RunFailed
 from native.ports import has_dpdk
 from native.traffic import Traffic
 from testbed.bench import testpmd
-from testbed.bench.contest import Row, alternate
+from testbed.bench.contest import Row, Spread
 from testbed.bench.report import Report
-from testbed.bench.stand import Process, Stand, await_arrivals, new_stand
+from testbed.bench.stand import Process, Stand, await_arrivals, new_stands
 
 QPS = 1000
 PAYLOADS = {"66 B frames": 8, "1 KiB frames": 1024}
 BURST = 2000  # testpmd's rings hold 2,048
 BURSTS, WARM_UP = 40, 8
 # A flow's packets come a burst apart, and must be in one flowlet as they would be at full rate.
-TIMEOUT = "50ms"
+TIMEOUT = "200ms"
 _LOOK_EVERY = 0.005  # seconds; seldom, so as not to disturb the forwarder
 
 Forwarder = Callable[[Stand], AbstractContextManager[Process]]
@@ -35,18 +38,19 @@ Forwarder = Callable[[Stand], AbstractContextManager[Process]]
 _METHOD = (
     f"The forwarder has one CPU, and is stopped while {BURST:,} data packets of {QPS:,} QPs and "
     "each QP's ACK for the burst before are put in its rings. It is timed from "
-    "being continued until the kernel stamps the last frame at the far end of its veth. A round is "
-    f"the median of {BURSTS} such bursts, and fails if a frame is lost, damaged or reordered."
+    "being continued until the kernel stamps the last frame at the far end of its veth. The two "
+    f"take turns, on veths that are alike. A round is the median of {BURSTS} pairs of bursts, and "
+    "fails if a frame is lost, damaged or reordered."
 )
 
 
 def measure_agent(rounds: int) -> Report:
     testpmd.find()
-    with new_stand() as stand:
-        rows = _contest(stand, "AF_XDP", partial(_agent, "af_xdp"), rounds)
+    with new_stands(2) as stands:
+        rows = _contest(stands, "AF_XDP", partial(_agent, "af_xdp"), rounds)
         ratio = _worst(rows)
         if has_dpdk():
-            rows += _contest(stand, "DPDK", partial(_agent, "dpdk"), rounds)
+            rows += _contest(stands, "DPDK", partial(_agent, "dpdk"), rounds)
         else:
             note("this flowgap was built without libdpdk, so its DPDK port is left out")
     return _report("forward", "The agent, with its default policy.", rows, ratio)
@@ -54,8 +58,8 @@ def measure_agent(rounds: int) -> Report:
 
 def measure_switch(rounds: int) -> Report:
     testpmd.find()
-    with new_stand() as stand:
-        rows = _contest(stand, "AF_XDP", _switch, rounds)
+    with new_stands(2) as stands:
+        rows = _contest(stands, "AF_XDP", _switch, rounds)
     return _report("switch", "The switch, with letflow over two uplinks.", rows, _worst(rows))
 
 
@@ -71,17 +75,17 @@ def _switch(stand: Stand) -> Iterator[Process]:
         yield switch.process
 
 
-def _contest(stand: Stand, port: str, ours: Forwarder, rounds: int) -> list[Row]:
-    return [
-        alternate(
-            f"{port}, {frames}",
-            "packets/s",
-            partial(_rate, stand, ours, payload),
-            partial(_rate, stand, testpmd.forwarding, payload),
-            rounds,
+def _contest(stands: list[Stand], port: str, ours: Forwarder, rounds: int) -> list[Row]:
+    rows = []
+    for frames, payload in PAYLOADS.items():
+        note(f"{port}, {frames}: {rounds} rounds")
+        results = [
+            _round(stands[:: -1 if number % 2 else 1], ours, payload) for number in range(rounds)
+        ]
+        rows.append(
+            Row(f"{port}, {frames}", "packets/s", *map(Spread.of, zip(*results, strict=True)))
         )
-        for frames, payload in PAYLOADS.items()
-    ]
+    return rows
 
 
 def _worst(rows: list[Row]) -> float:
@@ -92,23 +96,36 @@ def _report(name: str, subject: str, rows: list[Row], ratio: float) -> Report:
     return Report(name, f"{subject} {_METHOD}", rows, testpmd.NAME, {"ratio_to_testpmd": ratio})
 
 
-def _rate(stand: Stand, forwarder: Forwarder, payload: int) -> float:
-    with forwarder(stand) as process:
-        traffic = stand.traffic(QPS, payload)
-        rates = [_time_burst(traffic, process) for _ in range(WARM_UP + BURSTS)]
-    if timed := [rate for rate in rates[WARM_UP:] if rate]:
-        return median(timed)
-    raise RunFailed("this machine is too busy to time a burst; try again when it is idle")
+def _round(stands: list[Stand], ours: Forwarder, payload: int) -> tuple[float, float, float]:
+    """The medians of our rate, of the peer's, and of their ratio in neighbouring bursts."""
+    with ExitStack() as stack:
+        turns = []
+        # The peer starts first, or the agent would be stopped for long enough to lose its traffic.
+        for stand, forwarder in zip(stands, (testpmd.forwarding, ours), strict=True):
+            process = stack.enter_context(forwarder(stand))
+            _stop(process)
+            turns.append(partial(_time_burst, stand.traffic(QPS, payload), process))
+        pairs = [[turn() for turn in turns] for _ in range(WARM_UP + BURSTS)]
+    timed = [(our, peer, our / peer) for peer, our in pairs[WARM_UP:] if our and peer]
+    if not timed:
+        raise RunFailed("this machine is too busy to time a burst; try again when it is idle")
+    our, peer, ratio = map(median, zip(*timed, strict=True))
+    return our, peer, ratio
+
+
+def _stop(process: Process) -> None:
+    process.send_signal(signal.SIGSTOP)
+    os.waitid(os.P_PID, process.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
 
 
 def _time_burst(traffic: Traffic, process: Process) -> float | None:
-    process.send_signal(signal.SIGSTOP)
-    os.waitid(os.P_PID, process.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
+    """The forwarder is stopped before, and again after."""
     faulty = traffic.counts().faulty
     traffic.offer(BURST)
     start = time.monotonic_ns()
     process.send_signal(signal.SIGCONT)
     times = await_arrivals(traffic, _LOOK_EVERY)
+    _stop(process)
     if min(times) < start:  # the agent was stopped for so long that its bridge took over
         return None
     if faulty := traffic.counts().faulty - faulty:

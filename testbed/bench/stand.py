@@ -50,6 +50,7 @@ class Running:
 
 @dataclass(frozen=True)
 class Stand:
+    namespace: Namespace
     ends: list[Port]
     folder: Path
     cpu: int  # the forwarder's
@@ -84,7 +85,7 @@ class Stand:
             "RUNTIME_DIRECTORY": str(self.folder),
             "LIBXDP_SKIP_DISPATCHER": "1",
         }
-        with log.open("wb") as output:
+        with log.open("wb") as output, self.namespace.entered():
             process = subprocess.Popen(
                 **command,
                 stdin=subprocess.PIPE,
@@ -130,19 +131,30 @@ def _end(process: Process) -> None:
 
 
 @contextmanager
-def new_stand() -> Iterator[Stand]:
-    """Moves this thread into the namespace, and off the forwarder's CPU if there is another."""
+def new_stands(count: int) -> Iterator[list[Stand]]:
+    """They are alike, and share the forwarder's CPU. This thread moves off that if it can."""
     if lack := namespaces_lack():
         raise RunFailed(f"this benchmark runs in a lab, and {lack}")
     cpus = os.sched_getaffinity(0)
     with ExitStack() as stack:
-        namespace = stack.enter_context(Namespace.create())
-        make_pairs({"": namespace}, [(End("", a), End("", b), _MTU) for a, b in _ENDS.items()])
-        stack.enter_context(namespace.entered())
-        ends = [stack.enter_context(port) for port in open_ports(list(_ENDS), "af_xdp")]
+        stands = [_build(stack, max(cpus)) for _ in range(count)]
         stack.callback(os.sched_setaffinity, 0, cpus)
         os.sched_setaffinity(0, {min(cpus)})
-        yield Stand(ends, Path(stack.enter_context(TemporaryDirectory())), max(cpus))
+        yield stands
+
+
+@contextmanager
+def new_stand() -> Iterator[Stand]:
+    with new_stands(1) as (stand,):
+        yield stand
+
+
+def _build(stack: ExitStack, cpu: int) -> Stand:
+    namespace = stack.enter_context(Namespace.create())
+    make_pairs({"": namespace}, [(End("", a), End("", b), _MTU) for a, b in _ENDS.items()])
+    with namespace.entered():
+        ends = [stack.enter_context(port) for port in open_ports(list(_ENDS), "af_xdp")]
+    return Stand(namespace, ends, Path(stack.enter_context(TemporaryDirectory())), cpu)
 
 
 def await_arrivals(traffic: Traffic, pause: float) -> list[int]:
