@@ -80,6 +80,7 @@ static void inspect(fg_agent *agent, unsigned port, const fg_packet *packet, fg_
 
 static void take_data(fg_agent *agent, fg_packet *packet, fg_time now)
 {
+    agent->calm = false;
     agent->stats.data_packets++;
     fg_key key = fg_flow_key(&packet->headers);
     fg_flow *flow = fg_table_find(&agent->flows, &key);
@@ -91,7 +92,7 @@ static void take_data(fg_agent *agent, fg_packet *packet, fg_time now)
         cut = agent->policy->cuts_before && agent->policy->cuts_before(agent, flow, packet, gap);
     } else if ((flow = fg_table_add(&agent->flows, &key, now))) {
         flow->left = FG_LONG_AGO;
-        flow->history = &agent->histories[flow - (fg_flow *)agent->flows.entries];
+        flow->history = fg_history_of(agent, flow);
         *flow->history = (fg_history){0};
     } else {
         agent->stats.untracked++;
@@ -183,7 +184,7 @@ static void destroy(fg_node *node)
 }
 
 static const fg_node_ops ops = {
-    .expect = fg_forward_expect,
+    .expect = fg_agent_expect,
     .receive = receive,
     .forward = forward,
     .transmit = transmit,

@@ -1,6 +1,7 @@
 /* The agent's state, shared by its parts.
  *
  *   agent.c     the node: sorts packets, relays PFC
+ *   expect.c    fetches the state of a batch of packets ahead of time
  *   forward.c   the short cut past the queues, for flows that are calm
  *   hold.c      the flows' queues, their pauses and the bounds on those
  *   feedback.c  follows each flow's ACKs, and measures round trips
@@ -64,9 +65,9 @@ typedef struct {
 
 /* A flow's bulky state lies apart, so that what every packet needs is dense in the cache. */
 typedef struct {
+    uint64_t gaps_counted; /* in `gaps`; those since are all in the flow's `gap_bucket` */
     fg_probe probes[FG_PROBES];
     uint64_t gaps[FG_FLOW_GAP_BUCKETS];
-    uint64_t gaps_counted; /* those since are all in the flow's `gap_bucket` */
 } fg_history;
 
 /* Most packets of a calm flow touch only its first two cache lines. */
@@ -127,6 +128,7 @@ struct fg_agent {
     fg_flow *unconfirmed;
     uint64_t held_packets; /* in the flows' queues */
     bool releasing;
+    bool calm; /* the last data packet took the short cut, so the next are likely to */
     fg_time renew_nic_pause; /* FG_NEVER unless the agent itself has paused the NIC */
     fg_timers timers;
     fg_table flows, lanes;
@@ -140,9 +142,10 @@ struct fg_agent {
 
 const fg_policy *fg_policy_at(unsigned index);
 
-/* forward.c. The two that forward return how many packets went through. */
-void fg_forward_expect(const fg_node *node, unsigned port, fg_packet *const *packets,
-                       unsigned count);
+/* expect.c */
+void fg_agent_expect(const fg_node *node, unsigned port, fg_packet *const *packets, unsigned count);
+
+/* forward.c. Both return how many packets went through. */
 unsigned fg_forward_from_host(fg_agent *agent, fg_packet *const *packets, unsigned count);
 unsigned fg_forward_from_fabric(fg_agent *agent, fg_packet *const *packets, unsigned count);
 
@@ -156,6 +159,19 @@ void fg_hold_wake(fg_agent *agent, fg_flow *flow, fg_time now);
 /* Notes that a packet is leaving on its 5-tuple. `flow` is NULL for an ACK or a CNP. */
 void fg_hold_use_lane(fg_agent *agent, fg_flow *flow, const fg_packet *packet, fg_time now);
 void fg_hold_give_up(fg_agent *agent, fg_flow *flow);
+
+/* If the table has changed since the packet was expected, its entry may be missed. */
+static inline void *fg_expected_entry(const fg_table *table, const fg_packet *packet)
+{
+    fg_key key = fg_flow_key(&packet->headers);
+    return fg_table_search(table, packet->note, &key);
+}
+
+/* As `flow->history`, but without reading the flow. */
+static inline fg_history *fg_history_of(const fg_agent *agent, const fg_flow *flow)
+{
+    return &agent->histories[flow - (const fg_flow *)agent->flows.entries];
+}
 
 static inline bool fg_flows_may_send(const fg_agent *agent)
 {
