@@ -15,6 +15,12 @@
 /* Before any real time, yet safe to subtract from one. */
 #define FG_LONG_AGO (INT64_MIN / 2)
 
+static inline void fg_prefetch(const void *start, size_t size)
+{
+    for (size_t at = 0; at < size; at += FG_CACHE_LINE)
+        __builtin_prefetch((const char *)start + at);
+}
+
 static inline int64_t fg_min(int64_t a, int64_t b)
 {
     return a < b ? a : b;

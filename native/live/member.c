@@ -3,7 +3,7 @@
 #include "core/driver.h"
 
 enum {
-    BATCH = 32, /* a little faster than 64, with frames of 1 KiB */
+    BATCH = 64,
     /* A port sends no more than this in a turn, so one without a rate cannot starve the rest. */
     MAX_BURST = 256,
     MAX_INGRESS_BACKLOG = 4 << 20, /* bytes */

@@ -31,7 +31,8 @@ enum {
     CHUNK = 2048,
     RX_ROOM = CHUNK - 256, /* the kernel keeps XDP_PACKET_HEADROOM */
     TX_CHUNKS = 256,
-    PREFETCH_AHEAD = 4,
+    PREFETCH_AHEAD = 2,
+    RING_AHEAD = 16,
     DELIVERY_TIME = 200000, /* from a frame's stamp until it is in the ring, at most */
 };
 
@@ -125,13 +126,16 @@ static fg_packet *take_frame(xsk *self, fg_pool *pool, fg_time stamp)
     return packet;
 }
 
-/* The kernel wrote it from another core, or long ago, so it is not in the cache. It is read only
- * once, so it need not push the flows' state out. */
+/* The kernel wrote the frame from another core, or long ago, so it is not in the cache. Nor are
+ * the descriptors and stamps that follow. It is read only once, so it need not push the flows'
+ * state out. */
 static void prefetch_frame(const xsk *self, uint32_t index)
 {
-    const struct xdp_desc *piece = (struct xdp_desc *)self->rx.entries + (index & self->rx.mask);
-    for (uint32_t offset = 0; offset < piece->len; offset += 64)
+    const struct xdp_desc *pieces = self->rx.entries, *piece = &pieces[index & self->rx.mask];
+    for (uint32_t offset = 0; offset < piece->len; offset += FG_CACHE_LINE)
         __builtin_prefetch(self->umem + piece->addr + offset, 0, 0);
+    __builtin_prefetch(&pieces[(index + RING_AHEAD) & self->rx.mask]);
+    __builtin_prefetch(&self->state->stamps[(self->stamps_taken + RING_AHEAD) % FG_STAMPS]);
 }
 
 static unsigned receive_frames(fg_device *device, fg_pool *pool, fg_packet **packets, unsigned most)

@@ -80,7 +80,7 @@ static void inspect(fg_agent *agent, unsigned port, const fg_packet *packet, fg_
 
 static void take_data(fg_agent *agent, fg_packet *packet, fg_time now)
 {
-    agent->calm = false;
+    agent->calm_streak = 0;
     agent->stats.data_packets++;
     fg_key key = fg_flow_key(&packet->headers);
     fg_flow *flow = fg_table_find(&agent->flows, &key);

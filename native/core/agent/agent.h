@@ -128,7 +128,7 @@ struct fg_agent {
     fg_flow *unconfirmed;
     uint64_t held_packets; /* in the flows' queues */
     bool releasing;
-    bool calm; /* the last data packet took the short cut, so the next are likely to */
+    uint64_t calm_streak;    /* data packets by the short cut since one last went the long way */
     fg_time renew_nic_pause; /* FG_NEVER unless the agent itself has paused the NIC */
     fg_timers timers;
     fg_table flows, lanes;

@@ -5,14 +5,9 @@
 
 enum {
     FLOWS_IN_CACHE = 2048,
+    LONG_STREAK = 32,               /* after which the next packets are taken to be calm too */
     CALM_BYTES = 2 * FG_CACHE_LINE, /* what the short cut reads of a flow */
 };
-
-static void prefetch(const void *start, size_t size)
-{
-    for (size_t at = 0; at < size; at += FG_CACHE_LINE)
-        __builtin_prefetch((const char *)start + at);
-}
 
 static inline uint32_t bucket_of(const fg_table *table, const fg_packet *packet)
 {
@@ -39,12 +34,12 @@ static void fetch_entries(const fg_table *table, fg_packet *const *packets, unsi
     }
     for (unsigned index = 0; index < count; index++) {
         packets[index]->note = table->buckets[packets[index]->note];
-        prefetch(fg_table_entry(table, packets[index]->note), size);
+        fg_prefetch(fg_table_entry(table, packets[index]->note), size);
     }
     for (unsigned index = 0; index < count; index++) {
         const fg_entry *entry = fg_table_entry(table, packets[index]->note);
         if (packets[index]->note && entry->key.id != packets[index]->headers.qp)
-            prefetch(fg_table_entry(table, entry->chain), size);
+            fg_prefetch(fg_table_entry(table, entry->chain), size);
     }
 }
 
@@ -70,7 +65,7 @@ static void fetch_answered(const fg_agent *agent, fg_packet *const *packets, uns
         if (!way || !way->pairing)
             continue;
         const fg_flow *flow = FG_CONTAINER(way->pairing, fg_flow, progress.pairing);
-        prefetch(flow, offsetof(fg_flow, queue));
+        fg_prefetch(flow, offsetof(fg_flow, queue));
         __builtin_prefetch(fg_history_of(agent, flow));
     }
 }
@@ -80,11 +75,12 @@ void fg_agent_expect(const fg_node *node, unsigned port, fg_packet *const *packe
     const fg_agent *agent = (const fg_agent *)node;
     /* A copy, which the compiler can keep in registers. */
     const fg_table table = port == FG_AGENT_HOST ? agent->flows : agent->pairings.ways_back;
-    if (agent->calm && table.count <= FLOWS_IN_CACHE)
+    bool calm = agent->calm_streak >= LONG_STREAK;
+    if (calm && table.count <= FLOWS_IN_CACHE)
         touch_entries(&table, packets, count);
     else if (port == FG_AGENT_FABRIC)
         fetch_answered(agent, packets, count);
-    else if (agent->calm)
+    else if (calm)
         fetch_entries(&table, packets, count, CALM_BYTES);
     else
         fetch_senders(&table, packets, count);

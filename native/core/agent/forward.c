@@ -27,7 +27,7 @@ unsigned fg_forward_from_host(fg_agent *agent, fg_packet *const *packets, unsign
         fg_flow_departs(agent, flow, packet, now);
         flow->left = fg_max(flow->left, now);
     }
-    agent->calm |= done > 0;
+    agent->calm_streak += done;
     agent->stats.data_packets += done;
     fg_train(agent, done);
     return done;
