@@ -39,6 +39,7 @@ fg_packet *fg_node_offer(fg_node *node, unsigned port, fg_packet *packet, fg_tim
     }
     fg_node_count_forwarded(node, !port, packet);
     packet->time = fg_link_occupy(&node->ports[!port], packet->length, now);
+    fg_node_sent(node, !port, packet->time);
     return packet;
 }
 

@@ -43,12 +43,9 @@ def stray_frames(chance):
     return [(chance.randrange(END), *chance.choice(strays)) for _ in range(40)]
 
 
-def closed_loop(agent, seed, short_cut):
+def closed_loop(agent, events, congested_from, chance, short_cut):
     """Each QP's path is congested for a while. Returns what left, and how much by the short cut."""
-    chance = random.Random(seed)
-    events = [*host_traffic(chance), *stray_frames(chance)]
     heapq.heapify(events)
-    congested_from = {qp: chance.randrange(END) for qp in SENDERS}
     sent, quick, now = [], 0, 0
 
     def leave(port, frame):
@@ -75,6 +72,13 @@ def closed_loop(agent, seed, short_cut):
     return sent, quick
 
 
+def random_run(agent, seed, short_cut):
+    chance = random.Random(seed)
+    events = [*host_traffic(chance), *stray_frames(chance)]
+    congested_from = {qp: chance.randrange(END) for qp in SENDERS}
+    return closed_loop(agent, events, congested_from, chance, short_cut)
+
+
 def knowledge(agent):
     stats = replace(agent.stats(), held_bytes_max=0)  # a queued packet counts as held
     ports = [agent.port_counters(port) for port in (HOST, FABRIC)]
@@ -85,8 +89,8 @@ def both_ways(seed, **settings):
     """Returns the agent that took the short cut, and the share of the frames that took it."""
     settings |= {"timeout": 60 * US, "training": 100}
     slow, fast = agent_with(**settings), agent_with(**settings)
-    expected, _ = closed_loop(slow, seed, short_cut=False)
-    sent, quick = closed_loop(fast, seed, short_cut=True)
+    expected, _ = random_run(slow, seed, short_cut=False)
+    sent, quick = random_run(fast, seed, short_cut=True)
     for port in HOST, FABRIC:
         assert [one for one in sent if one[1] == port] == [
             one for one in expected if one[1] == port
@@ -127,13 +131,17 @@ def test_new_settings_reach_a_calm_flow():
     assert drive(agent, [], start=21 * US) == [(111 * US, FABRIC, data(2))]
 
 
-def test_a_calm_flow_notices_when_its_lane_is_reused():
-    """Or it would pay for gaps that others on its 5-tuple fill."""
-    agent = make_agent(AgentConfig(timeout=10 * US, max_flows=2), Pool(64), keep=0)
-    drive(agent, [(0, HOST, data(0))])
-    assert all(agent.offer(HOST, data(psn), psn * US) for psn in range(1, 100))
-    drive(agent, [(99 * US, HOST, ack(src="192.0.2.1", dst="192.0.2.9"))])
-    assert agent.offer(HOST, data(100), 100 * US) is None
+def test_a_calm_flow_masks_gaps_though_its_lane_looked_idle_and_was_reused():
+    agent = make_agent(AgentConfig(max_flows=8), Pool(4096), keep=0)
+    events = [(n * US, HOST, data(n, 17, sport=50001)) for n in range(3000)]
+    events += [(MS, HOST, ack(src="192.0.2.1", dst="192.0.2.9"))]
+    events += [
+        (MS + n * US, HOST, data(10**6 + n, 18, sport=50001, ackreq=int(n % 8 == 0)))
+        for n in range(10, 2000)
+    ]
+    closed_loop(agent, events, {18: 1200 * US}, random.Random(0), short_cut=True)
+    assert agent.stats().gaps_masked > 0
+    assert agent.stats().gaps_injected == 0
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -80,7 +80,6 @@ static void inspect(fg_agent *agent, unsigned port, const fg_packet *packet, fg_
 
 static void take_data(fg_agent *agent, fg_packet *packet, fg_time now)
 {
-    agent->calm_streak = 0;
     agent->stats.data_packets++;
     fg_key key = fg_flow_key(&packet->headers);
     fg_flow *flow = fg_table_find(&agent->flows, &key);
@@ -123,9 +122,9 @@ static unsigned forward(fg_node *node, unsigned port, fg_packet *const *packets,
                       (agent->settings.pause_nic_at && agent->stats.held_bytes);
     if (regulating || agent->sides[!port].paused_until > packets[0]->time)
         return 0;
-    if (port == FG_AGENT_HOST)
-        return fg_forward_from_host(agent, packets, count);
-    if ((count = fg_forward_from_fabric(agent, packets, count)))
+    count = port == FG_AGENT_HOST ? fg_forward_from_host(agent, packets, count)
+                                  : fg_forward_from_fabric(agent, packets, count);
+    if (count)
         publish(agent, packets[count - 1]->time);
     return count;
 }

@@ -2,7 +2,7 @@
  *
  *   agent.c     the node: sorts packets, relays PFC
  *   expect.c    fetches the state of a batch of packets ahead of time
- *   forward.c   the short cut past the queues, for flows that are calm
+ *   forward.c   the short cut past the queues
  *   hold.c      the flows' queues, their pauses and the bounds on those
  *   feedback.c  follows each flow's ACKs, and measures round trips
  *   report.c    what Python reads
@@ -101,13 +101,14 @@ typedef struct {
     /* When the pause of a flow that is `cutting` ends. By default, once the switch sees a gap. */
     fg_time (*pause_ends)(fg_agent *agent, fg_flow *flow, fg_time now);
     /* Between pauses, when the flow's next packet may leave. Asked again after each ACK. */
-    fg_time (*next_departure)(fg_agent *agent, fg_flow *flow, fg_time now);
+    fg_time (*next_departure)(const fg_agent *agent, const fg_flow *flow, const fg_packet *packet,
+                              fg_time now);
     /* A packet is leaving. Setting `cutting` here starts a pause behind it. */
     void (*departs)(fg_agent *agent, fg_flow *flow, fg_packet *packet, fg_time now);
     /* An ACK has ended this probe, and the flow has a new `rtt`. */
     void (*measured)(fg_agent *agent, fg_flow *flow, const fg_probe *probe, fg_time now);
     /* Whether, until its next `measured`, no hook would hold or change the flow's packets, or
-     * needs to see them. They may then take the short cut. */
+     * needs to see them. The short cut then asks none. */
     bool (*is_calm)(const fg_flow *flow);
 } fg_policy;
 
@@ -128,7 +129,7 @@ struct fg_agent {
     fg_flow *unconfirmed;
     uint64_t held_packets; /* in the flows' queues */
     bool releasing;
-    uint64_t calm_streak;    /* data packets by the short cut since one last went the long way */
+    uint64_t calm_since;     /* `data_packets` when a policy was last asked about one */
     fg_time renew_nic_pause; /* FG_NEVER unless the agent itself has paused the NIC */
     fg_timers timers;
     fg_table flows, lanes;
@@ -153,6 +154,11 @@ unsigned fg_forward_from_fabric(fg_agent *agent, fg_packet *const *packets, unsi
 void fg_hold_forget_lane(void *lane);
 void fg_hold_enqueue(fg_agent *agent, fg_flow *flow, fg_packet *packet, bool cut, fg_time now);
 fg_packet *fg_hold_dequeue(fg_agent *agent, fg_time now);
+/* Whether a packet that comes now would leave at once, if the link is free. */
+bool fg_hold_is_open(const fg_agent *agent, const fg_flow *flow, const fg_packet *packet,
+                     fg_time now);
+/* For a packet that is leaving, and is in no queue. */
+void fg_hold_send(fg_agent *agent, fg_flow *flow, fg_packet *packet, fg_time now);
 void fg_hold_confirm(fg_agent *agent, fg_time left);
 /* Has the flow's next packet considered afresh. */
 void fg_hold_wake(fg_agent *agent, fg_flow *flow, fg_time now);

@@ -159,7 +159,8 @@ static fg_time ack_overdue(const fg_flow *flow, fg_time now)
     return fg_silent_for(flow, PATIENCE * flow->progress.rtt, now);
 }
 
-static fg_time next_departure(fg_agent *agent, fg_flow *flow, fg_time now)
+static fg_time next_departure(const fg_agent *agent, const fg_flow *flow, const fg_packet *packet,
+                              fg_time now)
 {
     const drain_state *state = (const drain_state *)flow->policy_state;
     const fg_progress *progress = &flow->progress;
@@ -167,7 +168,7 @@ static fg_time next_departure(fg_agent *agent, fg_flow *flow, fg_time now)
         return now;
     /* After a stall the switch may move the flow unasked, so then too it must drain first. */
     bool stalled = now >= fg_silent_for(flow, agent->settings.timeout - agent->settings.guard, now);
-    int32_t in_flight = fg_psn_ahead(flow->queue.head->headers.psn, progress->pairing.acked);
+    int32_t in_flight = fg_psn_ahead(packet->headers.psn, progress->pairing.acked);
     return stalled || in_flight > window_in_force(agent, flow) ? ack_overdue(flow, now) : now;
 }
 

@@ -5,7 +5,7 @@
 
 enum {
     FLOWS_IN_CACHE = 2048,
-    LONG_STREAK = 32,               /* after which the next packets are taken to be calm too */
+    LONG_STREAK = 128, /* of calm packets, after which the next are taken to be calm too */
     CALM_BYTES = 2 * FG_CACHE_LINE, /* what the short cut reads of a flow */
 };
 
@@ -75,7 +75,7 @@ void fg_agent_expect(const fg_node *node, unsigned port, fg_packet *const *packe
     const fg_agent *agent = (const fg_agent *)node;
     /* A copy, which the compiler can keep in registers. */
     const fg_table table = port == FG_AGENT_HOST ? agent->flows : agent->pairings.ways_back;
-    bool calm = agent->calm_streak >= LONG_STREAK;
+    bool calm = agent->stats.data_packets - agent->calm_since > LONG_STREAK;
     if (calm && table.count <= FLOWS_IN_CACHE)
         touch_entries(&table, packets, count);
     else if (port == FG_AGENT_FABRIC)

@@ -1,39 +1,51 @@
 /* The short cut past the queues.
  *
- * Most packets belong to a flow that meets no congestion, and find the link free. Queueing such a
- * packet and asking the policy about it costs several times what measuring it does. So a flow that
- * is `calm` skips both, and leaves its lane untouched too. Its packets come out as they would have
- * the long way, except that each is taken to have left as it came, unconfirmed. No pause is timed
- * from that: a policy begins one only behind a packet that it has seen. */
+ * Most packets find the link free and nothing to wait for, and queueing one costs more than
+ * measuring it. Those of a `calm` flow skip the policy and the lane as well.
+ *
+ * Packets come out as they would have the long way, except that a calm flow's are taken to have
+ * left as they came, unconfirmed. No pause is timed from that: a policy begins one only behind a
+ * packet that it has seen. A packet that wakes a held flow ends its run, as that flow is now due.
+ */
 #include "core/agent/flow.h"
 
-static inline fg_flow *calm_flow_of(const fg_agent *agent, const fg_packet *packet)
+static inline fg_flow *flow_of(const fg_agent *agent, const fg_packet *packet)
 {
-    fg_flow *flow = fg_expected_entry(&agent->flows, packet);
-    return FG_LIKELY(flow && flow->calm && flow->own_port == packet->headers.source_port &&
-                     packet->headers.kind == FG_KIND_DATA)
-               ? flow
+    return FG_LIKELY(packet->headers.kind == FG_KIND_DATA)
+               ? fg_expected_entry(&agent->flows, packet)
                : NULL;
+}
+
+static inline void measure(fg_agent *agent, fg_flow *flow, const fg_packet *packet)
+{
+    fg_flow_count_gap(agent, flow, packet->time - flow->entry.used);
+    fg_flow_arrives(flow, packet, packet->time);
 }
 
 unsigned fg_forward_from_host(fg_agent *agent, fg_packet *const *packets, unsigned count)
 {
     unsigned done = 0;
-    for (fg_flow *flow; done < count && (flow = calm_flow_of(agent, packets[done])); done++) {
+    for (fg_flow *flow; done < count && (flow = flow_of(agent, packets[done])); done++) {
         fg_packet *packet = packets[done];
         fg_time now = packet->time;
-        fg_flow_count_gap(agent, flow, now - flow->entry.used);
-        fg_flow_arrives(flow, packet, now);
-        fg_flow_departs(agent, flow, packet, now);
-        flow->left = fg_max(flow->left, now);
+        if (FG_LIKELY(flow->calm && flow->own_port == packet->headers.source_port)) {
+            measure(agent, flow, packet);
+            fg_flow_departs(agent, flow, packet, now);
+            flow->left = fg_max(flow->left, now);
+            continue;
+        }
+        if (!fg_hold_is_open(agent, flow, packet, now))
+            break;
+        measure(agent, flow, packet);
+        fg_hold_send(agent, flow, packet, now);
+        if (fg_flows_may_send(agent))
+            count = done + 1;
     }
-    agent->calm_streak += done;
     agent->stats.data_packets += done;
     fg_train(agent, done);
     return done;
 }
 
-/* An ACK that lets a held flow go on is the last, as that flow is now due. */
 unsigned fg_forward_from_fabric(fg_agent *agent, fg_packet *const *packets, unsigned count)
 {
     unsigned done = 0;

@@ -173,6 +173,20 @@ static fg_time pause_end(fg_agent *agent, fg_flow *flow, fg_time now)
     return now;
 }
 
+static fg_time allowed_from(const fg_agent *agent, const fg_flow *flow, const fg_packet *packet,
+                            fg_time now)
+{
+    const fg_policy *policy = agent->policy;
+    return policy->next_departure ? policy->next_departure(agent, flow, packet, now) : now;
+}
+
+bool fg_hold_is_open(const fg_agent *agent, const fg_flow *flow, const fg_packet *packet,
+                     fg_time now)
+{
+    return !flow->queue.head && !flow->cutting && !agent->policy->cuts_before &&
+           allowed_from(agent, flow, packet, now) <= now;
+}
+
 static fg_time departure_time(fg_agent *agent, fg_flow *flow, fg_time now)
 {
     fg_packet *packet = flow->queue.head;
@@ -180,8 +194,7 @@ static fg_time departure_time(fg_agent *agent, fg_flow *flow, fg_time now)
     packet->note = false;
     if (flow->cutting)
         return pause_end(agent, flow, now);
-    fg_time at =
-        agent->policy->next_departure ? agent->policy->next_departure(agent, flow, now) : now;
+    fg_time at = allowed_from(agent, flow, packet, now);
     return at <= now || must_leave(agent, flow, now) ? now : fg_min(at, fg_hold_bound(agent, flow));
 }
 
@@ -192,27 +205,33 @@ static void count_delay(fg_agent_stats *stats, fg_time delay)
     stats->delay_max = fg_max(stats->delay_max, delay);
 }
 
+void fg_hold_send(fg_agent *agent, fg_flow *flow, fg_packet *packet, fg_time now)
+{
+    const fg_policy *policy = agent->policy;
+    if (policy->departs)
+        policy->departs(agent, flow, packet, now);
+    flow->calm = policy->is_calm && !flow->cutting && policy->is_calm(flow);
+    flow->own_port = packet->headers.source_port;
+    agent->calm_since = agent->stats.data_packets;
+    fg_flow_departs(agent, flow, packet, now);
+    fg_hold_use_lane(agent, flow, packet, now);
+    if (flow->left != FG_NEVER) {
+        flow->left = FG_NEVER;
+        flow->entry.pins++; /* until the driver confirms that it left */
+        flow->unconfirmed = agent->unconfirmed;
+        agent->unconfirmed = flow;
+    }
+}
+
 static fg_packet *depart(fg_agent *agent, fg_flow *flow, fg_time now)
 {
     fg_packet *packet = fg_queue_pop(&flow->queue);
+    flow->entry.pins--;
     agent->held_packets--;
     agent->stats.held_bytes -= packet->length;
     if (flow->behind)
         count_delay(&agent->stats, now - packet->time);
-    if (agent->policy->departs)
-        agent->policy->departs(agent, flow, packet, now);
-    flow->calm = agent->policy->is_calm && !flow->cutting && agent->policy->is_calm(flow);
-    flow->own_port = packet->headers.source_port;
-    fg_flow_departs(agent, flow, packet, now);
-    fg_hold_use_lane(agent, flow, packet, now);
-
-    if (flow->left == FG_NEVER) {
-        flow->entry.pins--;
-    } else { /* the packet's pin stays until the driver confirms that it left */
-        flow->left = FG_NEVER;
-        flow->unconfirmed = agent->unconfirmed;
-        agent->unconfirmed = flow;
-    }
+    fg_hold_send(agent, flow, packet, now);
     if (flow->queue.head) {
         await_turn(agent, flow, now);
     } else if (flow->behind) {
