@@ -38,10 +38,9 @@ class DpdkPort(Port):
         super().__init__(interface.name)
         _start_eal(tuple(eal))
         queues = receive_queues(interface.name)
-        devargs = devices.get(
-            interface.name,
-            f"net_af_xdp{interface.index},iface={interface.name},queue_count={queues}",
-        )
+        # Busy polling would cost a system call for each look at an empty ring.
+        options = f"iface={interface.name},queue_count={queues},busy_budget=0"
+        devargs = devices.get(interface.name, f"net_af_xdp{interface.index},{options}")
         name = devargs.partition(",")[0]
         parse = binding.ffi.addressof(binding.lib, "fg_parse")
         step = ffi.new("const char **", ffi.NULL)

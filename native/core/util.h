@@ -21,6 +21,13 @@ static inline void fg_prefetch(const void *start, size_t size)
         __builtin_prefetch((const char *)start + at);
 }
 
+/* For what is read only once, and need not push other things out of the cache. */
+static inline void fg_prefetch_once(const void *start, size_t size)
+{
+    for (size_t at = 0; at < size; at += FG_CACHE_LINE)
+        __builtin_prefetch((const char *)start + at, 0, 0);
+}
+
 static inline int64_t fg_min(int64_t a, int64_t b)
 {
     return a < b ? a : b;

@@ -18,6 +18,7 @@
 
 enum {
     BURST = 64,
+    PREFETCH_AHEAD = 2,
     PAGE = 4096,
     DESCRIPTORS = 2048,
     MBUFS_PER_QUEUE = 4 * DESCRIPTORS, /* both rings full, and as many again in the driver */
@@ -60,12 +61,13 @@ static unsigned receive_frames(fg_device *device, fg_pool *pool, fg_packet **pac
     queue *self = (queue *)device;
     struct rte_mbuf *mbufs[BURST];
     uint16_t arrived = rte_eth_rx_burst(self->port->id, self->number, mbufs, fg_min(most, BURST));
-    for (unsigned index = 0; index < arrived; index++)
-        __builtin_prefetch(rte_pktmbuf_mtod(mbufs[index], void *));
     unsigned count = 0;
-    for (unsigned index = 0; index < arrived; index++)
+    for (unsigned index = 0; index < arrived; index++) {
+        const struct rte_mbuf *later = mbufs[fg_min(index + PREFETCH_AHEAD, arrived - 1)];
+        fg_prefetch_once(rte_pktmbuf_mtod(later, void *), later->data_len);
         if ((packets[count] = copy_frame(self, pool, mbufs[index])))
             count++;
+    }
     rte_pktmbuf_free_bulk(mbufs, arrived);
     return count;
 }

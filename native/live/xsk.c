@@ -127,13 +127,11 @@ static fg_packet *take_frame(xsk *self, fg_pool *pool, fg_time stamp)
 }
 
 /* The kernel wrote the frame from another core, or long ago, so it is not in the cache. Nor are
- * the descriptors and stamps that follow. It is read only once, so it need not push the flows'
- * state out. */
+ * the descriptors and stamps that follow. */
 static void prefetch_frame(const xsk *self, uint32_t index)
 {
     const struct xdp_desc *pieces = self->rx.entries, *piece = &pieces[index & self->rx.mask];
-    for (uint32_t offset = 0; offset < piece->len; offset += FG_CACHE_LINE)
-        __builtin_prefetch(self->umem + piece->addr + offset, 0, 0);
+    fg_prefetch_once(self->umem + piece->addr, piece->len);
     __builtin_prefetch(&pieces[(index + RING_AHEAD) & self->rx.mask]);
     __builtin_prefetch(&self->state->stamps[(self->stamps_taken + RING_AHEAD) % FG_STAMPS]);
 }

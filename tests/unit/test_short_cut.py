@@ -28,12 +28,16 @@ SOFTWARE_QP = 20
 def host_traffic(chance):
     """QPs that send in spells, and now and then go back, read, or change their port."""
     for qp, fields in SENDERS.items():
-        now, psn = 0, qp * 10_000
+        now, psn, sport = 0, qp * 10_000, fields["sport"]
         while now < END:
             now += chance.choices([US, 3 * US, 150 * US, 600 * US], [800, 200, 6, 1])[0]
             psn += chance.choices([1, -5, 2**20], [2000, 2, 0.3])[0]
-            odd = chance.choices([{}, {"opcode": 0x0C}, {"sport": 50001}], [3000, 1, 6])[0]
-            frame = roce(psn % 2**24, qp, ackreq=int(psn % 8 == 0), **fields | odd)
+            if chance.random() < 0.002:
+                sport = chance.choice([fields["sport"], 50001, 50004])
+            opcode = 0x0C if chance.random() < 0.0003 else 0x07
+            frame = roce(
+                psn % 2**24, qp, opcode, ackreq=int(psn % 8 == 0), **fields | {"sport": sport}
+            )
             yield now, HOST, frame[:15] + b"\0" + frame[16:] if qp == SOFTWARE_QP else frame
 
 

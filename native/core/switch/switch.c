@@ -175,6 +175,7 @@ static void destroy(fg_node *node)
 }
 
 static const fg_node_ops ops = {
+    .expect = fg_flowlets_expect,
     .receive = receive,
     .transmit = fg_queues_transmit,
     .advance = fg_queues_advance,
