@@ -22,6 +22,7 @@ enum {
     PAGE = 4096,
     DESCRIPTORS = 2048,
     MBUFS_PER_QUEUE = 4 * DESCRIPTORS, /* both rings full, and as many again in the driver */
+    CACHED_MBUFS = 2 * BURST,          /* for each thread, which reuses them while they are warm */
     TAGGED_FRAMING = RTE_ETHER_HDR_LEN + 2 * RTE_VLAN_HLEN + RTE_ETHER_CRC_LEN,
 };
 
@@ -29,6 +30,7 @@ typedef struct {
     fg_device device;
     fg_dpdk *port;
     uint16_t number, unsent_count;
+    bool registered;
     struct rte_mbuf *unsent[BURST];
 } queue;
 
@@ -59,6 +61,10 @@ static fg_packet *copy_frame(queue *self, fg_pool *pool, const struct rte_mbuf *
 static unsigned receive_frames(fg_device *device, fg_pool *pool, fg_packet **packets, unsigned most)
 {
     queue *self = (queue *)device;
+    /* Only a thread that DPDK knows has a cache of mbufs. One that it refuses does without. */
+    if (!self->registered && rte_lcore_id() == LCORE_ID_ANY)
+        rte_thread_register();
+    self->registered = true;
     struct rte_mbuf *mbufs[BURST];
     uint16_t arrived = rte_eth_rx_burst(self->port->id, self->number, mbufs, fg_min(most, BURST));
     unsigned count = 0;
@@ -136,7 +142,7 @@ static struct rte_mempool *make_mbufs(const fg_dpdk *port, int socket)
     unsigned header = rte_mempool_calc_obj_size(0, RTE_MEMPOOL_F_NO_SPREAD, NULL);
     unsigned size = header + sizeof(struct rte_mbuf) + RTE_PKTMBUF_HEADROOM + port->room;
     return rte_mempool_create(name, port->queue_count * MBUFS_PER_QUEUE,
-                              RTE_ALIGN_CEIL(size, PAGE) - header, 0,
+                              RTE_ALIGN_CEIL(size, PAGE) - header, CACHED_MBUFS,
                               sizeof(struct rte_pktmbuf_pool_private), rte_pktmbuf_pool_init, NULL,
                               rte_pktmbuf_init, NULL, socket, RTE_MEMPOOL_F_NO_SPREAD);
 }
