@@ -1,11 +1,13 @@
 #include <stdlib.h>
 
 #include "core/driver.h"
+#include "core/memory.h"
 
 bool fg_node_init(fg_node *node, const fg_node_ops *ops, fg_pool *pool, unsigned port_count)
 {
     *node = (fg_node){.ops = ops, .pool = pool, .port_count = port_count, .deadline = FG_NEVER};
-    node->ports = port_count <= FG_MAX_PORTS ? calloc(port_count, sizeof *node->ports) : NULL;
+    node->ports =
+        port_count <= FG_MAX_PORTS ? fg_allocate_lines(port_count * sizeof *node->ports) : NULL;
     return node->ports != NULL;
 }
 

@@ -41,11 +41,10 @@ struct fg_sim {
     member members[];
 };
 
-static void launch(fg_sim *sim, wire *wire, fg_packet *packet)
+static void launch(fg_sim *sim, wire *wire, fg_node *node, unsigned number, fg_packet *packet)
 {
-    fg_node *node = wire->from->node;
-    fg_port *port = &node->ports[wire->from_port];
-    fg_node_sent(node, wire->from_port, fg_link_occupy(port, packet->length, sim->wheel.now));
+    fg_port *port = &node->ports[number];
+    fg_node_sent(node, number, fg_link_occupy(port, packet->length, sim->wheel.now));
     if (!wire->to || fg_link_loses(port, &sim->random)) {
         fg_pool_give(node->pool, packet);
         return;
@@ -61,27 +60,39 @@ static void launch(fg_sim *sim, wire *wire, fg_packet *packet)
 static void serve_port(fg_sim *sim, member *member, unsigned port)
 {
     fg_node *node = member->node;
+    wire *wire = &member->wires[port];
+    fg_prefetch(wire, sizeof *wire);
     if (node->ports[port].free_at > sim->wheel.now) {
         member->waiting[port / 64] |= UINT64_C(1) << port % 64;
-        fg_wheel_add(&sim->wheel, &member->wires[port].link_free, node->ports[port].free_at);
+        fg_wheel_add(&sim->wheel, &wire->link_free, node->ports[port].free_at);
         return;
     }
+    __builtin_prefetch(wire->in_flight.tail);
     fg_packet *packet = fg_node_transmit(node, port, sim->wheel.now);
     if (packet)
-        launch(sim, &member->wires[port], packet);
+        launch(sim, wire, node, port, packet);
+}
+
+/* The first port that is ready and not waiting for its link, or -1. */
+static int next_unserved(const member *member)
+{
+    const fg_node *node = member->node;
+    unsigned word = 0;
+    do {
+        uint64_t unserved = node->ready[word] & ~member->waiting[word];
+        if (unserved)
+            return (int)(64 * word) + __builtin_ctzll(unserved);
+    } while (FG_UNLIKELY(64 * ++word < node->port_count));
+    return -1;
 }
 
 /* Does what a node has asked for since it was last looked at. */
 static void attend(fg_sim *sim, member *member)
 {
     fg_node *node = member->node;
-    for (unsigned word = 0; 64 * word < node->port_count;) {
-        uint64_t unserved = node->ready[word] & ~member->waiting[word];
-        if (unserved)
-            serve_port(sim, member, 64 * word + (unsigned)__builtin_ctzll(unserved));
-        /* Sending on one port can make any other ready. */
-        word = unserved ? 0 : word + 1;
-    }
+    /* Sending on one port can make any other ready. */
+    for (int port; (port = next_unserved(member)) >= 0;)
+        serve_port(sim, member, (unsigned)port);
     /* Deadlines move, so they stay in the heap. One that moves later is noticed when it fires. */
     if (node->deadline < member->wakes_at) {
         member->wakes_at = fg_max(node->deadline, sim->wheel.now);
@@ -139,7 +150,7 @@ bool fg_sim_run(fg_sim *sim, fg_time until, uint64_t budget)
 static bool enrol(member *member, fg_node *node)
 {
     *member = (struct member){.node = node, .deadline.kind = DEADLINE, .wakes_at = FG_NEVER};
-    member->wires = calloc(node->port_count, sizeof *member->wires);
+    member->wires = fg_allocate_lines(node->port_count * sizeof *member->wires);
     for (unsigned port = 0; member->wires && port < node->port_count; port++)
         member->wires[port] = (wire){
             .arrival.kind = ARRIVAL,

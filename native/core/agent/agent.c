@@ -196,7 +196,7 @@ static const fg_node_ops ops = {
 fg_node *fg_agent_new(fg_pool *pool, const fg_agent_settings *settings, uint32_t flows,
                       fg_time keep, uint64_t seed)
 {
-    fg_agent *agent = calloc(1, sizeof *agent);
+    fg_agent *agent = fg_allocate_lines(sizeof *agent);
     if (!agent)
         return NULL;
     if (!fg_node_init(&agent->node, &ops, pool, 2) || !fg_timers_init(&agent->timers, flows) ||

@@ -1,5 +1,6 @@
 /* The endpoint as a node: hands packets to their QP, and the link to replies and then senders. */
 #include "core/endpoint/state.h"
+#include "core/memory.h"
 #include "core/pfc.h"
 
 enum {
@@ -191,7 +192,7 @@ static const fg_node_ops OPS = {
 fg_endpoint *fg_endpoint_new(fg_pool *pool, const fg_endpoint_settings *settings,
                              const fg_endpoint_plan *plan)
 {
-    fg_endpoint *endpoint = malloc(sizeof *endpoint);
+    fg_endpoint *endpoint = fg_allocate_lines(sizeof *endpoint);
     if (!endpoint)
         return NULL;
     size_t count = plan->connection_count;

@@ -1,5 +1,6 @@
 #include <stdlib.h>
 
+#include "core/memory.h"
 #include "core/pfc.h"
 #include "core/switch/balancer.h"
 #include "core/switch/lightning.h"
@@ -187,7 +188,7 @@ static const fg_node_ops ops = {
 fg_switch *fg_switch_new(fg_pool *pool, const fg_directory *directory, uint16_t number,
                          const bool *faces_host, unsigned port_count, uint64_t seed)
 {
-    fg_switch *sw = calloc(1, sizeof *sw + port_count * sizeof *sw->ports);
+    fg_switch *sw = fg_allocate_lines(sizeof *sw + port_count * sizeof *sw->ports);
     if (!sw)
         return NULL;
     if (!fg_node_init(&sw->node, &ops, pool, port_count)) {
