@@ -103,13 +103,15 @@ static fg_packet *next_data(fg_feeder *feeder, fg_pool *pool)
 static unsigned forward(fg_node *agent, unsigned port, fg_packet **packets, unsigned count)
 {
     fg_pool *pool = agent->pool;
-    if (!fg_node_may_forward(agent, packets[0]->time))
+    if (!fg_node_may_forward(agent, port, packets[0]->time))
         return 0;
     count = agent->ops->forward(agent, port, packets, count);
+    uint64_t bytes = 0;
     for (unsigned index = 0; index < count; index++) {
-        fg_node_count_forwarded(agent, !port, packets[index]);
+        bytes += packets[index]->length;
         fg_pool_give(pool, packets[index]);
     }
+    fg_node_count_forwarded(agent, port, count, bytes);
     return count;
 }
 

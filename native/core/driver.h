@@ -21,27 +21,20 @@ static inline void fg_node_receive(fg_node *node, unsigned port, fg_packet *pack
     node->ops->receive(node, port, packet, now);
 }
 
-static inline void fg_node_count_sent(fg_node *node, unsigned port, const fg_packet *packet,
-                                      fg_time now)
+/* Whether to offer the short cut packets that come on this port. A tap would miss them. */
+static inline bool fg_node_may_forward(const fg_node *node, unsigned port, fg_time now)
 {
-    fg_port *out = &node->ports[port];
-    node->counters.sent++;
-    out->packets++;
-    out->bytes += packet->length;
-    if (FG_UNLIKELY(out->tap))
-        fg_tap_record(out->tap, packet, now);
+    return node->ops->forward && !node->ready[0] && node->deadline > now && !node->ports[!port].tap;
 }
 
-static inline bool fg_node_may_forward(const fg_node *node, fg_time now)
+/* For the packets that came on this port, and that `forward` let through. */
+static inline void fg_node_count_forwarded(fg_node *node, unsigned port, unsigned packets,
+                                           uint64_t bytes)
 {
-    return node->ops->forward && !node->ready[0] && node->deadline > now;
-}
-
-/* For each packet that `forward` has let through to the port. */
-static inline void fg_node_count_forwarded(fg_node *node, unsigned port, const fg_packet *packet)
-{
-    node->counters.received++;
-    fg_node_count_sent(node, port, packet, packet->time);
+    node->counters.received += packets;
+    node->counters.sent += packets;
+    node->ports[!port].packets += packets;
+    node->ports[!port].bytes += bytes;
 }
 
 /* Asks a ready port for its next packet. Without one, the port is no longer ready. */
@@ -52,7 +45,11 @@ static inline fg_packet *fg_node_transmit(fg_node *node, unsigned port, fg_time 
         fg_node_set_ready(node, port, false);
         return NULL;
     }
-    fg_node_count_sent(node, port, packet, now);
+    node->counters.sent++;
+    node->ports[port].packets++;
+    node->ports[port].bytes += packet->length;
+    if (node->ports[port].tap)
+        fg_tap_record(node->ports[port].tap, packet, now);
     return packet;
 }
 

@@ -34,12 +34,12 @@ fg_packet *fg_node_offer(fg_node *node, unsigned port, fg_packet *packet, fg_tim
 {
     packet->time = now;
     fg_node_expect(node, port, &packet, 1);
-    if (!fg_node_may_forward(node, now) || now < node->ports[!port].free_at ||
+    if (!fg_node_may_forward(node, port, now) || now < node->ports[!port].free_at ||
         !node->ops->forward(node, port, &packet, 1)) {
         fg_node_receive(node, port, packet, now);
         return NULL;
     }
-    fg_node_count_forwarded(node, !port, packet);
+    fg_node_count_forwarded(node, port, 1, packet->length);
     packet->time = fg_link_occupy(&node->ports[!port], packet->length, now);
     fg_node_sent(node, !port, packet->time);
     return packet;

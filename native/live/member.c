@@ -142,7 +142,7 @@ static fg_time deliver(fg_member *member, fg_inlet *inlet, fg_time now, fg_time 
     fg_node *node = member->node;
     fg_packet *run[BATCH];
     unsigned count = 0, out = !inlet->port;
-    if (fg_node_may_forward(node, now) && !member->outlets[out].stalled)
+    if (fg_node_may_forward(node, inlet->port, now) && !member->outlets[out].stalled)
         count = gather(member, inlet, now, end, run);
     count = count ? node->ops->forward(node, inlet->port, run, count) : 0;
     inlet->streak = (unsigned)fg_min(2 * count, BATCH - 1);
@@ -150,7 +150,7 @@ static fg_time deliver(fg_member *member, fg_inlet *inlet, fg_time now, fg_time 
         fg_node_receive(node, inlet->port, fg_queue_pop(&inlet->arriving), now);
     for (unsigned index = 0; index < count; index++) {
         fg_packet *packet = fg_queue_pop(&inlet->arriving);
-        fg_node_count_forwarded(node, out, packet);
+        fg_node_count_forwarded(node, inlet->port, 1, packet->length);
         launch(member, out, packet, now = packet->time);
     }
     return now;

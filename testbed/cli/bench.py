@@ -18,7 +18,7 @@ Packets = Annotated[int, typer.Option(min=1000, max=10**8, metavar="N", help="In
 
 
 @bench.command()
-def node(rounds: Rounds = 9, packets: Packets = 2_000_000, as_json: JsonFlag = False) -> None:
+def node(rounds: Rounds = 41, packets: Packets = 500_000, as_json: JsonFlag = False) -> None:
     """The agent alone in memory, beside the same loop only parsing."""
     from testbed.bench.node import measure
 

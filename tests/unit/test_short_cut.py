@@ -127,7 +127,7 @@ def test_a_busy_link_or_a_pause_closes_it():
 
 
 def test_new_settings_reach_a_calm_flow():
-    agent = agent_with(policy="off")
+    agent = agent_with(policy="drain")
     drive(agent, [(0, HOST, data(0))])
     assert agent.offer(HOST, data(1), US)
     reconfigure(agent, AgentConfig(policy="hf2t", threshold=10 * US, alpha=False), 2 * US)

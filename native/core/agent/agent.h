@@ -50,7 +50,6 @@ typedef struct {
 /* What the wire tells of a flow's progress. It is kept only if the policy `reads_acks`. */
 typedef struct {
     uint32_t sent;   /* the PSN that left last */
-    uint16_t port;   /* the source port of the last packet to leave */
     bool ack_due;    /* the last packet to leave asked for an ACK */
     bool recovering; /* from a NAK until the retransmission passes */
     fg_peer *peer;   /* NULL until the flow sends a packet that will be acknowledged */
@@ -70,9 +69,9 @@ typedef struct {
     uint64_t gaps[FG_FLOW_GAP_BUCKETS];
 } fg_history;
 
-/* Most packets of a calm flow touch only its first two cache lines. */
+/* Most packets of a calm flow touch only its first two cache lines, which come as a pair. */
 struct fg_flow {
-    _Alignas(FG_CACHE_LINE) fg_entry entry; /* `used` is when its last packet arrived */
+    _Alignas(2 * FG_CACHE_LINE) fg_entry entry; /* `used` is when its last packet arrived */
     fg_time left; /* when its last packet really left; FG_NEVER while unconfirmed */
     uint64_t packets, bytes, flowlets;
     uint16_t own_port;    /* the source port that its last packet came with */
@@ -107,8 +106,8 @@ typedef struct {
     void (*departs)(fg_agent *agent, fg_flow *flow, fg_packet *packet, fg_time now);
     /* An ACK has ended this probe, and the flow has a new `rtt`. */
     void (*measured)(fg_agent *agent, fg_flow *flow, const fg_probe *probe, fg_time now);
-    /* Whether, until its next `measured`, no hook would hold or change the flow's packets, or
-     * needs to see them. The short cut then asks none. */
+    /* For a policy that `reads_acks`: whether, until its next `measured`, no hook would hold or
+     * change the flow's packets, or needs to see them. The short cut then asks none. */
     bool (*is_calm)(const fg_flow *flow);
 } fg_policy;
 

@@ -64,7 +64,7 @@ static void adjust_window(drain_state *state, const fg_flow *flow, const fg_prob
                           double stretch)
 {
     int32_t in_flight = fg_psn_ahead(flow->progress.sent, flow->progress.pairing.acked) + 1;
-    if (in_flight / stretch > state->full)
+    if (in_flight > state->full && in_flight / stretch > state->full) /* seldom divides */
         state->full = (float)(in_flight / stretch);
     bool queued = stretch > TARGET_RTT;
     if (!state->window && !queued)
@@ -134,10 +134,11 @@ static void measured(fg_agent *agent, fg_flow *flow, const fg_probe *probe, fg_t
     fg_time rtt = flow->progress.rtt, elapsed = fg_min(now - state->sampled, rtt);
     double stretch = (double)rtt / (double)flow->progress.peer->base_rtt;
     state->sampled = now;
-    rate_port(flow->progress.peer, flow->progress.port, stretch);
+    rate_port(flow->progress.peer, flow->source_port ? flow->source_port : flow->own_port, stretch);
     double slower = slowdown(state, flow, probe, stretch);
     if (stretch <= TARGET_RTT) {
-        state->harm *= 1 - FORGIVENESS * (double)elapsed / (double)rtt;
+        if (state->harm)
+            state->harm *= 1 - FORGIVENESS * (double)elapsed / (double)rtt;
         return;
     }
     double excess = fmax(0, slower - 1);

@@ -25,7 +25,6 @@ static inline void fg_feedback_departs(fg_agent *agent, fg_flow *flow, const fg_
         !fg_feedback_start(agent, flow, psn, now))
         return;
     progress->sent = psn;
-    progress->port = headers->source_port;
     progress->ack_due = headers->ack_request;
     if (FG_UNLIKELY(fg_psn_ahead(psn, progress->pairing.highest) <= 0)) {
         progress->probe_count = 0; /* an ACK cannot tell which copy it answers (Karn) */

@@ -43,11 +43,12 @@ static inline void fg_flow_arrives(fg_flow *flow, const fg_packet *packet, fg_ti
     flow->bytes += packet->length;
 }
 
-static inline void fg_flow_departs(fg_agent *agent, fg_flow *flow, fg_packet *packet, fg_time now)
+static inline void fg_flow_departs(fg_agent *agent, fg_flow *flow, fg_packet *packet, fg_time now,
+                                   bool reads_acks)
 {
     if (FG_UNLIKELY(flow->source_port))
         fg_roce_set_source_port(packet, flow->source_port);
-    if (FG_LIKELY(agent->policy->reads_acks))
+    if (reads_acks)
         fg_feedback_departs(agent, flow, packet, now);
     flow->flowlets += now - flow->left > agent->settings.timeout;
 }

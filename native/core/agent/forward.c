@@ -16,10 +16,10 @@ static inline fg_flow *flow_of(const fg_agent *agent, const fg_packet *packet)
                : NULL;
 }
 
-static inline void measure(fg_agent *agent, fg_flow *flow, const fg_packet *packet)
+static inline void measure(fg_agent *agent, fg_flow *flow, const fg_packet *packet, fg_time now)
 {
-    fg_flow_count_gap(agent, flow, packet->time - flow->entry.used);
-    fg_flow_arrives(flow, packet, packet->time);
+    fg_flow_count_gap(agent, flow, now - flow->entry.used);
+    fg_flow_arrives(flow, packet, now);
 }
 
 unsigned fg_forward_from_host(fg_agent *agent, fg_packet *const *packets, unsigned count)
@@ -29,14 +29,14 @@ unsigned fg_forward_from_host(fg_agent *agent, fg_packet *const *packets, unsign
         fg_packet *packet = packets[done];
         fg_time now = packet->time;
         if (FG_LIKELY(flow->calm && flow->own_port == packet->headers.source_port)) {
-            measure(agent, flow, packet);
-            fg_flow_departs(agent, flow, packet, now);
+            measure(agent, flow, packet, now);
+            fg_flow_departs(agent, flow, packet, now, true);
             flow->left = fg_max(flow->left, now);
             continue;
         }
         if (!fg_hold_is_open(agent, flow, packet, now))
             break;
-        measure(agent, flow, packet);
+        measure(agent, flow, packet, now);
         fg_hold_send(agent, flow, packet, now);
         if (fg_flows_may_send(agent))
             count = done + 1;

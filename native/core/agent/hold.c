@@ -213,7 +213,7 @@ void fg_hold_send(fg_agent *agent, fg_flow *flow, fg_packet *packet, fg_time now
     flow->calm = policy->is_calm && !flow->cutting && policy->is_calm(flow);
     flow->own_port = packet->headers.source_port;
     agent->calm_since = agent->stats.data_packets;
-    fg_flow_departs(agent, flow, packet, now);
+    fg_flow_departs(agent, flow, packet, now, policy->reads_acks);
     fg_hold_use_lane(agent, flow, packet, now);
     if (flow->left != FG_NEVER) {
         flow->left = FG_NEVER;

@@ -2,13 +2,7 @@
 
 extern const fg_policy fg_hf2t, fg_stepwise, fg_periodic, fg_drain;
 
-static bool always(const fg_flow *flow)
-{
-    (void)flow;
-    return true;
-}
-
-static const fg_policy off = {.name = "off", .is_calm = always};
+static const fg_policy off = {.name = "off"};
 static const fg_policy *const policies[] = {&off, &fg_hf2t, &fg_stepwise, &fg_periodic, &fg_drain};
 
 const fg_policy *fg_policy_at(unsigned index)
