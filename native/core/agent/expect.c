@@ -24,9 +24,10 @@ static void touch_entries(const fg_table *table, fg_packet *const *packets, unsi
     }
 }
 
-/* The buckets, then the first entry of each, then the second where the first is another's. */
-static void fetch_entries(const fg_table *table, fg_packet *const *packets, unsigned count,
-                          size_t size)
+/* The buckets, then the first entry of each, then the second where the first is another's. It is
+ * inlined so that `size` is a constant. */
+static inline __attribute__((always_inline)) void
+fetch_entries(const fg_table *table, fg_packet *const *packets, unsigned count, size_t size)
 {
     for (unsigned index = 0; index < count; index++) {
         packets[index]->note = bucket_of(table, packets[index]);
