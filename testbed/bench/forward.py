@@ -14,6 +14,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
+from itertools import islice
 from statistics import median
 
 from native.console import note
@@ -31,6 +32,7 @@ BURST = 2000  # testpmd's rings hold 2,048
 BURSTS, WARM_UP = 40, 8
 # A flow's packets come a burst apart, and must be in one flowlet as they would be at full rate.
 TIMEOUT = "200ms"
+_SPARE_BURSTS = 40  # for those that cannot be timed
 _LOOK_EVERY = 0.005  # seconds; seldom, so as not to disturb the forwarder
 
 Forwarder = Callable[[Stand], AbstractContextManager[Process]]
@@ -105,8 +107,11 @@ def _round(stands: list[Stand], ours: Forwarder, payload: int) -> tuple[float, f
             process = stack.enter_context(forwarder(stand))
             _stop(process)
             turns.append(partial(_time_burst, stand.traffic(QPS, payload), process))
-        pairs = [[turn() for turn in turns] for _ in range(WARM_UP + BURSTS)]
-    timed = [(our, peer, our / peer) for peer, our in pairs[WARM_UP:] if our and peer]
+        pairs = ([turn() for turn in turns] for _ in range(WARM_UP + BURSTS + _SPARE_BURSTS))
+        good = (
+            (our, peer, our / peer) for peer, our in islice(pairs, WARM_UP, None) if our and peer
+        )
+        timed = list(islice(good, BURSTS))
     if not timed:
         raise RunFailed("this machine is too busy to time a burst; try again when it is idle")
     our, peer, ratio = map(median, zip(*timed, strict=True))

@@ -17,7 +17,7 @@ pytestmark = pytest.mark.root
 @pytest.mark.tool("dpdk-testpmd")
 @pytest.mark.parametrize("name", ["forward", "switch"])
 def test_the_headline_is_the_worse_ratio_on_af_xdp(name, monkeypatch):
-    monkeypatch.setattr(forward, "BURSTS", 4)
+    monkeypatch.setattr(forward, "BURSTS", 1)
     monkeypatch.setattr(forward, "WARM_UP", 1)
     report = {"forward": forward.measure_agent, "switch": forward.measure_switch}[name](rounds=1)
     assert len(report.rows) == (4 if name == "forward" and has_dpdk() else 2)

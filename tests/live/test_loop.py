@@ -18,7 +18,7 @@ from native.packet import Pool
 from native.port import PortUnavailable
 from native.xdp_port import XdpPort
 from tests.live.rig import wait_for
-from tests.support import GBPS, MS, SECOND, ack, cnp, pfc, roce
+from tests.support import GBPS, MS, SECOND, ack, assert_conserved, cnp, pfc, roce
 
 pytestmark = pytest.mark.root
 KINDS = ["af_xdp", "scapy"]
@@ -119,6 +119,33 @@ def test_a_link_is_never_faster_than_its_rate_and_delay(rig, kind):
     assert forwarder.carry(frames) == frames
     for count, arrival in enumerate(forwarder.right.times, 1):
         assert arrival - start >= 0.020 + count * 0.001
+
+
+def test_packets_that_find_the_link_free_are_never_queued(rig):
+    forwarder = Forwarder(rig, config=AgentConfig())
+    forwarder.carry([roce(payload=0)])
+    frames = numbered(301, payload=1000)[1:]
+    assert forwarder.carry(frames) == frames
+    assert forwarder.node.stats().held_bytes_max == len(roce(payload=0))
+    assert forwarder.node.port_counters(FABRIC).bytes == len(roce(payload=0) + b"".join(frames))
+    assert_conserved(forwarder.node)
+
+
+def test_a_late_loop_obeys_a_pause_from_where_it_came_among_the_data(rig):
+    forwarder = Forwarder(rig, config=AgentConfig(max_delay=60 * SECOND))
+    forwarder.node.set_link(FABRIC, Link(rate=10**6))  # a frame takes 1 ms, and a pause 33 s
+    first, *frames = numbered(11)
+    forwarder.carry([first])
+    for frame in frames:
+        time.sleep(0.002)
+        if frame is frames[5]:
+            forwarder.right.send(pfc(0xFFFF))
+        forwarder.left.send(frame)
+    forwarder.run_until(lambda: forwarder.node.stats().data_packets == 11)
+    # Or more, if the loop was over 100 ms late and took all as having come at once.
+    assert forwarder.node.counters().held >= 5
+    forwarder.right.send(pfc(0))
+    assert forwarder.right.receive(10, forwarder.step) == frames
 
 
 @pytest.mark.parametrize("side", ["egress", "ingress"])
