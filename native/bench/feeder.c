@@ -115,7 +115,7 @@ static unsigned forward(fg_node *agent, unsigned port, fg_packet **packets, unsi
     return count;
 }
 
-/* As the live loop does it: each packet is sent as soon as it can be, and confirmed by batch. */
+/* A driver with no links to emulate: each packet leaves at once, and is confirmed by batch. */
 static void pass_through(const fg_feeder *feeder, fg_node *agent, unsigned port, fg_packet **batch,
                          unsigned count, fg_pool *pool)
 {

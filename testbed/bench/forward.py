@@ -112,8 +112,8 @@ def _round(stands: list[Stand], ours: Forwarder, payload: int) -> tuple[float, f
             (our, peer, our / peer) for peer, our in islice(pairs, WARM_UP, None) if our and peer
         )
         timed = list(islice(good, BURSTS))
-    if not timed:
-        raise RunFailed("this machine is too busy to time a burst; try again when it is idle")
+    if len(timed) < BURSTS:
+        raise RunFailed("this machine is too busy to time the bursts; try again when it is idle")
     our, peer, ratio = map(median, zip(*timed, strict=True))
     return our, peer, ratio
 

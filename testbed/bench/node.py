@@ -16,8 +16,9 @@ _WARM_UP_TURNS = 20  # for each QP, so that every one has been acknowledged
 METHOD = (
     "A loop in C writes the headers of 1 KiB packets for the QPs in turn, and an ACK for one in "
     "sixteen, and parses them. Ours also passes them through an agent with the default policy, "
-    "which pairs the ACKs and times round trips. No flow meets congestion, so the packets take the "
-    "agent's short cut, except in the queued rows. No payload is copied. Rates are by CPU time."
+    "which pairs the ACKs and times round trips. No flow meets congestion and the links have no "
+    "rate, so packets take the agent's short cut, except in the queued rows. No payload is copied. "
+    "Rates are by CPU time."
 )
 
 

@@ -14,7 +14,7 @@ from native.connections import wire_bytes
 from native.errors import RunFailed
 from native.loop import CLOSED_LATENESS, Loop
 from native.node import Link
-from native.packet import Pool
+from native.packet import Pool, parse
 from native.port import PortUnavailable
 from native.xdp_port import XdpPort
 from tests.live.rig import wait_for
@@ -129,6 +129,24 @@ def test_packets_that_find_the_link_free_are_never_queued(rig):
     assert forwarder.node.stats().held_bytes_max == len(roce(payload=0))
     assert forwarder.node.port_counters(FABRIC).bytes == len(roce(payload=0) + b"".join(frames))
     assert_conserved(forwarder.node)
+
+
+def test_a_run_stops_at_a_new_flow_and_where_the_link_is_busy(rig):
+    forwarder = Forwarder(rig, config=AgentConfig())
+    forwarder.node.set_link(FABRIC, Link(rate=8 * 10**6))
+    forwarder.carry([roce(qp=17)])
+    frames = [roce(psn, 18 if psn == 5 else 17, payload=500 - 58) for psn in range(1, 61)]
+    for frame in frames[:20]:  # each takes 0.5 ms, so these find the link free
+        time.sleep(0.001)
+        forwarder.left.send(frame)
+    start = time.time()
+    forwarder.left.send(*frames[20:])
+    arrived = forwarder.right.receive(60, forwarder.step)
+    for qp in 17, 18:
+        assert [one for one in arrived if parse(one).qp == qp] == [
+            one for one in frames if parse(one).qp == qp
+        ]
+    assert forwarder.right.times[-1] - start >= 40 * 0.0005
 
 
 def test_a_late_loop_obeys_a_pause_from_where_it_came_among_the_data(rig):

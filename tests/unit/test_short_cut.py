@@ -9,7 +9,7 @@ import pytest
 
 from hostagent.config import AgentConfig, make_agent, reconfigure
 from native.agent import FABRIC, HOST, POLICIES
-from native.node import NEVER
+from native.node import NEVER, Link
 from native.packet import Pool, parse
 from tests.support import GBPS, MS, US, ack, assert_conserved, cnp, drive, pfc, roce
 from tests.unit.agent_support import agent_with, data
@@ -111,6 +111,20 @@ def test_drain_does_the_same_either_way(repath, seed):
     assert agent.stats().packets_delayed > 0
 
 
+@pytest.mark.parametrize("rate", [2 * GBPS, 10 * GBPS])
+def test_also_on_a_link_with_a_rate(rate):
+    _, share = both_ways(seed=0, rate=rate)
+    assert share > 0.1
+
+
+def test_a_gap_runs_from_the_end_of_a_frame_once_the_link_has_a_rate():
+    agent = agent_with()
+    drive(agent, [(0, HOST, data(0))])
+    agent.set_link(FABRIC, Link(rate=GBPS // 10))  # 87 us a frame, so the gaps are 63 us
+    assert all(agent.offer(HOST, data(n, payload=1024), n * 150 * US) for n in range(1, 20))
+    assert agent.flows()[0].flowlets == 2
+
+
 @pytest.mark.parametrize("policy", [name for name in POLICIES if name != "drain"])
 def test_so_do_the_other_policies(policy):
     _, share = both_ways(seed=0, policy=policy)
@@ -135,10 +149,14 @@ def test_new_settings_reach_a_calm_flow():
     assert drive(agent, [], start=21 * US) == [(111 * US, FABRIC, data(2))]
 
 
-def test_a_calm_flow_masks_gaps_though_its_lane_looked_idle_and_was_reused():
-    agent = make_agent(AgentConfig(max_flows=8), Pool(4096), keep=0)
-    events = [(n * US, HOST, data(n, 17, sport=50001)) for n in range(3000)]
-    events += [(MS, HOST, ack(src="192.0.2.1", dst="192.0.2.9"))]
+@pytest.mark.parametrize(
+    "answered_at", [[MS], [0, 0]], ids=["reused while it looked idle", "refused by a full table"]
+)
+def test_a_calm_flow_masks_gaps_though_it_lost_its_lane_to_acks(answered_at):
+    agent = make_agent(AgentConfig(max_flows=2), Pool(4096), keep=0)
+    events = [(n * US, HOST, data(n, 17, sport=50001)) for n in range(1, 3000)]
+    for host, at in enumerate(answered_at, 8):
+        events.append((at, HOST, ack(src="192.0.2.1", dst=f"192.0.2.{host}")))
     events += [
         (MS + n * US, HOST, data(10**6 + n, 18, sport=50001, ackreq=int(n % 8 == 0)))
         for n in range(10, 2000)

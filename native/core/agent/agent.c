@@ -161,6 +161,14 @@ static void advance(fg_node *node, fg_time now)
     publish(agent, now);
 }
 
+static void link_changed(fg_node *node, unsigned port, fg_time now)
+{
+    (void)port, (void)now;
+    const fg_table *flows = &((fg_agent *)node)->flows;
+    for (uint32_t index = 0; index < flows->count; index++)
+        ((fg_flow *)fg_table_at(flows, index))->calm = false;
+}
+
 static uint64_t held(const fg_node *node)
 {
     const fg_agent *agent = (const fg_agent *)node;
@@ -189,6 +197,7 @@ static const fg_node_ops ops = {
     .transmit = transmit,
     .sent = sent,
     .advance = advance,
+    .link_changed = link_changed,
     .held = held,
     .destroy = destroy,
 };

@@ -3,11 +3,6 @@
 #include "core/agent/feedback.h"
 #include "flowgap/histogram.h"
 
-static inline int64_t fg_gaps_uncounted(const fg_flow *flow, const fg_history *history)
-{
-    return (int64_t)(flow->packets - 1 - history->gaps_counted);
-}
-
 /* A paced flow's gaps are much alike. So its histogram is touched, and the scales are worked out,
  * only when a gap falls in another bucket than the last. */
 static inline void fg_flow_count_gap(fg_agent *agent, fg_flow *flow, fg_time gap)
@@ -15,7 +10,7 @@ static inline void fg_flow_count_gap(fg_agent *agent, fg_flow *flow, fg_time gap
     uint64_t value = (uint64_t)gap;
     if (FG_UNLIKELY(fg_histogram_bucket_at(value, flow->gap_scale, FG_FLOW_GAP_BITS) !=
                     flow->gap_bucket)) {
-        uint64_t alike = (uint64_t)fg_gaps_uncounted(flow, flow->history);
+        uint64_t alike = flow->packets - 1 - flow->history->gaps_counted;
         flow->history->gaps[flow->gap_bucket] += alike;
         flow->history->gaps_counted += alike;
         value = fg_histogram_clamp(gap);

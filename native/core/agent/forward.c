@@ -4,9 +4,10 @@
  * measuring it. Those of a `calm` flow skip the policy and the lane as well.
  *
  * Packets come out as they would have the long way, except that a calm flow's are taken to have
- * left as they came, unconfirmed. No pause is timed from that: a policy begins one only behind a
- * packet that it has seen. A packet that wakes a held flow ends its run, as that flow is now due.
- */
+ * left as they came, however late the driver is. A policy begins a pause only behind a packet that
+ * it has seen, so only the first pause under a new policy can be timed from that.
+ *
+ * A packet that wakes a held flow ends its run, as that flow is now due. */
 #include "core/agent/flow.h"
 
 static inline fg_flow *flow_of(const fg_agent *agent, const fg_packet *packet)

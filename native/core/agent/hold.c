@@ -205,16 +205,23 @@ static void count_delay(fg_agent_stats *stats, fg_time delay)
     stats->delay_max = fg_max(stats->delay_max, delay);
 }
 
+/* A calm flow's packets leave unconfirmed, which will do only if the link takes no time. */
+static bool may_be_calm(const fg_agent *agent, const fg_flow *flow)
+{
+    return agent->policy->is_calm && !agent->node.ports[FG_AGENT_FABRIC].link.rate &&
+           !flow->cutting && (flow->lane || !lanes_matter(agent));
+}
+
 void fg_hold_send(fg_agent *agent, fg_flow *flow, fg_packet *packet, fg_time now)
 {
     const fg_policy *policy = agent->policy;
     if (policy->departs)
         policy->departs(agent, flow, packet, now);
-    flow->calm = policy->is_calm && !flow->cutting && policy->is_calm(flow);
     flow->own_port = packet->headers.source_port;
     agent->calm_since = agent->stats.data_packets;
     fg_flow_departs(agent, flow, packet, now, policy->reads_acks);
     fg_hold_use_lane(agent, flow, packet, now);
+    flow->calm = may_be_calm(agent, flow) && policy->is_calm(flow);
     if (flow->left != FG_NEVER) {
         flow->left = FG_NEVER;
         flow->entry.pins++; /* until the driver confirms that it left */

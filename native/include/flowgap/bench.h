@@ -9,5 +9,5 @@ typedef struct fg_feeder fg_feeder;
 fg_feeder *fg_feeder_new(uint32_t qps, bool queued);
 void fg_feeder_free(fg_feeder *feeder);
 /* Parses about `count` more data packets and their ACKs, and returns how many frames that was.
- * An agent, if one is given, takes them in batches as from the live loop, and sends them on. */
+ * An agent, if one is given, takes them in batches, and sends them on. */
 uint64_t fg_feeder_run(fg_feeder *feeder, fg_pool *pool, fg_node *agent, uint64_t count);

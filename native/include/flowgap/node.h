@@ -70,8 +70,8 @@ typedef struct {
     unsigned (*forward)(fg_node *node, unsigned port, fg_packet *const *packets, unsigned count);
     /* A ready port is free: gives its next packet, or NULL if it has none after all. */
     fg_packet *(*transmit)(fg_node *node, unsigned port, fg_time now);
-    /* Optional. All that `transmit` has given for the port has left by `left`. A driver that
-     * emulates the link knows this ahead of time. */
+    /* Optional. All that `transmit` and `forward` have given for the port has left by `left`. A
+     * driver that emulates the link knows this ahead of time. */
     void (*sent)(fg_node *node, unsigned port, fg_time left);
     /* Does the work that is due, and moves the deadline past `now`. */
     void (*advance)(fg_node *node, fg_time now);
