@@ -73,7 +73,7 @@ static inline bool fg_key_equal(const fg_key *a, const fg_key *b)
            fg_address_equal(&a->dst, &b->dst);
 }
 
-/* A third of the work of fg_key_hash. What tells addresses apart is mostly the last two bytes of
+/* Under half the work of fg_key_hash. What tells addresses apart is mostly the last two bytes of
  * each word, and the rotations put those in different places. */
 static inline uint32_t fg_table_bucket(const fg_table *table, const fg_key *key)
 {
