@@ -217,7 +217,7 @@ fg_node *fg_agent_new(fg_pool *pool, const fg_agent_settings *settings, uint32_t
         fg_node_free(&agent->node);
         return NULL;
     }
-    agent->lanes.forget = fg_hold_forget_lane;
+    agent->lanes.forget = fg_hold_evict;
     fg_list_init(&agent->prompt);
     fg_list_init(&agent->late);
     agent->sides[FG_AGENT_HOST].paused_until = FG_LONG_AGO;

@@ -150,7 +150,8 @@ unsigned fg_forward_from_host(fg_agent *agent, fg_packet *const *packets, unsign
 unsigned fg_forward_from_fabric(fg_agent *agent, fg_packet *const *packets, unsigned count);
 
 /* hold.c */
-void fg_hold_forget_lane(void *lane);
+/* Takes a lane from the flow that used it last. */
+void fg_hold_evict(void *entry);
 void fg_hold_enqueue(fg_agent *agent, fg_flow *flow, fg_packet *packet, bool cut, fg_time now);
 fg_packet *fg_hold_dequeue(fg_agent *agent, fg_time now);
 /* Whether a packet that comes now would leave at once, if the link is free. */

@@ -83,19 +83,15 @@ static bool lanes_matter(const fg_agent *agent)
 }
 
 /* A calm flow sends without touching its lane, so it must hear when it loses that. */
-static void evict(fg_lane *lane)
+void fg_hold_evict(void *entry)
 {
+    fg_lane *lane = entry;
     fg_flow *user = lane->user;
     if (!user || user->lane != lane)
         return;
     user->calm = false;
     if (!user->queue.head)
         lane->entry.used = fg_max(lane->entry.used, user->entry.used);
-}
-
-void fg_hold_forget_lane(void *lane)
-{
-    evict(lane);
 }
 
 void fg_hold_use_lane(fg_agent *agent, fg_flow *flow, const fg_packet *packet, fg_time now)
@@ -115,7 +111,7 @@ void fg_hold_use_lane(fg_agent *agent, fg_flow *flow, const fg_packet *packet, f
     if (!lane)
         return;
     if (lane->user != flow) {
-        evict(lane);
+        fg_hold_evict(lane);
         if (lane->user)
             fg_hold_wake(agent, lane->user, now);
         lane->user = flow;
