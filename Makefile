@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-NATIVE := $(shell find native -name '*.[ch]') native/build.py pyproject.toml
+NATIVE := $(shell find native -name '*.[ch]') native/binding/build.py pyproject.toml
 C_FILES = $(shell git ls-files '*.c' '*.h')
 
 .PHONY: demo install test lint sanitize clean

@@ -2,4 +2,6 @@ from runpy import run_path
 
 from setuptools import setup
 
-setup(cffi_modules=[f"native/build.py:{name}" for name in run_path("native/build.py")["BUILDERS"]])
+BUILD = "native/binding/build.py"
+
+setup(cffi_modules=[f"{BUILD}:{name}" for name in run_path(BUILD)["BUILDERS"]])

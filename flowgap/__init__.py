@@ -3,6 +3,8 @@
 The command imports this package on every start, so each name is loaded when it is first used.
 """
 
+from importlib.util import find_spec
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -33,6 +35,19 @@ __all__ = [
     "run",
     "slowdowns",
 ]
+
+
+def _refuse_shadows() -> None:
+    """Our other packages have common names, and a script's own folder is searched first."""
+    for name in ("hostagent", "native", "softswitch", "testbed"):
+        ours = Path(__file__).resolve().parent.with_name(name) / "__init__.py"
+        spec = find_spec(name)
+        if spec and (not spec.origin or Path(spec.origin).resolve() != ours):
+            found = spec.origin or next(iter(spec.submodule_search_locations or ()), name)
+            raise ImportError(f"{found} shadows flowgap's own package '{name}'; rename it")
+
+
+_refuse_shadows()
 
 
 def __getattr__(name: str) -> object:

@@ -1,4 +1,4 @@
-from testbed.cli import main
+from flowgap.cli import main
 
 if __name__ == "__main__":
     main()

@@ -4,14 +4,15 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from native.errors import BadInput as BadInput
-from native.errors import RunFailed as RunFailed
-from testbed import results, scenario
-from testbed.cli.options import expanded
-from testbed.results import Result as Result
-from testbed.results import slowdowns as slowdowns
-from testbed.runner import Watch, run_virtual
-from testbed.scenario import Scenario as Scenario
+from native.base.errors import BadInput as BadInput
+from native.base.errors import RunFailed as RunFailed
+from testbed.run import results
+from testbed.run.results import Result as Result
+from testbed.run.results import slowdowns as slowdowns
+from testbed.run.runner import Watch, run_virtual
+from testbed.scenario import scenario
+from testbed.scenario.scenario import Scenario as Scenario
+from testbed.scenario.shorthands import expanded
 from testbed.study import comparison, study
 from testbed.study.batch import Batch
 from testbed.study.study import Study as Study

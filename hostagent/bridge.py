@@ -7,9 +7,9 @@ from typing import Any
 
 from pyroute2 import NetlinkError
 
-from native.console import note, warn
-from native.errors import BadInput
-from native.interfaces import netlink
+from native.base.console import note, warn
+from native.base.errors import BadInput
+from native.base.interfaces import netlink
 
 # Marks a bridge as ours, so that the next agent can remove one left by an agent that was killed.
 _ALIAS = "made by flowgap agent"

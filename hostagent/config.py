@@ -4,9 +4,9 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from native.agent import POLICIES, REPATHS, Agent
-from native.packet import Pool
-from native.settings import Duration, Settings, Size, one_of
+from native.base.settings import Duration, Settings, Size, one_of
+from native.binding.agent import POLICIES, REPATHS, Agent
+from native.binding.packet import Pool
 
 MILLISECOND = 10**6
 SECOND = 10**9

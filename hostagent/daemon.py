@@ -9,15 +9,15 @@ from pydantic import Field, model_validator
 
 from hostagent.bridge import bridged, check_bridgeable
 from hostagent.config import AgentConfig, make_agent, reconfigure
-from native.agent import CUT_LOG, FABRIC, HOST, Agent, Cut
-from native.control import Document
-from native.daemon import Daemon
-from native.daemon_config import DaemonConfig, LinkConfig
-from native.errors import BadInput
-from native.interfaces import find_interface
-from native.loop import Loop
-from native.packet import Pool
-from native.worker import Worker
+from native.base.errors import BadInput
+from native.base.interfaces import find_interface
+from native.binding.agent import CUT_LOG, FABRIC, HOST, Agent, Cut
+from native.binding.loop import Loop
+from native.binding.packet import Pool
+from native.daemon.config import DaemonConfig, LinkConfig
+from native.daemon.control import Document
+from native.daemon.daemon import Daemon
+from native.daemon.worker import Worker
 
 MAX_THREADS = 64
 
@@ -47,6 +47,7 @@ class AgentDaemonConfig(DaemonConfig):
 
 class AgentDaemon(Daemon[AgentDaemonConfig, Agent]):
     name = "agent"
+    settings = AgentDaemonConfig
     fixed = ("host", "fabric", "threads", "lab", "agent.max_flows")
     unsummed = ("delay_max", "held_bytes_max", "threshold", "pfc_relayed")
 

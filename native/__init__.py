@@ -1,1 +1,7 @@
-"""The C data plane and its binding, with the units and errors that cross that boundary."""
+"""The C data plane, its binding, and what all packages above it share."""
+
+import sys
+
+from native.base.moved import Importer
+
+sys.meta_path.insert(0, Importer())

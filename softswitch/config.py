@@ -4,11 +4,11 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from native.errors import BadInput
-from native.packet import Pool
-from native.settings import Duration, Probability, Settings, Size, one_of
-from native.switch import BALANCERS, Routes, Switch
-from native.units import SIZE
+from native.base.errors import BadInput
+from native.base.settings import Duration, Probability, Settings, Size, one_of
+from native.base.units import SIZE
+from native.binding.packet import Pool
+from native.binding.switch import BALANCERS, Routes, Switch
 
 RECOVERIES = ("pfc", "go-back-n", "lightning", "selective")
 MIN_BUFFER, MAX_BUFFER = 16 * 2**10, 2**30

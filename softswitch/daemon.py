@@ -2,20 +2,21 @@
 
 from dataclasses import asdict, replace
 
-from native.console import warn
-from native.control import Document
-from native.daemon import Daemon
-from native.errors import BadInput
-from native.loop import Loop
-from native.packet import Pool
-from native.switch import Switch
-from native.worker import Worker
+from native.base.console import warn
+from native.base.errors import BadInput
+from native.binding.loop import Loop
+from native.binding.packet import Pool
+from native.binding.switch import Switch
+from native.daemon.control import Document
+from native.daemon.daemon import Daemon
+from native.daemon.worker import Worker
 from softswitch.config import make_switch, reconfigure
 from softswitch.daemon_config import SwitchDaemonConfig
 
 
 class SwitchDaemon(Daemon[SwitchDaemonConfig, Switch]):
     name = "switch"
+    settings = SwitchDaemonConfig
     fixed = ("number", "switch.max_flows")
 
     def __init__(self, config: SwitchDaemonConfig) -> None:

@@ -6,11 +6,11 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from native.daemon_config import DaemonConfig, LinkConfig
-from native.errors import BadInput, suggestion
-from native.node import MAX_PORTS
-from native.settings import Settings
-from native.switch import Directory, Host, Routes
+from native.base.errors import BadInput, suggestion
+from native.base.settings import Settings
+from native.binding.node import MAX_PORTS
+from native.binding.switch import Directory, Host, Routes
+from native.daemon.config import DaemonConfig, LinkConfig
 from softswitch.config import SwitchConfig
 
 SwitchNumber = Annotated[int, Field(ge=0, lt=2**16)]

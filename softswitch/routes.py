@@ -3,8 +3,8 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
-from native.errors import BadInput
-from native.switch import Directory, Host, Routes
+from native.base.errors import BadInput
+from native.binding.switch import Directory, Host, Routes
 
 _UNREACHED = -1
 

@@ -4,11 +4,11 @@ import heapq
 import itertools
 import random
 
-from native.connections import Connections, Host, Peer, foreign_plan
-from native.node import NEVER, Link
-from native.packet import Pool
-from native.simulator import Simulator
-from testbed.endpoint_config import EndpointConfig, make_endpoint
+from native.binding.connections import Connections, Host, Peer, foreign_plan
+from native.binding.node import NEVER, Link
+from native.binding.packet import Pool
+from native.binding.simulator import Simulator
+from testbed.scenario.endpoint import EndpointConfig, make_endpoint
 from tests.support import GBPS, US, assert_conserved
 
 IPV4 = (Host("192.0.2.1", "02:00:00:00:00:01"), Host("192.0.2.2", "02:00:00:00:00:02"))

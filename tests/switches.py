@@ -1,8 +1,8 @@
 """One leaf to drive by hand: hosts on ports 0 and 1, and four uplinks toward two far leaves."""
 
-from native.node import Link
-from native.packet import Pool
-from native.switch import Directory, Host, Routes
+from native.binding.node import Link
+from native.binding.packet import Pool
+from native.binding.switch import Directory, Host, Routes
 from softswitch.config import SwitchConfig, make_switch
 from tests.support import GBPS, US, roce
 

@@ -87,7 +87,7 @@ FAST static inline __m128i fold(__m128i block, __m128i by, __m128i onto)
     return _mm_clmulepi64_si128(block, by, 0x00) ^ _mm_clmulepi64_si128(block, by, 0x11) ^ onto;
 }
 
-/* `size` is a multiple of 16, and not zero. Four lanes hide the multiplier's latency. */
+/* `size` is a multiple of 16, and not zero. Four accumulators hide the multiplier's latency. */
 FAST static uint32_t add_blocks(uint32_t crc, const uint8_t *data, size_t size)
 {
     const __m128i by_one = _mm_set_epi64x(0xccaa009e, 0xae689191);

@@ -2,8 +2,8 @@
  *
  * A NIC spreads frames over its queues by a hash that differs between the two directions, yet an
  * agent must see a flow's ACKs beside its data. So each thread keeps what is its own and copies the
- * rest into a lane: a ring with one writer and one reader, which needs no lock. A flow comes on one
- * queue and takes one lane, so it stays in order. The reader is woken once for each batch.
+ * rest into a ring with one writer and one reader, which needs no lock. A flow comes on one
+ * queue and takes one ring, so it stays in order. The reader is woken once for each batch.
  *
  * A PFC frame pauses the whole link, so every thread gets it. All but the first get an echo, which
  * is marked by a source address of zeros and is never sent on: the frame is relayed once. */
@@ -18,7 +18,7 @@
 #include "flowgap/device.h"
 
 enum {
-    LANE_BYTES = 1 << 22,
+    RING_BYTES = 1 << 22,
     MAX_THREADS = 64,
 };
 
@@ -32,14 +32,14 @@ typedef struct {
     _Alignas(64) atomic_size_t written;
     _Alignas(64) atomic_size_t read;
     /* A record that starts near the end runs on into the spare room, rather than wrapping. */
-    _Alignas(64) uint8_t bytes[LANE_BYTES + sizeof(record) + FG_FRAME_ROOM];
-} lane;
+    _Alignas(64) uint8_t bytes[RING_BYTES + sizeof(record) + FG_FRAME_ROOM];
+} ring;
 
 struct fg_exchange {
     unsigned threads;
     int bells[MAX_THREADS];
     atomic_bool rung[MAX_THREADS]; /* saves a system call in each turn that has no news */
-    lane lanes[];                  /* by reader, then writer */
+    ring rings[];                  /* by reader, then writer */
 };
 
 typedef struct {
@@ -47,7 +47,7 @@ typedef struct {
     fg_exchange *exchange;
     unsigned thread;
     fg_device *queue;
-    unsigned first_lane; /* an inbox starts with each in turn */
+    unsigned first_ring; /* an inbox starts with each in turn */
 } station;
 
 static const uint8_t NO_ADDRESS[FG_MAC_BYTES];
@@ -69,18 +69,18 @@ static unsigned owner_of(const fg_headers *headers, unsigned threads)
 
 static void hand_over(station *self, unsigned reader, const fg_packet *packet)
 {
-    lane *lane = &self->exchange->lanes[reader * self->exchange->threads + self->thread];
-    size_t written = atomic_load_explicit(&lane->written, memory_order_relaxed);
+    ring *ring = &self->exchange->rings[reader * self->exchange->threads + self->thread];
+    size_t written = atomic_load_explicit(&ring->written, memory_order_relaxed);
     size_t end = written + record_size(packet->stored);
-    if (end - atomic_load_explicit(&lane->read, memory_order_acquire) > LANE_BYTES) {
+    if (end - atomic_load_explicit(&ring->read, memory_order_acquire) > RING_BYTES) {
         self->device.losses[FG_LOSS_HANDOFF_FULL]++;
         return;
     }
-    record *entry = (record *)(lane->bytes + written % LANE_BYTES);
+    record *entry = (record *)(ring->bytes + written % RING_BYTES);
     entry->time = packet->time;
     entry->length = packet->stored;
     memcpy(entry->frame, packet->data, packet->stored);
-    atomic_store_explicit(&lane->written, end, memory_order_release);
+    atomic_store_explicit(&ring->written, end, memory_order_release);
 }
 
 /* Returns a bit for each thread that was handed the frame. */
@@ -142,14 +142,14 @@ static bool filter_flush(fg_device *device)
     return queue->ops->flush(queue);
 }
 
-static unsigned read_lane(station *self, lane *lane, fg_pool *pool, fg_packet **packets,
+static unsigned read_ring(station *self, ring *ring, fg_pool *pool, fg_packet **packets,
                           unsigned most)
 {
-    size_t read = atomic_load_explicit(&lane->read, memory_order_relaxed);
-    size_t written = atomic_load_explicit(&lane->written, memory_order_acquire);
+    size_t read = atomic_load_explicit(&ring->read, memory_order_relaxed);
+    size_t written = atomic_load_explicit(&ring->written, memory_order_acquire);
     unsigned count = 0;
     while (read != written && count < most) {
-        const record *entry = (const record *)(lane->bytes + read % LANE_BYTES);
+        const record *entry = (const record *)(ring->bytes + read % RING_BYTES);
         fg_packet *packet = fg_packet_from(pool, entry->frame, entry->length, entry->length);
         if (packet) {
             packet->time = entry->time;
@@ -158,7 +158,7 @@ static unsigned read_lane(station *self, lane *lane, fg_pool *pool, fg_packet **
         self->device.losses[FG_LOSS_NO_BUFFER] += !packet;
         read += record_size(entry->length);
     }
-    atomic_store_explicit(&lane->read, read, memory_order_release);
+    atomic_store_explicit(&ring->read, read, memory_order_release);
     return count;
 }
 
@@ -173,10 +173,10 @@ static unsigned inbox_receive(fg_device *device, fg_pool *pool, fg_packet **pack
     eventfd_t ignored;
     eventfd_read(device->fd, &ignored);
 
-    lane *lanes = &exchange->lanes[self->thread * exchange->threads];
-    unsigned count = 0, first = self->first_lane++;
+    ring *rings = &exchange->rings[self->thread * exchange->threads];
+    unsigned count = 0, first = self->first_ring++;
     for (unsigned step = 0; step < exchange->threads; step++)
-        count += read_lane(self, &lanes[(first + step) % exchange->threads], pool, packets + count,
+        count += read_ring(self, &rings[(first + step) % exchange->threads], pool, packets + count,
                            most - count);
     if (count == most)
         ring_bell(exchange, self->thread);
@@ -213,7 +213,7 @@ fg_device *fg_exchange_inbox(fg_exchange *exchange, unsigned thread)
 
 static size_t exchange_size(unsigned threads)
 {
-    return sizeof(fg_exchange) + threads * threads * sizeof(lane);
+    return sizeof(fg_exchange) + threads * threads * sizeof(ring);
 }
 
 fg_exchange *fg_exchange_new(unsigned threads)

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from statistics import median
 from typing import Self
 
-from native.console import note
-from native.errors import RunFailed
+from native.base.console import note
+from native.base.errors import RunFailed
 
 
 @dataclass(frozen=True)

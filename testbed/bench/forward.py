@@ -5,7 +5,7 @@ saturate a forwarder on another. The forwarder is therefore stopped while its ri
 and timed while it clears them. It is busy for all of that time, whether it polls or sleeps.
 
 A shared machine changes speed from one second to the next. So both forwarders are up at once, each
-on a stand of its own, and take turns burst by burst. They swap stands after each round.
+on a harness of its own, and take turns burst by burst. They swap harnesses after each round.
 """
 
 import os
@@ -17,14 +17,14 @@ from functools import partial
 from itertools import islice
 from statistics import median
 
-from native.console import note
-from native.errors import RunFailed
-from native.ports import has_dpdk
-from native.traffic import Traffic
+from native.base.console import note
+from native.base.errors import RunFailed
+from native.binding.traffic import Traffic
+from native.daemon.ports import has_dpdk
 from testbed.bench import testpmd
 from testbed.bench.contest import Row, Spread
+from testbed.bench.harness import Harness, Process, await_arrivals, new_harnesses
 from testbed.bench.report import Report
-from testbed.bench.stand import Process, Stand, await_arrivals, new_stands
 
 QPS = 1000
 PAYLOADS = {"66 B frames": 8, "1 KiB frames": 1024}
@@ -35,7 +35,7 @@ TIMEOUT = "200ms"
 _SPARE_BURSTS = 40  # for those that cannot be timed
 _LOOK_EVERY = 0.005  # seconds; seldom, so as not to disturb the forwarder
 
-Forwarder = Callable[[Stand], AbstractContextManager[Process]]
+Forwarder = Callable[[Harness], AbstractContextManager[Process]]
 
 _METHOD = (
     f"The forwarder has one CPU, and is stopped while {BURST:,} data packets of {QPS:,} QPs and "
@@ -48,11 +48,11 @@ _METHOD = (
 
 def measure_agent(rounds: int) -> Report:
     testpmd.find()
-    with new_stands(2) as stands:
-        rows = _contest(stands, "AF_XDP", partial(_agent, "af_xdp"), rounds)
+    with new_harnesses(2) as harnesses:
+        rows = _contest(harnesses, "AF_XDP", partial(_agent, "af_xdp"), rounds)
         ratio = _worst(rows)
         if has_dpdk():
-            rows += _contest(stands, "DPDK", partial(_agent, "dpdk"), rounds)
+            rows += _contest(harnesses, "DPDK", partial(_agent, "dpdk"), rounds)
         else:
             note("this flowgap was built without libdpdk, so its DPDK port is left out")
     return _report("forward", "The agent, with its default policy.", rows, ratio)
@@ -60,29 +60,29 @@ def measure_agent(rounds: int) -> Report:
 
 def measure_switch(rounds: int) -> Report:
     testpmd.find()
-    with new_stands(2) as stands:
-        rows = _contest(stands, "AF_XDP", _switch, rounds)
+    with new_harnesses(2) as harnesses:
+        rows = _contest(harnesses, "AF_XDP", _switch, rounds)
     return _report("switch", "The switch, with letflow over two uplinks.", rows, _worst(rows))
 
 
 @contextmanager
-def _agent(port: str, stand: Stand) -> Iterator[Process]:
-    with stand.agent(port, timeout=TIMEOUT) as agent:
+def _agent(port: str, harness: Harness) -> Iterator[Process]:
+    with harness.agent(port, timeout=TIMEOUT) as agent:
         yield agent.process
 
 
 @contextmanager
-def _switch(stand: Stand) -> Iterator[Process]:
-    with stand.switch(balancer="letflow", timeout=TIMEOUT) as switch:
+def _switch(harness: Harness) -> Iterator[Process]:
+    with harness.switch(balancer="letflow", timeout=TIMEOUT) as switch:
         yield switch.process
 
 
-def _contest(stands: list[Stand], port: str, ours: Forwarder, rounds: int) -> list[Row]:
+def _contest(harnesses: list[Harness], port: str, ours: Forwarder, rounds: int) -> list[Row]:
     rows = []
     for frames, payload in PAYLOADS.items():
         note(f"{port}, {frames}: {rounds} rounds")
         results = [
-            _round(stands[:: -1 if number % 2 else 1], ours, payload) for number in range(rounds)
+            _round(harnesses[:: -1 if number % 2 else 1], ours, payload) for number in range(rounds)
         ]
         rows.append(
             Row(f"{port}, {frames}", "packets/s", *map(Spread.of, zip(*results, strict=True)))
@@ -98,15 +98,15 @@ def _report(name: str, subject: str, rows: list[Row], ratio: float) -> Report:
     return Report(name, f"{subject} {_METHOD}", rows, testpmd.NAME, {"ratio_to_testpmd": ratio})
 
 
-def _round(stands: list[Stand], ours: Forwarder, payload: int) -> tuple[float, float, float]:
+def _round(harnesses: list[Harness], ours: Forwarder, payload: int) -> tuple[float, float, float]:
     """The medians of our rate, of the peer's, and of their ratio in neighbouring bursts."""
     with ExitStack() as stack:
         turns = []
         # The peer starts first, or the agent would be stopped for long enough to lose its traffic.
-        for stand, forwarder in zip(stands, (testpmd.forwarding, ours), strict=True):
-            process = stack.enter_context(forwarder(stand))
+        for harness, forwarder in zip(harnesses, (testpmd.forwarding, ours), strict=True):
+            process = stack.enter_context(forwarder(harness))
             _stop(process)
-            turns.append(partial(_time_burst, stand.traffic(QPS, payload), process))
+            turns.append(partial(_time_burst, harness.traffic(QPS, payload), process))
         pairs = ([turn() for turn in turns] for _ in range(WARM_UP + BURSTS + _SPARE_BURSTS))
         good = (
             (our, peer, our / peer) for peer, our in islice(pairs, WARM_UP, None) if our and peer

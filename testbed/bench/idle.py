@@ -4,8 +4,8 @@ import time
 from functools import partial
 
 from testbed.bench.contest import alone
+from testbed.bench.harness import new_harness
 from testbed.bench.report import Report
-from testbed.bench.stand import new_stand
 
 SECONDS = 2
 
@@ -17,8 +17,8 @@ _METHOD = (
 
 def measure(rounds: int) -> Report:
     rows = []
-    with new_stand() as stand:
-        for name, start in (("agent", stand.agent), ("switch", stand.switch)):
+    with new_harness() as harness:
+        for name, start in (("agent", harness.agent), ("switch", harness.switch)):
             with start() as daemon:
                 rows.append(alone(name, "% of a core", partial(_share, daemon.process.pid), rounds))
     return Report("idle", _METHOD, rows)

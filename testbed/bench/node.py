@@ -4,9 +4,9 @@ import time
 from functools import partial
 
 from hostagent.config import AgentConfig, make_agent
-from native.errors import RunFailed
-from native.feeder import Feeder
-from native.packet import Pool
+from native.base.errors import RunFailed
+from native.binding.feeder import Feeder
+from native.binding.packet import Pool
 from testbed.bench.contest import Row, alternate
 from testbed.bench.report import Report
 

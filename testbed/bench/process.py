@@ -6,7 +6,7 @@ import sys
 import tempfile
 from dataclasses import dataclass
 
-from native.errors import RunFailed
+from native.base.errors import RunFailed
 
 FLOWGAP = (sys.executable, "-P", "-m", "flowgap")
 

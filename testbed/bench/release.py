@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from native.errors import RunFailed
+from native.base.errors import RunFailed
 from testbed.bench.contest import Row, Spread
+from testbed.bench.harness import Harness, await_arrivals, new_harness
 from testbed.bench.report import Report
-from testbed.bench.stand import Stand, await_arrivals, new_stand
 
 PACKETS = 500
 GAPS = {"1 ms": 1_000_000, "110 µs": 110_000}  # the second is that of the default timeout
@@ -24,8 +24,8 @@ _RANKS = {"least": 0, "median": 50, "99th percentile": 99}
 
 
 def measure(rounds: int) -> Report:
-    with new_stand() as stand:
-        results = [[_hold_packets(stand, gap) for gap in GAPS.values()] for _ in range(rounds)]
+    with new_harness() as harness:
+        results = [[_hold_packets(harness, gap) for gap in GAPS.values()] for _ in range(rounds)]
     rows, early = [], 0
     for pause, held in zip(GAPS, zip(*results, strict=True), strict=True):
         lateness, excess = zip(*held, strict=True)
@@ -42,12 +42,12 @@ def _rows(what: str, rounds: Sequence[Microseconds]) -> list[Row]:
     ]
 
 
-def _hold_packets(stand: Stand, gap: int) -> tuple[Microseconds, Microseconds]:
+def _hold_packets(harness: Harness, gap: int) -> tuple[Microseconds, Microseconds]:
     """Each packet's lateness, and its gap's excess, which the kernel alone times."""
     every_packet = {"policy": "periodic", "period": "1B", "max_delay": "60s"}
     pause = {"timeout": f"{gap - gap // 10}ns", "guard": f"{gap // 10}ns"}
-    with stand.agent("af_xdp", **pause, **every_packet) as agent:
-        traffic = stand.traffic(qps=1, payload=1024)
+    with harness.agent("af_xdp", **pause, **every_packet) as agent:
+        traffic = harness.traffic(qps=1, payload=1024)
         traffic.offer(PACKETS)
         # Looking before the last has left would disturb the agent.
         arrivals = np.array(await_arrivals(traffic, pause=1.2 * PACKETS * gap / 1e9))

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from native.console import print_json, print_table
+from native.base.console import print_json, print_table
 from testbed.bench.contest import Row, Spread
 
 

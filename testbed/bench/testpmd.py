@@ -5,9 +5,9 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from native.errors import RunFailed
+from native.base.errors import RunFailed
 from testbed.bench.contest import find_peer
-from testbed.bench.stand import HOST, PATIENCE, UPLINKS, Process, Stand
+from testbed.bench.harness import HOST, PATIENCE, UPLINKS, Harness, Process
 
 NAME = "dpdk-testpmd"
 _PROBE_SECONDS = 0.05
@@ -18,20 +18,20 @@ def find() -> str:
 
 
 @contextmanager
-def forwarding(stand: Stand) -> Iterator[Process]:
+def forwarding(harness: Harness) -> Iterator[Process]:
     command = [find(), "--no-huge", "--no-pci", "--no-shconf", "--no-telemetry", "-m", "128"]
-    command += ["--lcores", f"(0,1)@{stand.cpu}"]
+    command += ["--lcores", f"(0,1)@{harness.cpu}"]
     # The driver's busy polling, which is on by default, only slows it on veths.
     for number, interface in enumerate((HOST, UPLINKS[0])):
         command += ["--vdev", f"net_af_xdp{number},iface={interface},busy_budget=0"]
     command += ["--", "--forward-mode=io", "--total-num-mbufs=16384"]
-    with stand.process(NAME, args=command, env=os.environ, start_new_session=True) as process:
-        _await_first_frame(stand, process)
+    with harness.process(NAME, args=command, env=os.environ, start_new_session=True) as process:
+        _await_first_frame(harness, process)
         yield process
 
 
-def _await_first_frame(stand: Stand, process: Process) -> None:
-    probe = stand.traffic(qps=1, payload=0)
+def _await_first_frame(harness: Harness, process: Process) -> None:
+    probe = harness.traffic(qps=1, payload=0)
     deadline = time.monotonic() + PATIENCE
     while not probe.counts().arrived:
         if process.poll() is not None or time.monotonic() > deadline:

@@ -7,12 +7,12 @@ and meets no daemon before the leaf, so the leaf emulates that link on the way i
 from collections.abc import Iterator
 from typing import Any
 
-from native.daemon_config import LinkConfig
-from native.node import Link
+from native.binding.node import Link
+from native.daemon.config import LinkConfig
 from softswitch.daemon_config import route_table
 from testbed.lab.layout import AGENT_INTERFACES, interfaces
-from testbed.scenario import Scenario
-from testbed.topology import agent_name
+from testbed.scenario.scenario import Scenario
+from testbed.topology.network import agent_name
 
 # How long a daemon that shares its cores may take to obey a pause.
 _PAUSE_LATENESS = 200_000_000

@@ -8,10 +8,10 @@ from typing import Any
 
 import psutil
 
-from native.control import Control, Document
-from native.errors import BadInput, RunFailed
+from native.base.errors import BadInput, RunFailed
+from native.daemon.control import Control, Document
 from testbed.lab.state import Record, find_process
-from testbed.topology import agent_name
+from testbed.topology.network import agent_name
 
 
 class Daemons:
@@ -67,8 +67,8 @@ class Daemons:
         A bad value changes nothing anywhere.
         """
         from hostagent.config import AgentConfig
-        from native.overrides import flattened, overridden
-        from native.settings import Settings, validate
+        from native.base.overrides import flattened, overridden
+        from native.base.settings import Settings, validate
         from softswitch.config import SwitchConfig
 
         self.check()

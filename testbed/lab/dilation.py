@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from native.connections import Connections, wire_bytes
-from testbed.scenario import Scenario
+from native.binding.connections import Connections, wire_bytes
+from testbed.scenario.scenario import Scenario
 
 # Frames a second that one loop can move across a veth, with time to spare for waking on time.
 _CROSSINGS = {"af_xdp": 200_000, "scapy": 3_000}

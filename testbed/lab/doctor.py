@@ -8,17 +8,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from native.errors import FlowgapError
-from native.interfaces import find_interface, netlink
-from native.units import DURATION
+from native.base.errors import FlowgapError
+from native.base.interfaces import find_interface, netlink
+from native.base.units import DURATION
 from testbed.lab.layout import HOST_MTU, SMALL_MTU
 from testbed.lab.limits import SHORTEST_TIMEOUT
+from testbed.lab.packages import missing_packages
 from testbed.lab.probe import PEER, VETH, inside_veth_pair, namespaces_lack, port_lack
 from testbed.lab.wiring import add_tap, bridge
-from testbed.runner import run_virtual
-from testbed.scenario import load_scenario
-from testbed.topology import IPV6_NETWORK
-from testbed.vm.packages import missing_packages
+from testbed.run.runner import run_virtual
+from testbed.scenario.scenario import load_scenario
+from testbed.topology.network import IPV6_NETWORK
 
 _WAKE_UPS = 200
 _RDMA_DEVICES = Path("/sys/class/infiniband")

@@ -5,8 +5,8 @@ import signal
 import sys
 from typing import NoReturn
 
-from native.console import note, warn
-from native.errors import BadInput, RunFailed, suggestion
+from native.base.console import note, warn
+from native.base.errors import BadInput, RunFailed, suggestion
 from testbed.lab.daemons import Daemons, describe
 from testbed.lab.namespace import mount_own_view
 from testbed.lab.removal import open_published

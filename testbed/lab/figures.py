@@ -1,9 +1,9 @@
 """What a lab's daemons have counted, under the names that a summary gives it."""
 
-from native.control import Document
+from native.daemon.control import Document
 from testbed.lab.daemons import drops_of
-from testbed.summary import path_shares, uplinks
-from testbed.topology import Topology
+from testbed.run.summary import path_shares, uplinks
+from testbed.topology.network import Topology
 
 
 def fabric_figures(network: Topology, snapshot: Document) -> Document:

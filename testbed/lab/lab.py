@@ -9,43 +9,43 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from native.console import warn
-from native.errors import BadInput, RunFailed, suggestion
-from native.ports import PORT_KINDS
+from native.base.console import warn
+from native.base.errors import BadInput, RunFailed, suggestion
+from native.daemon.ports import PORT_KINDS
 from testbed.lab.daemon_files import daemon_files
 from testbed.lab.daemons import Daemons
 from testbed.lab.layout import HOST_MTU, interfaces
 from testbed.lab.limits import check_size, doubts
 from testbed.lab.probe import choose_port, require_namespaces
 from testbed.lab.removal import remove_abandoned
-from testbed.lab.site import Site, new_site, python_module
+from testbed.lab.sandbox import Sandbox, new_sandbox, python_module
 from testbed.lab.state import identify
 from testbed.lab.wiring import bridge_agents, lay_cables, set_up_hosts
-from testbed.scenario import Scenario
+from testbed.scenario.scenario import Scenario
 
 _START_SECONDS = 60  # without one more daemon answering
 
 
 class Lab(Daemons):
-    def __init__(self, site: Site, scenario: Scenario, port: str, mtu: int) -> None:
-        super().__init__(site.record)
-        self._site = site
+    def __init__(self, sandbox: Sandbox, scenario: Scenario, port: str, mtu: int) -> None:
+        super().__init__(sandbox.record)
+        self._sandbox = sandbox
         self.scenario = scenario
         self.port = port
         self.mtu = mtu
         self.hosts = {host.name: host for host in scenario.network.hosts}
-        self.directory = site.record.directory  # private, and removed with the lab
+        self.directory = sandbox.record.directory  # private, and removed with the lab
 
     def inside(self, node: str) -> AbstractContextManager[None]:
         """Moves this thread to a node's namespace. Sockets opened meanwhile stay there."""
-        return self._site.namespaces[node].entered()
+        return self._sandbox.namespaces[node].entered()
 
     def popen(self, node: str, args: Sequence[str | Path], **options: Any) -> subprocess.Popen[Any]:
         """The process, and all that it starts, ends with the lab."""
-        return self._site.popen(node, args, **options)
+        return self._sandbox.popen(node, args, **options)
 
     def start(self, guests: Collection[str]) -> None:
-        namespaces, network = self._site.namespaces, self.scenario.network
+        namespaces, network = self._sandbox.namespaces, self.scenario.network
         self._describe()
         (self.directory / "daemons").mkdir()
         lay_cables(namespaces, network, self.mtu)
@@ -79,9 +79,11 @@ class Lab(Daemons):
         config.write_text(json.dumps(settings, indent=2))
         log.touch()
         return {
-            "namespace": self._site.namespaces[node].descriptor,
+            "namespace": self._sandbox.namespaces[node].descriptor,
             "log": str(log),
-            "arguments": [command, f"--config={config}", f"--control={self.control(node).path}"],
+            "daemon": command,
+            "config": str(config),
+            "control": str(self.control(node).path),
         }
 
     def _launch(self, jobs: dict[str, dict[str, Any]]) -> None:
@@ -123,8 +125,8 @@ def temporary_lab(
     The hosts named in `guests` have no address, but a tap for a virtual machine.
     """
     port, mtu = _prepare(scenario, port)
-    with new_site(f"tmp-{os.urandom(4).hex()}", interfaces(scenario.network)) as site:
-        lab = Lab(site, scenario, port, mtu)
+    with new_sandbox(f"tmp-{os.urandom(4).hex()}", interfaces(scenario.network)) as sandbox:
+        lab = Lab(sandbox, scenario, port, mtu)
         lab.start(guests)
         yield lab
 
@@ -132,11 +134,11 @@ def temporary_lab(
 def standing_lab(scenario: Scenario, name: str, port: str = "auto") -> Lab:
     """Once it has started, it stays until it is removed."""
     port, mtu = _prepare(scenario, port)
-    with new_site(name, interfaces(scenario.network)) as site:
-        site.publish()
-        lab = Lab(site, scenario, port, mtu)
+    with new_sandbox(name, interfaces(scenario.network)) as sandbox:
+        sandbox.publish()
+        lab = Lab(sandbox, scenario, port, mtu)
         lab.start(guests=())
-        site.keep()
+        sandbox.keep()
     return lab
 
 

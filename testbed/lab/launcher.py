@@ -1,8 +1,8 @@
 """Starts a lab's daemons by forking, and stays to note how each one ends.
 
 Loading Python's libraries takes most of a daemon's start-up and memory, so they share one load.
-The argument is a JSON list of jobs: a namespace's descriptor, a log file, and the arguments of a
-flowgap command. Standard output gets the daemons' process numbers, in one line.
+The argument is a JSON list of jobs: a namespace's descriptor, the kind of daemon, and the paths of
+its settings, control socket and log. Standard output gets the process numbers, in one line.
 """
 
 import json
@@ -10,27 +10,30 @@ import os
 import signal
 import sys
 from contextlib import suppress
-from importlib import import_module
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from testbed.cli import build_app, main
+import native.binding.xdp_port  # noqa: F401  (the daemons would each load it)
+from hostagent.daemon import AgentDaemon
+from native.base.console import exit_on_error
+from native.daemon.config import load_config
+from native.daemon.daemon import Daemon
+from native.daemon.service import serve
+from softswitch.daemon import SwitchDaemon
 from testbed.lab.namespace import Namespace
 
-_SHARED_MODULES = "hostagent.daemon", "softswitch.daemon", "native.service", "native.xdp_port"
+_DAEMONS: dict[str, type[Daemon[Any, Any]]] = {"agent": AgentDaemon, "switch": SwitchDaemon}
 
 
 def _launch(jobs: list[dict[str, Any]]) -> None:
-    build_app()
-    for module in _SHARED_MODULES:
-        import_module(module)
     namespaces = [Namespace(job["namespace"]) for job in jobs]
     logs = {}
     for job, namespace in zip(jobs, namespaces, strict=True):
         if not (pid := os.fork()):
             namespace.enter()
             _close(namespaces)
-            _become_daemon(Path(job["log"]), job["arguments"])
+            _become_daemon(job)
             return
         logs[pid] = Path(job["log"])
     _close(namespaces)
@@ -49,14 +52,18 @@ def _close(namespaces: list[Namespace]) -> None:
         namespace.close()
 
 
-def _become_daemon(log: Path, arguments: list[str]) -> None:
+def _become_daemon(job: dict[str, Any]) -> None:
+    kind = _DAEMONS[job["daemon"]]
     os.setsid()
-    Path("/proc/self/comm").write_text(f"flowgap {arguments[0]}")  # for ps and top
-    with log.open("a") as file:
+    Path("/proc/self/comm").write_text(f"flowgap {kind.name}")  # for ps and top
+    with Path(job["log"]).open("a") as file:
         for stream in sys.stdout, sys.stderr:
             os.dup2(file.fileno(), stream.fileno())
-    sys.argv[1:] = arguments
-    main()
+    load = partial(load_config, kind.settings, Path(job["config"]), {})
+    with exit_on_error():
+        serve(
+            kind, load, reloadable=True, control=Path(job["control"]), metrics=None, as_json=False
+        )
 
 
 if __name__ == "__main__":

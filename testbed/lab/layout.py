@@ -5,7 +5,7 @@
 Each node has a namespace of its own.
 """
 
-from testbed.topology import IPV4_NETWORK, IPV6_NETWORK, Topology, agent_name
+from testbed.topology.network import IPV4_NETWORK, IPV6_NETWORK, Topology, agent_name
 
 HOST_INTERFACE = "eth0"
 GUEST_TAP = "tap0"

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from native.errors import BadInput
-from native.units import DURATION, RATE
-from testbed.scenario import Scenario
+from native.base.errors import BadInput
+from native.base.units import DURATION, RATE
+from testbed.scenario.scenario import Scenario
 
 # Each node is a daemon, and each cable's ports lock some megabytes apiece.
 MAX_NODES = 64

@@ -9,12 +9,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from hostagent.config import AgentConfig, make_agent
-from native.agent import HOST
-from native.console import warn
-from native.errors import FlowgapError, RunFailed
-from native.loop import Loop
-from native.packet import Pool
-from native.ports import open_ports
+from native.base.console import warn
+from native.base.errors import FlowgapError, RunFailed
+from native.binding.agent import HOST
+from native.binding.loop import Loop
+from native.binding.packet import Pool
+from native.daemon.ports import open_ports
 from testbed.lab.layout import SMALL_MTU, TAG_ROOM
 from testbed.lab.namespace import Namespace
 from testbed.lab.wiring import End, make_pairs

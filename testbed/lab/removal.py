@@ -10,7 +10,7 @@ from contextlib import ExitStack, suppress
 
 import psutil
 
-from native.errors import RunFailed
+from native.base.errors import RunFailed
 from testbed.lab.namespace import NAMES, Namespace, processes_in, unpublish
 from testbed.lab.state import LABS, Record, all_records, draft_folder, find_process, read_record
 

@@ -11,26 +11,26 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any
 
-from native.connections import Connections
-from native.console import note, warn
-from native.errors import BadInput, RunFailed
-from native.loop import Loop
-from native.node import NEVER
-from native.port import Port
-from native.ports import open_ports
-from native.units import format_us
-from testbed.fabric import Fabric
+from native.base.console import note, warn
+from native.base.errors import BadInput, RunFailed
+from native.base.units import format_us
+from native.binding.connections import Connections
+from native.binding.loop import Loop
+from native.binding.node import NEVER
+from native.binding.port import Port
+from native.daemon.ports import open_ports
 from testbed.lab.dilation import Pace, choose_pace, finest_time
 from testbed.lab.layout import HEADER_ROOM, interfaces
 from testbed.lab.limits import check_size
 from testbed.lab.namespace import Namespace
 from testbed.lab.probe import choose_port, require_namespaces
-from testbed.lab.site import new_namespaces
+from testbed.lab.sandbox import new_namespaces
 from testbed.lab.wiring import lay_cables
-from testbed.results import Result
-from testbed.runner import Watch, drive
-from testbed.scenario import Scenario
-from testbed.traffic import Traffic
+from testbed.run.fabric import Fabric
+from testbed.run.results import Result
+from testbed.run.runner import Watch, drive
+from testbed.run.traffic import Traffic
+from testbed.scenario.scenario import Scenario
 
 MAX_DILATION = 10**7
 

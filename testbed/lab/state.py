@@ -13,8 +13,8 @@ from pathlib import Path
 
 import psutil
 
-from native.errors import BadInput, RunFailed, suggestion
-from native.files import write_atomically
+from native.base.errors import BadInput, RunFailed, suggestion
+from native.base.files import write_atomically
 
 LABS = Path("/run/flowgap-labs")
 

@@ -6,12 +6,12 @@ from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Any
 
-from native.console import describe_counts, note, print_table, warn
-from native.control import Document
-from native.units import RATE, SIZE, format_us
+from native.base.console import describe_counts, note, print_table, warn
+from native.base.units import RATE, SIZE, format_us
+from native.daemon.control import Document
 from testbed.lab.daemons import Daemons, describe, drops_of
 from testbed.lab.state import Record, read_record
-from testbed.topology import agent_name
+from testbed.topology.network import agent_name
 
 _FLOWS_PER_AGENT = 4096
 _FLOW_ROWS = 20

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from native.agent import FABRIC, HOST
-from native.errors import RunFailed
-from native.interfaces import disable_offloads, find_interface, netlink
+from native.base.errors import RunFailed
+from native.base.interfaces import disable_offloads, find_interface, netlink
+from native.binding.agent import FABRIC, HOST
 from testbed.lab.layout import (
     AGENT_INTERFACES,
     GUEST_TAP,
@@ -20,7 +20,7 @@ from testbed.lab.layout import (
     interfaces,
 )
 from testbed.lab.namespace import Namespace
-from testbed.topology import Host, Topology, agent_name
+from testbed.topology.network import Host, Topology, agent_name
 
 _CARRIER_SECONDS = 10
 

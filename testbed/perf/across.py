@@ -6,18 +6,18 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from native.connections import Connections, Host
-from native.console import warn
-from native.endpoint import Endpoint
-from native.errors import BadInput, RunFailed
-from native.units import DURATION
-from testbed.display import progress_bar
-from testbed.fabric import Fabric
+from native.base.console import warn
+from native.base.errors import BadInput, RunFailed
+from native.base.units import DURATION
+from native.binding.connections import Connections, Host
+from native.binding.endpoint import Endpoint
 from testbed.perf.figures import check_delivery, combine, measure
 from testbed.perf.report import Report
 from testbed.perf.request import Request
-from testbed.runner import Driver, Progress
-from testbed.scenario import Scenario
+from testbed.run.display import progress_bar
+from testbed.run.fabric import Fabric
+from testbed.run.runner import Driver, Progress
+from testbed.scenario.scenario import Scenario
 
 _SHORTEST_SLICE, _BUDGET = 10_000, 2**20
 _REPORT_SECONDS = 0.2

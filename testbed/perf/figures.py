@@ -7,9 +7,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from native.connections import Rows
-from native.endpoint import Endpoint
-from native.errors import RunFailed
+from native.base.errors import RunFailed
+from native.binding.connections import Rows
+from native.binding.endpoint import Endpoint
 from testbed.perf.request import Request
 
 Figures = dict[str, float]

@@ -4,9 +4,9 @@ import socket
 from dataclasses import dataclass
 from ipaddress import ip_address
 
-from native.connections import Host
-from native.errors import BadInput, RunFailed
-from native.interfaces import find_interface, netlink
+from native.base.errors import BadInput, RunFailed
+from native.base.interfaces import find_interface, netlink
+from native.binding.connections import Host
 
 _LOCAL_ROUTE = 2  # RTN_LOCAL, in linux/rtnetlink.h
 

@@ -16,22 +16,22 @@ from typing import Annotated, Any, TypeVar
 
 from pydantic import Field
 
-from native.connections import Host, wire_bytes
-from native.console import note
-from native.endpoint import Endpoint
-from native.errors import BadInput, RunFailed
-from native.interfaces import NEEDS_PRIVILEGE, find_interface
-from native.loop import Loop
-from native.packet import Pool
-from native.port import Port
-from native.ports import open_ports
-from native.settings import Settings, validate
-from testbed.endpoint_config import MTUS, EndpointConfig, Mtu, make_endpoint
+from native.base.console import note
+from native.base.errors import BadInput, RunFailed
+from native.base.interfaces import NEEDS_PRIVILEGE, find_interface
+from native.base.settings import Settings, validate
+from native.binding.connections import Host, wire_bytes
+from native.binding.endpoint import Endpoint
+from native.binding.loop import Loop
+from native.binding.packet import Pool
+from native.binding.port import Port
+from native.daemon.ports import open_ports
 from testbed.perf.figures import Figures, check_delivery, combine, measure
 from testbed.perf.neighbours import Path, address_of, path_between
 from testbed.perf.report import Report
 from testbed.perf.request import CLIENT, SERVER, Request
-from testbed.scenario import load_scenario
+from testbed.scenario.endpoint import MTUS, EndpointConfig, Mtu, make_endpoint
+from testbed.scenario.scenario import load_scenario
 
 _PATIENCE = 10  # seconds, for a peer that has nothing to do but answer
 _MAX_LINE = 4096

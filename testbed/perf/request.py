@@ -6,9 +6,9 @@ from typing import Annotated, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from native.connections import ENDLESS, MAX_MESSAGE, READ, SEND, WRITE, Connections, Host
-from native.errors import BadInput, suggestion
-from native.settings import Settings, one_of
+from native.base.errors import BadInput, suggestion
+from native.base.settings import Settings, one_of
+from native.binding.connections import ENDLESS, MAX_MESSAGE, READ, SEND, WRITE, Connections, Host
 
 TESTS = ("write_bw", "send_bw", "read_bw", "write_lat", "send_lat", "read_lat")
 CLIENT, SERVER = 0, 1

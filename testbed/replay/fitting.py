@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
-from native.capture import Capture, FlowKey, write_header, write_record
-from native.survey import Survey
-from testbed.topology import Host, Topology
+from native.binding.capture import Capture, FlowKey, write_header, write_record
+from native.binding.survey import Survey
+from testbed.topology.network import Host, Topology
 
 QP_NUMBERS = 2**24
 

@@ -9,10 +9,10 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from typing import Any
 
-from native.errors import RunFailed
+from native.base.errors import RunFailed
 from testbed.lab.lab import Lab
 from testbed.lab.layout import HOST_INTERFACE
-from testbed.lab.site import python_module
+from testbed.lab.sandbox import python_module
 from testbed.replay.fitting import Script
 from testbed.replay.recorder import Recorder
 

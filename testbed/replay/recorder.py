@@ -5,9 +5,9 @@ import struct
 from contextlib import ExitStack
 from pathlib import Path
 
-from native.capture import write_header, write_record
-from native.interfaces import SO_RCVBUFFORCE, SOL_PACKET, frames_missed
-from native.packet import MAX_FRAME
+from native.base.interfaces import SO_RCVBUFFORCE, SOL_PACKET, frames_missed
+from native.binding.capture import write_header, write_record
+from native.binding.packet import MAX_FRAME
 
 ROCE_PORT = 4791
 BUFFER_BYTES = 2**29  # a limit; only what waits takes memory

@@ -8,10 +8,17 @@ from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
-from hostagent.analysis import doubts, why_no_roce
-from hostagent.shaping import agent_summary, cut_report, learn_thresholds, open_loop_warnings
-from native.agent import Cut
-from native.capture import (
+from hostagent.capture.analysis import doubts, why_no_roce
+from hostagent.capture.shaping import (
+    agent_summary,
+    cut_report,
+    learn_thresholds,
+    open_loop_warnings,
+)
+from native.base.errors import BadInput
+from native.base.units import DURATION, RATE
+from native.binding.agent import Cut
+from native.binding.capture import (
     Capture,
     FlowKey,
     Frame,
@@ -21,15 +28,13 @@ from native.capture import (
     write_header,
     write_record,
 )
-from native.errors import BadInput
-from native.survey import Survey
-from native.units import DURATION, RATE
+from native.binding.survey import Survey
 from testbed.lab.figures import fabric_figures
 from testbed.lab.lab import Lab
 from testbed.replay.fitting import Fitted, Placement, Script, fit
 from testbed.replay.playing import Recording, play
 from testbed.replay.tally import delivery, timing
-from testbed.scenario import Scenario
+from testbed.scenario.scenario import Scenario
 
 MAX_PACKETS = 1_000_000
 MAX_DURATION = 24 * 3600 * 10**9

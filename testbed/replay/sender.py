@@ -5,7 +5,7 @@ import sys
 import time
 from pathlib import Path
 
-from native.capture import read_frames
+from native.binding.capture import read_frames
 
 SHORTEST_SLEEP = 60_000  # nanoseconds; the kernel's timer slack would overshoot a shorter one
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from native.capture import FlowKey, Frame
-from testbed.summary import spread
+from native.binding.capture import FlowKey, Frame
+from testbed.run.summary import spread
 
 
 def _match(

@@ -9,11 +9,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter
 
-from hostagent.gap_plot import draw_gaps, label_gap_axes
-from native.units import DURATION, SIZE
+from hostagent.capture.gap_plot import draw_gaps, label_gap_axes
+from native.base.units import DURATION, SIZE
 from testbed.report.style import COLOURS, add_legend, label, line_style, panels, scale_slowdown
-from testbed.results import Result, Rows, slowdowns
-from testbed.summary import spread
+from testbed.run.results import Result, Rows, slowdowns
+from testbed.run.summary import spread
 
 Results = Mapping[str, Result]
 

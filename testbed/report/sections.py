@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from native.errors import BadInput
+from native.base.errors import BadInput
 from testbed.report import run_plots
 from testbed.report.style import COLOURS
 from testbed.report.sweep_plot import plot_sweep
-from testbed.results import Result, Rows, load_result
+from testbed.run.results import Result, Rows, load_result
 from testbed.study.batch import Run
 from testbed.study.measures import figures_of
 from testbed.study.study import Configuration, Study, load_study

@@ -14,11 +14,11 @@ from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
 
-from native.errors import BadInput
-from native.files import check_output, make_folder
-from testbed.results import load_result
-from testbed.runner import digests
-from testbed.scenario import Scenario
+from native.base.errors import BadInput
+from native.base.files import check_output, make_folder
+from testbed.run.results import load_result
+from testbed.run.runner import digests
+from testbed.scenario.scenario import Scenario
 from testbed.study.executors import Job, Outcome, run_locally, run_on_dask
 from testbed.study.measures import Figures, figures_of
 

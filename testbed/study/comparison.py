@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from native.errors import BadInput
-from testbed.scenario import Scenario
+from native.base.errors import BadInput
+from testbed.scenario.scenario import Scenario
 from testbed.study.batch import Batch
 from testbed.study.estimates import Estimate, ratio_of
 from testbed.study.study import Configuration, Study

@@ -15,11 +15,11 @@ from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 from typing import Any
 
-from native.console import note
-from native.errors import BadInput, RunFailed
-from testbed.results import Result
-from testbed.runner import Progress, Watch, digests, run_virtual
-from testbed.scenario import scenario_from
+from native.base.console import note
+from native.base.errors import BadInput, RunFailed
+from testbed.run.results import Result
+from testbed.run.runner import Progress, Watch, digests, run_virtual
+from testbed.scenario.scenario import scenario_from
 
 Outcome = Result | str  # or why there is none
 Outcomes = Generator[tuple[int, Outcome], None, None]

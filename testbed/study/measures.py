@@ -4,10 +4,10 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from native.units import DURATION
-from testbed.results import Result, slowdowns
+from native.base.units import DURATION
+from testbed.run.results import Result, slowdowns
+from testbed.run.summary import spread
 from testbed.study.estimates import Estimate
-from testbed.summary import spread
 
 Figures = dict[str, float | None]
 

@@ -7,9 +7,9 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from native.errors import BadInput
-from native.files import write_atomically
-from testbed.results import read_json, spreadsheet_text
+from native.base.errors import BadInput
+from native.base.files import write_atomically
+from testbed.run.results import read_json, spreadsheet_text
 from testbed.study.batch import Run
 from testbed.study.estimates import Estimate, mean_of, ratio_of
 from testbed.study.measures import ALL_MEASURES

@@ -14,12 +14,12 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, field_validator
 
-from native.errors import BadInput, suggestion
-from native.files import at_home
-from native.overrides import flattened
-from native.settings import Settings, read_toml, validate
-from testbed.cli.options import Overrides, expanded, option_keys
-from testbed.scenario import FILE_KEYS, built_ins, load_scenario, scenario_path
+from native.base.errors import BadInput, suggestion
+from native.base.files import at_home
+from native.base.overrides import flattened
+from native.base.settings import Settings, read_toml, validate
+from testbed.scenario.scenario import FILE_KEYS, built_ins, load_scenario, scenario_path
+from testbed.scenario.shorthands import Overrides, expanded, option_keys
 from testbed.study.batch import Batch
 from testbed.study.study import Configuration, Study
 

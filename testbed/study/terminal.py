@@ -4,9 +4,9 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from native.console import note, print_table
-from native.errors import RunFailed
-from testbed.display import terminal_bar
+from native.base.console import note, print_table
+from native.base.errors import RunFailed
+from testbed.run.display import terminal_bar
 from testbed.study.batch import Tally
 from testbed.study.study import Study
 from testbed.study.tables import Table

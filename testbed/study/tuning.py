@@ -10,11 +10,11 @@ from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any
 
-from native.agent import POLICIES
-from native.errors import BadInput, RunFailed
-from native.units import DURATION
-from testbed.cli.options import expanded
-from testbed.scenario import Scenario
+from native.base.errors import BadInput, RunFailed
+from native.base.units import DURATION
+from native.binding.agent import POLICIES
+from testbed.scenario.scenario import Scenario
+from testbed.scenario.shorthands import expanded
 from testbed.study.batch import MAX_SEEDS, Batch
 from testbed.study.comparison import GOAL_NAMES, OFF, against_first, describe, goal_of, percent
 from testbed.study.estimates import Estimate, ratio_of

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 
-from native.errors import BadInput, suggestion
-from testbed.vm.packages import PERFTEST, PINGPONG
+from native.base.errors import BadInput, suggestion
+from testbed.lab.packages import PERFTEST, PINGPONG
 
 PROGRAMS = (*PERFTEST, *PINGPONG, "rping")
 MAX_COMMAND_CHARACTERS = 4096

@@ -15,7 +15,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import IO
 
-from native.errors import RunFailed
+from native.base.errors import RunFailed
 
 MAX_OUTPUT_BYTES = 16 * 2**20
 CHORE_SECONDS = 120

@@ -11,8 +11,8 @@ from importlib.resources import files
 from pathlib import Path, PurePosixPath
 from typing import IO
 
+from testbed.lab.packages import find_program, find_provider
 from testbed.vm.kernel import Kernel
-from testbed.vm.packages import find_program, find_provider
 
 
 def write_image(file: IO[bytes], kernel: Kernel, programs: Iterable[str]) -> None:

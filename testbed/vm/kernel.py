@@ -13,9 +13,9 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from native.console import note
-from native.errors import RunFailed
-from testbed.vm.packages import require, run_tool
+from native.base.console import note
+from native.base.errors import RunFailed
+from testbed.lab.packages import require, run_tool
 
 DEBIAN_KERNEL = "linux-image-amd64"
 # Those that a kernel has built in are skipped. Older rxe modules ask for crc32 by name.

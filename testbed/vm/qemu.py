@@ -5,10 +5,10 @@ import platform
 import subprocess
 from pathlib import Path
 
-from native.errors import RunFailed
-from native.files import write_atomically
+from native.base.errors import RunFailed
+from native.base.files import write_atomically
+from testbed.lab.packages import QEMU
 from testbed.vm.kernel import Kernel, cache_folder
-from testbed.vm.packages import QEMU
 
 KVM, EMULATION = "kvm", "tcg"
 MEMORY = "512M"

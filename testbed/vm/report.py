@@ -2,9 +2,9 @@
 
 from dataclasses import asdict
 
-from native.console import describe_counts, print_table
-from native.control import Document
-from native.units import DURATION
+from native.base.console import describe_counts, print_table
+from native.base.units import DURATION
+from native.daemon.control import Document
 from testbed.lab.figures import fabric_figures
 from testbed.lab.lab import Lab
 from testbed.lab.status import describe_settings

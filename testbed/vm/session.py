@@ -7,13 +7,13 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
 
-from native.console import note
+from native.base.console import note
+from testbed.lab import packages
 from testbed.lab.lab import Lab, temporary_lab
 from testbed.lab.layout import GUEST_TAP, IPV4_PREFIX, IPV6_PREFIX
 from testbed.lab.limits import check_size
 from testbed.lab.probe import require_namespaces
-from testbed.scenario import Scenario
-from testbed.vm import packages
+from testbed.scenario.scenario import Scenario
 from testbed.vm.benchmark import Benchmark
 from testbed.vm.guest import CHORE_SECONDS, Guest, Outcome
 from testbed.vm.image import write_image

@@ -5,10 +5,10 @@ from statistics import median
 
 import pytest
 
-from native.errors import RunFailed
-from native.ports import has_dpdk
-from native.traffic import TrafficCounts
-from testbed.bench import forward, stand
+from native.base.errors import RunFailed
+from native.binding.traffic import TrafficCounts
+from native.daemon.ports import has_dpdk
+from testbed.bench import forward, harness
 from tests.support import ROOT, flowgap, flowgap_json
 
 pytestmark = pytest.mark.root
@@ -35,16 +35,16 @@ def test_a_missing_peer_is_named():
 
 def test_a_missing_root_is_named(monkeypatch):
     monkeypatch.setattr(os, "geteuid", lambda: 1000)
-    with pytest.raises(RunFailed, match="root"), stand.new_stand():
+    with pytest.raises(RunFailed, match="root"), harness.new_harness():
         pass
 
 
 def test_drain_times_the_round_trip_of_every_qp():
-    with stand.new_stand() as place, place.agent(timeout=forward.TIMEOUT) as agent:
+    with harness.new_harness() as place, place.agent(timeout=forward.TIMEOUT) as agent:
         traffic = place.traffic(qps=50, payload=8)
         for _ in range(6):
             traffic.offer(100)
-            stand.await_arrivals(traffic, pause=0.001)
+            harness.await_arrivals(traffic, pause=0.001)
         flows = agent.control.status()["flows"]
     assert traffic.counts() == TrafficCounts(sent=850, arrived=850, acks=250, faulty=0)
     assert len(flows) == 50
@@ -52,12 +52,12 @@ def test_drain_times_the_round_trip_of_every_qp():
 
 
 def test_lost_frames_fail_a_run(monkeypatch):
-    monkeypatch.setattr(stand, "_LOST_AFTER", 0.05)
-    with stand.new_stand() as place:
+    monkeypatch.setattr(harness, "_LOST_AFTER", 0.05)
+    with harness.new_harness() as place:
         traffic = place.traffic(qps=1, payload=8)
         traffic.offer(3)
         with pytest.raises(RunFailed, match="3 of 3 frames were lost"):
-            stand.await_arrivals(traffic, pause=0.01)
+            harness.await_arrivals(traffic, pause=0.01)
 
 
 def test_no_packet_is_released_early():

@@ -15,9 +15,9 @@ from pyroute2.ethtool.ioctl import IoctlEthtool
 from scapy.layers.l2 import ARP, Ether
 
 from hostagent.daemon import AgentDaemon, AgentDaemonConfig
-from native.errors import BadInput
-from native.interfaces import find_interface
-from native.packet import parse
+from native.base.errors import BadInput
+from native.base.interfaces import find_interface
+from native.binding.packet import parse
 from tests.live.rig import lost, wait_for
 from tests.support import MS, ack, flowgap, flowgap_json, pfc, roce
 

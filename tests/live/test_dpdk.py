@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from native.ports import has_dpdk
+from native.daemon.ports import has_dpdk
 from tests.live.rig import lost
 from tests.support import ROOT, ack, flowgap, roce
 
@@ -77,7 +77,7 @@ def test_a_wrong_device_is_named(rig, setting, code, message):
 
 def test_nothing_else_loads_dpdk():
     script = (
-        "import hostagent.daemon, testbed.cli; testbed.cli.build_app();"
+        "import hostagent.daemon, flowgap.cli; flowgap.cli.build_app();"
         "print(open('/proc/self/maps').read())"
     )
     maps = subprocess.check_output([sys.executable, "-c", script], cwd=ROOT, text=True)

@@ -10,8 +10,8 @@ import numpy as np
 import psutil
 import pytest
 
-from native.interfaces import find_interface
-from native.node import Link
+from native.base.interfaces import find_interface
+from native.binding.node import Link
 from tests.live.rig import lost, wait_for
 from tests.support import MS, SECOND, roce
 

@@ -12,12 +12,12 @@ import psutil
 import pytest
 from pyroute2 import netns
 
-from native.errors import RunFailed
+from native.base.errors import RunFailed
 from testbed.lab import lab as lab_module
 from testbed.lab.namespace import NAMES
 from testbed.lab.removal import remove
 from testbed.lab.state import LABS, read_record
-from testbed.scenario import load_scenario
+from testbed.scenario.scenario import load_scenario
 from tests.live.rig import wait_for
 from tests.support import COMMAND, ROOT, flowgap, flowgap_json
 
@@ -40,7 +40,7 @@ socket.create_connection((socket.gethostbyname("h1"), 5001), 30).sendall(bytes(1
 OWNER = f"""
 import time
 from testbed.lab.lab import temporary_lab
-from testbed.scenario import load_scenario
+from testbed.scenario.scenario import load_scenario
 with temporary_lab(load_scenario("lab", {SMALL})) as lab:
     lab.popen("h0", ["sh", "-c", "sleep 100 &"], start_new_session=True).wait()
     print(lab.record.name, flush=True)

@@ -11,11 +11,11 @@ from pathlib import Path
 import pytest
 from pyroute2 import IPRoute
 
-from native.errors import BadInput
+from native.base.errors import BadInput
 from testbed.lab.lab import temporary_lab
 from testbed.lab.layout import HOST_MTU
 from testbed.lab.status import reports
-from testbed.scenario import load_scenario
+from testbed.scenario.scenario import load_scenario
 from tests.live.rig import wait_for
 from tests.support import flowgap, flowgap_json, roce
 

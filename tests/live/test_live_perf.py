@@ -10,7 +10,7 @@ from pytest import approx, fixture, mark
 
 from testbed.lab.lab import temporary_lab
 from testbed.lab.runner import run_live
-from testbed.scenario import load_scenario
+from testbed.scenario.scenario import load_scenario
 from tests.perf import BANDWIDTH_GBPS, LATENCY_US
 from tests.support import COMMAND, flowgap, flowgap_json
 

@@ -7,8 +7,8 @@ import subprocess
 import pytest
 
 from testbed.lab.runner import run_live
-from testbed.runner import run_virtual
-from testbed.scenario import load_scenario
+from testbed.run.runner import run_virtual
+from testbed.scenario.scenario import load_scenario
 from tests.support import COMMAND, ROOT, flowgap, flowgap_json
 
 pytestmark = pytest.mark.root

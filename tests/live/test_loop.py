@@ -9,14 +9,14 @@ from scapy.layers.inet6 import IPv6
 from scapy.layers.l2 import ARP, Ether
 
 from hostagent.config import AgentConfig, make_agent
-from native.agent import FABRIC, HOST
-from native.connections import wire_bytes
-from native.errors import RunFailed
-from native.loop import CLOSED_LATENESS, Loop
-from native.node import Link
-from native.packet import Pool, parse
-from native.port import PortUnavailable
-from native.xdp_port import XdpPort
+from native.base.errors import RunFailed
+from native.binding.agent import FABRIC, HOST
+from native.binding.connections import wire_bytes
+from native.binding.loop import CLOSED_LATENESS, Loop
+from native.binding.node import Link
+from native.binding.packet import Pool, parse
+from native.binding.port import PortUnavailable
+from native.binding.xdp_port import XdpPort
 from tests.live.rig import wait_for
 from tests.support import GBPS, MS, SECOND, ack, assert_conserved, cnp, pfc, roce
 

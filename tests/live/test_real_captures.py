@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from native.packet import parse
+from native.binding.packet import parse
 from tests.support import MS
 from tests.unit.captures import SEND, analyzed, records
 

@@ -6,15 +6,15 @@ from contextlib import contextmanager
 
 import pytest
 
+from hostagent.capture.shaping import learn_thresholds
 from hostagent.config import AgentConfig
-from hostagent.shaping import learn_thresholds
-from native.capture import open_capture
-from native.packet import parse
-from native.survey import Survey
+from native.binding.capture import open_capture
+from native.binding.packet import parse
+from native.binding.survey import Survey
 from testbed.lab.lab import temporary_lab
 from testbed.replay.playing import TCPREPLAY
 from testbed.replay.runner import Plan, replay
-from testbed.scenario import load_scenario
+from testbed.scenario.scenario import load_scenario
 from tests.support import COMMAND, MS, ROOT, flowgap, flowgap_json
 from tests.unit.captures import SEND, long_gaps, pcap, records, saved
 

@@ -3,9 +3,9 @@
 from functools import cache
 
 from hostagent.config import AgentConfig, make_agent
-from native.agent import FABRIC, HOST
-from native.node import Link
-from native.packet import Pool, parse
+from native.binding.agent import FABRIC, HOST
+from native.binding.node import Link
+from native.binding.packet import Pool, parse
 from tests.support import US, roce
 
 TIMEOUT = 100 * US

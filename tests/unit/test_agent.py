@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 from scapy.layers.l2 import Dot1AD, Dot1Q, Ether
 
 from hostagent.config import AgentConfig, make_agent, reconfigure
-from native.agent import FABRIC, HOST, POLICIES
-from native.feeder import Feeder
-from native.node import NEVER
-from native.packet import Pool, parse
+from native.binding.agent import FABRIC, HOST, POLICIES
+from native.binding.feeder import Feeder
+from native.binding.node import NEVER
+from native.binding.packet import Pool, parse
 from tests.support import GBPS, MS, SECOND, US, ack, cnp, drive, pfc, roce
 from tests.unit.agent_support import GAP, TIMEOUT, agent_with, data, flow, merged, times
 

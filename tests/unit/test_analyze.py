@@ -8,9 +8,9 @@ import pytest
 from scapy.layers.inet import IP, TCP
 from scapy.layers.l2 import Ether
 
-from native.errors import BadInput
-from native.packet import parse
-from native.survey import MAX_FLOWS
+from native.base.errors import BadInput
+from native.binding.packet import parse
+from native.binding.survey import MAX_FLOWS
 from tests.support import COMMAND, MS, ROOT, US, ack, cnp, flowgap, flowgap_json, roce
 from tests.unit.captures import SEND, analyzed, pcap, records, saved
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from native.errors import BadInput
+from native.base.errors import BadInput
 from testbed.vm.benchmark import Benchmark, goodput_gbps
 
 HEADING = " #bytes     #iterations    BW peak[{0}]    BW average[{0}]   MsgRate[Mpps]\n"

@@ -12,11 +12,11 @@ from scapy.layers.inet import IP
 from scapy.layers.inet6 import IPv6
 from scapy.layers.l2 import GRE, Ether
 
+from hostagent.capture.shaping import shape
 from hostagent.config import AgentConfig
-from hostagent.shaping import shape
-from native.capture import open_capture
-from native.errors import BadInput
-from native.survey import Survey
+from native.base.errors import BadInput
+from native.binding.capture import open_capture
+from native.binding.survey import Survey
 from tests.support import COMMAND, ROOT, US
 from tests.unit.captures import SEND, analyzed, block, cooked, pcap, pcapng, records, saved
 

@@ -5,8 +5,8 @@ from itertools import pairwise
 
 import pytest
 
-from native.agent import FABRIC, HOST
-from native.packet import parse
+from native.binding.agent import FABRIC, HOST
+from native.binding.packet import parse
 from tests.support import MS, US, ack, drive
 from tests.unit.agent_support import agent_with, data
 

@@ -3,8 +3,8 @@
 from pytest import mark
 from scapy.contrib.roce import AETH
 
-from native.connections import ENDLESS, READ, SEND
-from native.packet import parse
+from native.binding.connections import ENDLESS, READ, SEND
+from native.binding.packet import parse
 from tests.endpoints import join, pair, requester, responder
 from tests.support import MS, US, ack, drive, pfc, roce
 

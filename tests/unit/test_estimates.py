@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from testbed.scenario import load_scenario
+from testbed.scenario.scenario import load_scenario
 from testbed.study.batch import Batch
 from testbed.study.comparison import explain
 from testbed.study.estimates import mean_of, ratio_of, t_quantile

@@ -6,8 +6,9 @@ import subprocess
 
 import pytest
 
-from native.errors import RunFailed
-from testbed.vm import kernel, packages
+from native.base.errors import RunFailed
+from testbed.lab import packages
+from testbed.vm import kernel
 from testbed.vm.image import cpio
 
 

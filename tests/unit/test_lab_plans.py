@@ -5,14 +5,14 @@ import os
 import pytest
 
 from hostagent.daemon import AgentDaemonConfig
-from native.connections import Connections, Host
-from native.settings import validate
+from native.base.settings import validate
+from native.binding.connections import Connections, Host
 from softswitch.daemon_config import SwitchDaemonConfig
 from testbed.lab.daemon_files import daemon_files
 from testbed.lab.dilation import choose_pace
 from testbed.lab.limits import doubts
 from testbed.lab.state import check_name, find_process, identify, name_for
-from testbed.scenario import load_scenario
+from testbed.scenario.scenario import load_scenario
 from tests.support import flowgap
 
 

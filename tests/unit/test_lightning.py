@@ -5,8 +5,8 @@ from scapy.contrib.roce import AETH, BTH
 from scapy.layers.inet import IP, UDP
 from scapy.layers.l2 import Ether
 
-from native.node import Link
-from native.packet import parse
+from native.binding.node import Link
+from native.binding.packet import parse
 from tests.support import ack, drive, roce
 from tests.switches import DATA, FAR, FAR_MAC, NEAR, NEAR_MAC, leaf, with_vlans
 

@@ -8,7 +8,7 @@ from scapy.layers.inet import IP, TCP, UDP, IPOption_NOP
 from scapy.layers.l2 import ARP, Dot1AD, Dot1Q, Ether
 from scapy.utils import RawPcapReader
 
-from native.packet import KINDS, parse
+from native.binding.packet import KINDS, parse
 from tests.support import ack, cnp, pfc, roce
 
 LINK = Ether(src="02:00:00:00:00:01", dst="02:00:00:00:00:02")

@@ -8,12 +8,12 @@ from scapy.layers.inet import IP, UDP
 from scapy.layers.inet6 import IPv6
 from scapy.layers.l2 import Dot1Q, Ether
 
-from native.capture import FlowKey, Frame, open_capture
-from native.packet import parse
-from native.survey import Survey
+from native.binding.capture import FlowKey, Frame, open_capture
+from native.binding.packet import parse
+from native.binding.survey import Survey
 from testbed.replay.fitting import Placement, fit
 from testbed.replay.tally import delivery, timing
-from testbed.scenario import load_scenario
+from testbed.scenario.scenario import load_scenario
 from tests.support import MS, US, ack, flowgap, roce
 from tests.unit.captures import SEND, cooked, pcap, records, saved
 

@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from native.errors import BadInput
-from testbed.results import load_result
-from testbed.scenario import scenario_from
+from native.base.errors import BadInput
+from testbed.run.results import load_result
+from testbed.scenario.scenario import scenario_from
 from tests.support import FIXTURES
 
 SAVED = FIXTURES / "result_format_1.json.gz"

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from native.errors import BadInput
-from native.switch import Host
+from native.base.errors import BadInput
+from native.binding.switch import Host
 from softswitch.routes import Network
 
 SWITCHES = range(6)

@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from native.errors import BadInput
-from testbed.scenario import built_ins, load_scenario, scenario_from
+from native.base.errors import BadInput
+from testbed.scenario.scenario import built_ins, load_scenario, scenario_from
 from tests.support import FIXTURES, US
 
 

@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pytest import approx, mark
 
-from native.connections import ENDLESS, READ, SEND, Connections
-from native.packet import parse
+from native.binding.connections import ENDLESS, READ, SEND, Connections
+from native.binding.packet import parse
 from tests.endpoints import IPV4, join, pair
 from tests.support import MS, US, cnp, drive
 

@@ -7,10 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hostagent.config import AgentConfig
-from native.errors import BadInput
-from native.files import write_atomically
-from native.settings import read_toml, validate
-from native.units import DURATION, RATE, SIZE
+from native.base.errors import BadInput
+from native.base.files import write_atomically
+from native.base.settings import read_toml, validate
+from native.base.units import DURATION, RATE, SIZE
 
 
 @pytest.mark.parametrize(

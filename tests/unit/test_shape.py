@@ -3,11 +3,11 @@ from itertools import accumulate, pairwise
 
 import pytest
 
+from hostagent.capture.shaping import shape
 from hostagent.config import AgentConfig
-from hostagent.shaping import shape
-from native.capture import open_capture
-from native.packet import parse
-from native.survey import Survey
+from native.binding.capture import open_capture
+from native.binding.packet import parse
+from native.binding.survey import Survey
 from tests.support import MS, SECOND, US, ack, cnp, flowgap, flowgap_json, roce
 from tests.unit.captures import (
     SEND,

@@ -8,9 +8,9 @@ from dataclasses import replace
 import pytest
 
 from hostagent.config import AgentConfig, make_agent, reconfigure
-from native.agent import FABRIC, HOST, POLICIES
-from native.node import NEVER, Link
-from native.packet import Pool, parse
+from native.binding.agent import FABRIC, HOST, POLICIES
+from native.binding.node import NEVER, Link
+from native.binding.packet import Pool, parse
 from tests.support import GBPS, MS, US, ack, assert_conserved, cnp, drive, pfc, roce
 from tests.unit.agent_support import agent_with, data
 

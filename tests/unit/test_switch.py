@@ -17,10 +17,10 @@ from scapy.layers.inet6 import (
 )
 from scapy.layers.l2 import ARP, Ether
 
-from native.errors import BadInput
-from native.node import Link
-from native.settings import validate
-from native.switch import BALANCERS, Burst
+from native.base.errors import BadInput
+from native.base.settings import validate
+from native.binding.node import Link
+from native.binding.switch import BALANCERS, Burst
 from softswitch.config import SwitchConfig, reconfigure
 from tests.support import GBPS, MS, US, ack, cnp, drive, roce
 from tests.switches import (

@@ -7,8 +7,8 @@ from scapy.layers.inet import IP, UDP
 from scapy.layers.inet6 import IPv6
 from scapy.layers.l2 import Ether
 
-from native.node import Link
-from native.packet import parse
+from native.binding.node import Link
+from native.binding.packet import parse
 from tests.support import GBPS, MS, US, ack, drive, pfc, roce
 from tests.switches import DATA, FAR, FAR6, NEAR, NEAR6, NEAR_MAC, OTHER, leaf, ports_of
 

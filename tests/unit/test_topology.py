@@ -2,10 +2,10 @@ from collections import Counter
 
 import pytest
 
-from native.errors import BadInput
-from native.node import Link
-from native.settings import validate
-from testbed.topology_config import TopologyConfig
+from native.base.errors import BadInput
+from native.base.settings import validate
+from native.binding.node import Link
+from testbed.topology.config import TopologyConfig
 from tests.support import GBPS, US
 
 STAR = "4 1 3\n0\n0 1 100Gbps 0.001ms 0\n0 2 100Gbps 1000ns 0\n0 3 25Gbps 2us 0.01\n"

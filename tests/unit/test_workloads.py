@@ -1,14 +1,14 @@
 import numpy as np
 import pytest
 
-from native.errors import BadInput
-from native.settings import validate
-from testbed.distributions import PUBLISHED, published, read_cdf
-from testbed.flow_file import read_flows
-from testbed.ideal import IdlePaths
-from testbed.topology_config import TopologyConfig
-from testbed.workload_config import DISTRIBUTIONS, WorkloadConfig
-from testbed.workloads import generate
+from native.base.errors import BadInput
+from native.base.settings import validate
+from testbed.run.ideal import IdlePaths
+from testbed.topology.config import TopologyConfig
+from testbed.workload.config import DISTRIBUTIONS, WorkloadConfig
+from testbed.workload.distributions import PUBLISHED, published, read_cdf
+from testbed.workload.file import read_flows
+from testbed.workload.generators import generate
 
 NETWORK = TopologyConfig(leaves=4, hosts_per_leaf=2).build()
 FLOWS = "2\n1 3 3 5789 2.000000113\n4 1 3 1882 2.5\n"

@@ -76,7 +76,7 @@ def test_the_documented_examples_run(tmp_path, monkeypatch, capsys):
 
 
 def test_the_command_starts_without_the_heavy_libraries():
-    code = "import sys, flowgap, testbed.cli; testbed.cli.build_app(); print(*sys.modules)"
+    code = "import sys, flowgap, flowgap.cli; flowgap.cli.build_app(); print(*sys.modules)"
     done = subprocess.run([sys.executable, "-c", code], cwd=ROOT, capture_output=True, text=True)
     loaded = set(done.stdout.split())
     assert "flowgap" in loaded and not loaded & {"numpy", "matplotlib", "pydantic", "distributed"}

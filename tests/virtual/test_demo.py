@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from testbed import demo
+from testbed.study import demo
 
 
 @pytest.fixture

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from testbed.runner import run_virtual
-from testbed.scenario import load_scenario
+from testbed.run.runner import run_virtual
+from testbed.scenario.scenario import load_scenario
 
 
 def run(scenario="collision", **changes):

@@ -4,9 +4,9 @@ import subprocess
 
 import pytest
 
-from native.switch import BALANCERS
-from testbed.runner import Watch, run_virtual
-from testbed.scenario import scenario_from
+from native.binding.switch import BALANCERS
+from testbed.run.runner import Watch, run_virtual
+from testbed.scenario.scenario import scenario_from
 
 LEAF_SPINE = {"leaves": 2, "spines": 2, "hosts_per_leaf": 4}
 FAT_TREE = {"kind": "fat-tree", "k": 4}

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from pytest import approx, mark, raises
 from typer.testing import CliRunner
 
-from native.errors import BadInput, RunFailed
-from testbed.cli.perf import app
+from flowgap.cli.perf import app
+from native.base.errors import BadInput, RunFailed
 from testbed.perf.figures import fastest_stretch
 from testbed.vm.benchmark import goodput_gbps
 from tests.perf import BANDWIDTH_GBPS, LATENCY_US

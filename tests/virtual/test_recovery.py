@@ -5,12 +5,12 @@ from collections import Counter
 
 import pytest
 
-from native.agent import POLICIES
-from native.switch import BALANCERS
-from testbed.fabric import Fabric
-from testbed.runner import run_virtual
-from testbed.scenario import load_scenario, scenario_from
-from testbed.traffic import Traffic
+from native.binding.agent import POLICIES
+from native.binding.switch import BALANCERS
+from testbed.run.fabric import Fabric
+from testbed.run.runner import run_virtual
+from testbed.run.traffic import Traffic
+from testbed.scenario.scenario import load_scenario, scenario_from
 from tests.support import SECOND, assert_conserved
 
 SENDERS, RECEIVERS = range(8), range(8, 16)

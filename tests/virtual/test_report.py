@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import flowgap as api
-from native.errors import BadInput
+from native.base.errors import BadInput
 from testbed.report.page import page_of
 from testbed.report.run_plots import plot_load, plot_slowdown
 from testbed.report.sections import sections_of

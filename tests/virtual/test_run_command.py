@@ -7,7 +7,7 @@ from collections import Counter
 
 import pytest
 
-from testbed.scenario import load_scenario
+from testbed.scenario.scenario import load_scenario
 from tests.support import COMMAND, ROOT, flowgap, flowgap_json
 
 STAR = "4 1 3\n0\n0 1 100Gbps 1us 0\n0 2 100Gbps 1us 0\n0 3 100Gbps 1us 0\n"

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from native.errors import RunFailed
-from testbed import fabric
-from testbed.runner import Watch, run_virtual
-from testbed.scenario import load_scenario, scenario_from
+from native.base.errors import RunFailed
+from testbed.run import fabric
+from testbed.run.runner import Watch, run_virtual
+from testbed.scenario.scenario import load_scenario, scenario_from
 
 ACROSS = {"src": "h0", "dst": "h2"}
 

@@ -3,8 +3,8 @@
 import numpy as np
 from pytest import approx, mark
 
-from testbed.runner import run_virtual
-from testbed.scenario import load_scenario
+from testbed.run.runner import run_virtual
+from testbed.scenario.scenario import load_scenario
 from tests.support import ROOT
 
 EXPERIMENTS = ROOT / "docs" / "scheduling"

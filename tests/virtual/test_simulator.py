@@ -6,10 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scapy.utils import RawPcapReader
 
-from native.agent import FABRIC, HOST
-from native.node import Link, Tap
-from native.packet import Pool
-from native.simulator import Simulator
+from native.binding.agent import FABRIC, HOST
+from native.binding.node import Link, Tap
+from native.binding.packet import Pool
+from native.binding.simulator import Simulator
 from tests.support import GBPS
 from tests.unit.agent_support import agent_with, data
 

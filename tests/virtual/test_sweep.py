@@ -9,7 +9,7 @@ from contextlib import ExitStack, suppress
 import psutil
 import pytest
 
-from native.errors import BadInput
+from native.base.errors import BadInput
 from testbed.study import executors
 from testbed.study.batch import Batch
 from testbed.study.study import load_study

@@ -1,7 +1,7 @@
 import pytest
 
-from testbed.scenario import load_scenario
-from testbed.vm.packages import PERFTEST, missing_packages
+from testbed.lab.packages import PERFTEST, missing_packages
+from testbed.scenario.scenario import load_scenario
 from testbed.vm.session import guest_session
 from tests.vm.guests import CLIENT, PATIENT, SERVER, Bench
 

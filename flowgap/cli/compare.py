@@ -1,0 +1,60 @@
+"""`flowgap compare`."""
+
+import re
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from flowgap.cli.options import Jobs, Overrides, ScenarioName, Seeds, scenario_options
+from native.base.console import JsonFlag, print_json
+from native.base.overrides import parse_assignment
+from testbed.scenario.shorthands import expanded
+
+app = typer.Typer()
+
+
+@app.command()
+@scenario_options()
+def compare(
+    name: ScenarioName,
+    overrides: Overrides,
+    also: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="KEY=VALUE,...",
+            help="One more configuration, such as policy=hf2t,agent.alpha=false. May be repeated.",
+        ),
+    ] = None,
+    seeds: Seeds = 3,
+    jobs: Jobs = None,
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", metavar="FOLDER", help="Keep the results, for `report`."),
+    ] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Compare the agent off, its policy and the control over several seeds."""
+    from testbed.scenario.scenario import load_scenario
+    from testbed.study import comparison
+    from testbed.study.batch import Batch
+    from testbed.study.tables import table_of
+    from testbed.study.terminal import check_runs, print_study, run_counter
+
+    scenario = load_scenario(name, overrides)
+    extras = {text: _changes(text) for text in also or ()}
+    with run_counter(scenario.name) as progress:
+        batch = Batch(seeds, jobs, folder=output, progress=progress)
+        study = comparison.compare(scenario, extras, batch)
+    if output:
+        study.save(output)
+    if as_json:
+        print_json(study.document())
+    else:
+        print_study(study, table_of(study))
+    check_runs(study)
+
+
+def _changes(text: str) -> Overrides:
+    assignments = re.split(r"[,\s]+(?=[\w.\[\]-]+=)", text.strip())
+    return expanded(dict(map(parse_assignment, assignments)))

@@ -1,0 +1,186 @@
+"""`flowgap up`, `exec`, `status`, `change` and `down`."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from flowgap.cli.options import Overrides, ScenarioName, scenario_options
+from native.base.console import JsonFlag, note, print_json, print_table, warn
+from native.base.errors import BadInput, RunFailed
+
+if TYPE_CHECKING:
+    from testbed.lab.state import Record
+
+app = typer.Typer()
+
+_Name = Annotated[
+    str | None, typer.Option("--name", metavar="NAME", help="Which lab, if several are up.")
+]
+_Which = Annotated[str | None, typer.Argument(metavar="NAME", help="The same as --name.")]
+
+
+@app.command()
+@scenario_options(without=("flows", "scheduler"))
+def up(
+    overrides: Overrides,
+    source: ScenarioName = "lab",
+    name: Annotated[
+        str | None, typer.Option("--name", metavar="NAME", help="By default, the scenario's.")
+    ] = None,
+    port: Annotated[str, typer.Option(metavar="KIND", help="auto, af_xdp or scapy.")] = "auto",
+    as_json: JsonFlag = False,
+) -> None:
+    """Start a lab of namespaces that stays up for your own tools. Needs root."""
+    from testbed.lab.lab import standing_lab
+    from testbed.lab.state import check_name, name_for
+    from testbed.lab.status import describe_settings, overview, print_hosts
+    from testbed.scenario.scenario import load_scenario
+
+    scenario = load_scenario(source, overrides)
+    lab = standing_lab(
+        scenario, name_for(scenario.name) if name is None else check_name(name), port
+    )
+    resolved = scenario.resolved()
+    if as_json:
+        print_json(overview(lab.record) | {"scenario": resolved, "port": lab.port, "mtu": lab.mtu})
+        return
+    settings = describe_settings(resolved["agent"], resolved["switch"])
+    print(f"lab {lab.record.name} is up on {lab.port}: {settings}\n")
+    print_hosts(lab.record)
+    which = "" if name is None else f" --name {name}"
+    note(f"\nRun a command with `flowgap exec{which} h0 -- CMD`; end with `flowgap down{which}`.")
+
+
+@app.command("exec", context_settings={"ignore_unknown_options": True})
+def execute(
+    node: Annotated[
+        str, typer.Argument(metavar="HOST", help="A host, or a node such as h0-agent or leaf0.")
+    ],
+    command: Annotated[
+        list[str] | None, typer.Argument(metavar="-- CMD", help="By default, your shell.")
+    ] = None,
+    name: _Name = None,
+) -> None:
+    """Run a command on a host of a lab, where the other hosts go by their names."""
+    from testbed.lab.entry import become
+    from testbed.lab.state import choose_record
+
+    record = _standing(choose_record(name))
+    become(record, node, command or [])
+
+
+@app.command()
+def status(
+    which: _Which = None,
+    name: _Name = None,
+    watch: Annotated[
+        bool, typer.Option("--watch", help="Show it again each second, until Ctrl-C.")
+    ] = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Show a lab's hosts, each QP's rate, gaps and flowlets, and each path's load."""
+    from testbed.lab.daemons import Daemons
+    from testbed.lab.state import choose_record, require_root, standing_records
+    from testbed.lab.status import describe_faults, keep_printing, print_report, reports
+
+    if watch and as_json:
+        raise BadInput("--json prints one document, so it cannot go with --watch; choose one")
+    name = which or name
+    require_root()
+    if name is None and not watch and len(records := standing_records()) != 1:
+        _list(records, as_json)
+        return
+    record = choose_record(name)
+    if watch:
+        keep_printing(record)
+        return
+    report = next(reports(Daemons(record), first_wait=0.25, wait=0))
+    if as_json:
+        print_json(report)
+    else:
+        print_report(record, report, with_hosts=True)
+    if faults := describe_faults(report):
+        raise RunFailed(
+            f"{faults}. The logs are in {record.directory}/daemons, until "
+            f"`flowgap down {record.name}` removes the lab"
+        )
+
+
+@app.command()
+@scenario_options(without=("flows", "scheduler", "recovery", "seed", "topology"))
+def change(overrides: Overrides, name: _Name = None, as_json: JsonFlag = False) -> None:
+    """Change the policy, timeout or balancer of a running lab, without losing a packet."""
+    from native.base.units import DURATION
+    from testbed.lab.daemons import Daemons
+    from testbed.lab.limits import timeout_doubt
+    from testbed.lab.state import choose_record
+    from testbed.lab.status import describe_settings
+
+    if not overrides:
+        raise BadInput("nothing to change; give an option such as --policy off or --timeout 20ms")
+    record = choose_record(name)
+    tables = Daemons(record).change(overrides)
+    if doubt := timeout_doubt(min(DURATION.parse(table["timeout"]) for table in tables.values())):
+        warn(doubt)
+    if as_json:
+        print_json({"name": record.name, **tables})
+    else:
+        print(f"lab {record.name}: {describe_settings(tables['agent'], tables['switch'])}")
+
+
+@app.command()
+def down(
+    which: _Which = None,
+    name: _Name = None,
+    every: Annotated[bool, typer.Option("--all", help="Remove every lab that is up.")] = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Remove a lab, and end every process in it."""
+    from testbed.lab.removal import remove, remove_abandoned
+    from testbed.lab.state import (
+        check_name,
+        choose_record,
+        read_record,
+        require_root,
+        standing_records,
+    )
+
+    name = which or name
+    if every and name:
+        raise BadInput("give either a name or --all")
+    require_root()
+    removed = remove_abandoned()
+    records = standing_records()
+    if name in removed:
+        records = []
+    elif not every and (records or (name and read_record(check_name(name)))):
+        records = [_standing(choose_record(name))]
+    for record in records:
+        remove(record.name, record.token)
+        removed.append(record.name)
+    if as_json:
+        print_json({"removed": removed})
+    else:
+        print("\n".join(f"lab {each} is down" for each in removed) or "no lab is up")
+
+
+def _standing(record: "Record") -> "Record":
+    if holder := record.holder():
+        raise RunFailed(
+            f"the lab '{record.name}' is still starting, or is private to a command "
+            f"(process {holder.pid}); wait for that, or end it"
+        )
+    return record
+
+
+def _list(records: list["Record"], as_json: bool) -> None:
+    from testbed.lab.status import overview
+
+    if as_json:
+        print_json({"labs": list(map(overview, records))})
+    elif records:
+        rows = ([at.name, at.scenario, len(at.hosts), len(at.switches)] for at in records)
+        print_table(["Lab", "Scenario", "Hosts", "Switches"], rows, labels=2)
+        note("\nSee one with `flowgap status NAME`.")
+    else:
+        print("no lab is up; start one with `flowgap up`")

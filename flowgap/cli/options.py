@@ -1,0 +1,109 @@
+"""The options that change a scenario, declared once for every command that takes one.
+
+@app.command()
+@scenario_options(without=("flows",))
+def up(scenario: ScenarioName, overrides: Overrides) -> None:
+    load_scenario(scenario, overrides)
+"""
+
+import functools
+import inspect
+from collections.abc import Callable, Collection, Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from native.base.overrides import parse_assignment
+from testbed.scenario.shorthands import Overrides as Overrides
+from testbed.scenario.shorthands import option_keys
+
+Command = Callable[..., None]
+
+ScenarioName = Annotated[
+    str,
+    typer.Argument(metavar="SCENARIO", help="A TOML file, or a name from `flowgap scenarios`."),
+]
+LiveFlag = Annotated[
+    bool, typer.Option("--live", help="Send real frames between namespaces, slowly. Needs root.")
+]
+Dilation = Annotated[
+    float | None,
+    typer.Option(metavar="N", help="With --live, run N times slower. By default, as needed."),
+]
+Seeds = Annotated[int, typer.Option(metavar="N", help="How many seeds, counting up from --seed.")]
+Jobs = Annotated[
+    int | None,
+    typer.Option("--jobs", "-j", metavar="N", help="Runs at a time; by default one for each core."),
+]
+
+# For each shorthand: its type, what stands for the value in the help, and the help.
+_OPTIONS: dict[str, tuple[type, str, str]] = {
+    "balancer": (
+        str,
+        "NAME",
+        "How switches choose a path: ecmp, letflow, quality, conga, spray or drill.",
+    ),
+    "policy": (str, "NAME", "When the agent cuts a flow: off, hf2t, stepwise, periodic or drain."),
+    "repath": (str, "NAME", "How a cut changes the path: gap, port, or none as the control."),
+    "timeout": (str, "TIME", "The flowlet timeout of agents and switches, such as 16us."),
+    "recovery": (str, "NAME", "Loss recovery: pfc, go-back-n, lightning or selective."),
+    "scheduler": (str, "NAME", "How a host serves its QPs: round-robin or palos."),
+    "max_delay": (str, "TIME", "The most that the agent delays a packet."),
+    "seed": (int, "N", "Seeds the workload, the hashes and every random choice."),
+    "topology": (Path, "FILE", "A topology file of HPCC or conweave-ns3."),
+    "flows": (Path, "FILE", "A flow file of HPCC or conweave-ns3."),
+}
+
+_Assignments = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--set",
+        metavar="KEY=VALUE",
+        help="Set any key of the scenario, such as workload.load=0.6. May be repeated.",
+    ),
+]
+
+
+def shared_options(
+    place: str, annotations: Mapping[str, Any], gather: Callable[..., object]
+) -> Callable[[Command], Command]:
+    """Puts options in the place of one parameter, which gets what `gather` makes of them."""
+    added = [
+        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+        for name, annotation in annotations.items()
+    ]
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def with_options(**arguments: Any) -> None:
+            gathered = gather(**{name: arguments.pop(name) for name in annotations})
+            command(**arguments, **{place: gathered})
+
+        parameters = []
+        for own in inspect.signature(command).parameters.values():
+            parameters += added if own.name == place else [own.replace(kind=own.KEYWORD_ONLY)]
+        vars(with_options)["__signature__"] = inspect.Signature(parameters)
+        with_options.__annotations__ = {each.name: each.annotation for each in parameters}
+        return with_options
+
+    return decorate
+
+
+def scenario_options(without: Collection[str] = ()) -> Callable[[Command], Command]:
+    """Gathers the options in a command's parameter `overrides`.
+
+    `without` names those that do not apply, or that the command declares in its own way.
+    """
+    annotations: dict[str, Any] = {
+        name: Annotated[kind | None, typer.Option(metavar=metavar, help=text)]
+        for name, (kind, metavar, text) in _OPTIONS.items()
+        if name not in without
+    }
+    return shared_options("overrides", annotations | {"assignments": _Assignments}, _overrides)
+
+
+def _overrides(assignments: list[str] | None, **options: object) -> Overrides:
+    given = {name: value for name, value in options.items() if value is not None}
+    overrides = {key: value for name, value in given.items() for key in option_keys(name)}
+    return overrides | dict(map(parse_assignment, assignments or ()))

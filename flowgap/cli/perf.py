@@ -1,0 +1,164 @@
+"""`flowgap perf`. Its options are spelt as perftest spells them."""
+
+import json
+import re
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from flowgap.cli.options import Dilation, LiveFlag, Overrides, scenario_options
+from native.base.console import JsonFlag, note, print_json
+from native.base.errors import BadInput
+from native.base.files import check_output, write_atomically
+from native.base.units import DURATION, SIZE
+
+app = typer.Typer()
+
+# These tune a NIC or the verbs library, and mean nothing here. Pasted commands may keep them.
+_IGNORED_FLAGS = ("-F", "--CPU-freq", "-R", "--rdma_cm", "-z", "--com_rdma_cm")
+_IGNORED_OPTIONS = (
+    *("-x", "--gid-index", "-i", "--ib-port", "-I", "--inline_size", "-Q", "--cq-mod"),
+    *("-l", "--post_list", "-r", "--rx-depth", "-S", "--sl", "-T", "--tos", "--tclass"),
+    *("-f", "--margin"),
+)
+
+
+@app.command(context_settings={"help_option_names": ["-h", "--help"]})
+@scenario_options(without=("flows",))
+def perf(
+    test: Annotated[
+        str, typer.Argument(help="write_bw, send_bw, read_bw, write_lat, send_lat or read_lat.")
+    ],
+    host: Annotated[
+        str | None, typer.Argument(help="Be the client of the --server at this address.")
+    ] = None,
+    *,
+    size: Annotated[
+        str | None,
+        Option("-s", "--size", metavar="BYTES", help="Of a message: 65536, or 2 for latency."),
+    ] = None,
+    every_size: Annotated[bool, Option("-a", "--all", help="Run sizes from 2 to 2^23.")] = False,
+    iters: Annotated[
+        int | None, Option("-n", "--iters", help="Messages per QP: 1000, or 5000 for write_bw.")
+    ] = None,
+    duration: Annotated[
+        str | None,
+        Option("-D", "--duration", metavar="TIME", help="Run this long: seconds, or as in 10ms."),
+    ] = None,
+    qp: Annotated[int, Option("-q", "--qp", help="The number of QPs.")] = 1,
+    tx_depth: Annotated[int, Option("-t", "--tx-depth", help="Messages under way per QP.")] = 128,
+    mtu: Annotated[int | None, Option("-m", "--mtu", help="256 to 4096.")] = None,
+    qp_timeout: Annotated[
+        int | None,
+        Option("-u", "--qp-timeout", min=1, max=31, help="Retransmit after 4.096us * 2^N."),
+    ] = None,
+    bidirectional: Annotated[bool, Option("-b", "--bidirectional", help="Both send.")] = False,
+    reverse: Annotated[bool, Option("--reversed", help="The server sends.")] = False,
+    no_peak: Annotated[bool, Option("-N", "--noPeak", help="Leave the peak out.")] = False,
+    connection: Annotated[str, Option("-c", "--connection", help="Only RC.")] = "RC",
+    ipv6: Annotated[bool, Option("--ipv6", help="RoCEv2 over IPv6.")] = False,
+    gbits: Annotated[bool, Option("--report_gbits", help="Gb/s in place of MiB/s.")] = False,
+    out_json: Annotated[bool, Option("--out_json", help="Save perftest_out.json.")] = False,
+    out_json_file: Annotated[
+        Path | None, Option("--out_json_file", metavar="FILE", help="Save that under this name.")
+    ] = None,
+    server: Annotated[
+        bool, Option("--server", help="Wait for one client, on the address of -d.")
+    ] = False,
+    device: Annotated[
+        str | None, Option("-d", "--ib-dev", metavar="INTERFACE", help="Of a server or client.")
+    ] = None,
+    port: Annotated[
+        int, Option("-p", "--port", min=1, max=65535, help="The server's TCP port.")
+    ] = 18515,
+    scenario: Annotated[
+        str | None, Option(metavar="NAME", help="The fabric: a built-in scenario or a TOML file.")
+    ] = None,
+    live: LiveFlag = False,
+    dilation: Dilation = None,
+    overrides: Overrides,
+    as_json: JsonFlag = False,
+    ignored_flags: Annotated[int, Option(*_IGNORED_FLAGS, count=True, hidden=True)] = 0,
+    ignored_options: Annotated[list[str] | None, Option(*_IGNORED_OPTIONS, hidden=True)] = None,
+) -> None:
+    """Measure bandwidth or latency as perftest does, across a lab or between two machines."""
+    from native.base.settings import validate
+    from testbed.perf.report import Report
+    from testbed.perf.request import Request, known_test
+
+    if connection.upper() != "RC":
+        raise BadInput(f"-c {connection}: the endpoint has only RC; `flowgap vm` runs the others")
+    _check_mode(bool(host), server, bool(scenario), live, dilation is not None)
+    asked = {
+        "test": known_test(test),
+        "size": size and _bytes(size),
+        "all": every_size,
+        "iters": iters,
+        "duration": duration and DURATION.parse(re.sub(r"(?<=\d)$", "s", duration)),
+        "qp": qp,
+        "tx_depth": tx_depth,
+        "bidirectional": bidirectional,
+        "reversed": reverse,
+        "no_peak": no_peak,
+    }
+    request = validate(Request, asked, "options")
+    if mtu is not None:
+        overrides["endpoint.mtu"] = mtu
+    if qp_timeout:
+        overrides["endpoint.retransmit_timeout"] = f"{4096 << qp_timeout}ns"
+    output = out_json_file or (Path("perftest_out.json") if out_json else None)
+    if output:
+        check_output(output)
+    report = Report(gbits, quiet=as_json)
+
+    if host or server:
+        from testbed.perf.peers import Side, connect, serve
+
+        side = Side(request, _lone_endpoint(overrides), device, port, ipv6)
+        about = connect(side, host, report) if host else serve(side, report)
+    else:
+        from testbed.perf.across import Lab, run_across
+        from testbed.scenario.scenario import load_scenario, scenario_path
+
+        loaded = load_scenario(scenario or "perf", overrides)
+        if output:
+            check_output(output, [scenario_path(scenario or "perf"), *loaded.files])
+        if device:
+            note(f"Running both ends across a lab. To wait for a client on {device}, add --server.")
+        about = run_across(request, Lab(loaded, ipv6, live, dilation), report)
+
+    document = report.end() | about
+    if "live" in about and not as_json:
+        from testbed.lab.runner import describe_live
+
+        note(describe_live(about["live"]))
+    if output:
+        with write_atomically(output) as file:
+            file.write(json.dumps(document, indent=2).encode() + b"\n")
+    if as_json:
+        print_json(document)
+
+
+def _check_mode(client: bool, server: bool, scenario: bool, live: bool, dilated: bool) -> None:
+    if client + server + (scenario or dilated) > 1:
+        raise BadInput(
+            "an address, --server and a lab's --scenario or --dilation exclude each other; keep one"
+        )
+    if dilated and not live:
+        raise BadInput("--dilation slows a live lab; add --live, or leave it out")
+
+
+def _bytes(text: str) -> int:
+    """perftest takes a bare number, or one with K or M for powers of 1,024."""
+    return SIZE.parse(re.sub(r"(?<=\d)$", "B", re.sub(r"(?<=\d)([KM])$", r"\1iB", text)))
+
+
+def _lone_endpoint(overrides: Overrides) -> Overrides:
+    """--recovery also sets the switches', which a lone server or client does not have."""
+    kept = {key: value for key, value in overrides.items() if key != "switch.recovery"}
+    for key in kept:
+        if not key.startswith("endpoint."):
+            raise BadInput(f"{key} belongs to a lab; drop that option from a server or client")
+    return kept

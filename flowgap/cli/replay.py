@@ -1,0 +1,110 @@
+"""`flowgap replay`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from flowgap.cli.agent_tables import print_agent_summary, print_cuts
+from flowgap.cli.capture_options import CaptureArgument, TrainFlag
+from flowgap.cli.daemon_options import PortKind
+from flowgap.cli.options import Overrides, scenario_options
+from native.base.console import JsonFlag, describe_counts, note, print_json, warn
+from native.base.errors import BadInput, RunFailed
+from native.base.files import check_output
+from native.base.units import DURATION, format_us
+
+if TYPE_CHECKING:
+    from testbed.scenario.scenario import Scenario
+
+app = typer.Typer()
+
+DEFAULT_SCENARIO = "lab"
+SLOWEST, FASTEST = 1e-6, 1e6
+
+
+@app.command()
+@scenario_options(without=("flows", "scheduler"))
+def replay(
+    capture: CaptureArgument,
+    overrides: Overrides,
+    scenario: Annotated[
+        str, typer.Option(metavar="NAME|FILE", help="The lab's network and settings.")
+    ] = DEFAULT_SCENARIO,
+    speed: Annotated[
+        float, typer.Option(metavar="FACTOR", help="0.1 is ten times slower than the capture.")
+    ] = 1,
+    train: TrainFlag = False,
+    port: PortKind = None,
+    save: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Save what arrived, as a pcap file.")
+    ] = None,
+    json: JsonFlag = False,
+) -> None:
+    """Send a capture through the agents and the fabric of a lab, with tcpreplay. Needs root."""
+    from native.binding.capture import open_capture
+    from testbed.lab.lab import temporary_lab
+    from testbed.lab.probe import namespaces_lack
+    from testbed.replay import runner
+    from testbed.replay.playing import TCPREPLAY, find_sender
+
+    if not SLOWEST <= speed <= FASTEST:
+        raise BadInput(f"--speed {speed:g}: give a factor from {SLOWEST:f} to {FASTEST:,.0f}")
+    loaded = _load(scenario, overrides)
+    with open_capture(capture) as opened:
+        if save:
+            check_output(save, [opened.path, Path(scenario), *loaded.files])
+        plan = runner.Plan.check(opened, loaded, speed)
+        if lack := namespaces_lack():
+            raise RunFailed(
+                f"{lack}. Without a lab, `flowgap shape CAPTURE OUTPUT` applies the same policy "
+                "offline, and `flowgap analyze` counts flowlets"
+            )
+        if (sender := find_sender()) != TCPREPLAY:
+            warn("tcpreplay is not installed, so the built-in sender is used")
+        with temporary_lab(loaded, port=port or "auto") as lab:
+            note(f"Replaying {opened.name}, which takes {DURATION.approximate(plan.duration)}")
+            document = runner.replay(plan, lab, sender, train, save)
+    for warning in document["warnings"]:
+        warn(warning)
+    if json:
+        print_json(document)
+    else:
+        _print(document)
+
+
+def _load(name: str, overrides: Overrides) -> "Scenario":
+    """The usual default policy waits for ACKs, and a recording cannot answer it."""
+    from testbed.scenario.scenario import load_scenario
+
+    scenario = load_scenario(name, overrides)
+    if "policy" in scenario.agent.model_fields_set:
+        return scenario
+    return load_scenario(name, overrides | {"agent.policy": "hf2t"})
+
+
+def _print(document: dict[str, Any]) -> None:
+    summary = document["summary"]
+    agent, switch = document["scenario"]["agent"], document["scenario"]["switch"]
+    print(
+        f"Sender {document['sender']}, port {document['port']}, policy {agent['policy']}, "
+        f"balancer {switch['balancer']}, timeout {switch['timeout']}\n"
+    )
+    print(
+        f"RoCEv2 packets: {summary['roce_sent']:,} sent, {summary['roce_received']:,} received, "
+        f"{summary['lost']:,} lost, {summary['duplicated']:,} duplicated, "
+        f"{summary['reordered']:,} reordered"
+    )
+    print(f"Drops: {describe_counts(summary['drops_by_reason']) or 0}")
+    print(f"Flowlets: {summary['flowlets']:,}")
+    used = [f"{path['via']} {path['share']:.0%}" for path in summary["paths"] if path["bytes"]]
+    print(f"Paths: {', '.join(used) or 'no data left its leaf'}")
+    print_agent_summary(summary)
+    for label, key in (
+        ("Host to host", "transit_us"),
+        ("Error in the sender's gaps", "timing_error_us"),
+    ):
+        figures = (f"{name} {format_us(summary[key][name])}" for name in ("p50", "p99", "max"))
+        print(f"{label}: {', '.join(figures)}")
+    print(f"Drift from the capture's clock: {format_us(summary['drift_us'])}")
+    print_cuts(document["cuts"])

@@ -1,0 +1,160 @@
+"""`flowgap run` and `flowgap scenarios`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from flowgap.cli.options import Dilation, LiveFlag, Overrides, ScenarioName, scenario_options
+from native.base.console import JsonFlag, print_json, print_table, warn
+from native.base.errors import BadInput, RunFailed, blaming
+from native.base.files import at_home, check_output, read_text
+
+if TYPE_CHECKING:
+    from testbed.run.results import Result
+    from testbed.scenario.scenario import Scenario
+
+app = typer.Typer()
+
+_SAVED = (".json", ".gz")
+
+
+@app.command()
+@scenario_options()
+def run(
+    name: ScenarioName,
+    overrides: Overrides,
+    output: Annotated[
+        Path | None,
+        typer.Option(
+            "--output", "-o", metavar="FILE", help="Save the result, as FILE.json or FILE.json.gz."
+        ),
+    ] = None,
+    csv: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Save a line for each flow.")
+    ] = None,
+    pcap: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="A:B=FILE",
+            help="Capture a link, both ways, such as leaf0:spine1=up.pcap or h0=h0.pcap.",
+        ),
+    ] = None,
+    live: LiveFlag = False,
+    dilation: Dilation = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Run a scenario, or a saved result's scenario again: in virtual time, or --live."""
+    from testbed.run.display import print_result, progress_bar
+    from testbed.run.runner import Watch, run_virtual
+    from testbed.scenario.scenario import scenario_path
+
+    if dilation is not None and not live:
+        raise BadInput("--dilation slows a live run; add --live, or leave it out")
+    scenario = _load(name, overrides)
+    captures = [_capture(scenario, text) for text in pcap or ()]
+    if len({frozenset(ends) for ends, _ in captures}) < len(captures):
+        raise BadInput("--pcap names one link twice; a single file holds both directions")
+    outputs = [path for path in (output, csv, *(path for _, path in captures)) if path]
+    _check_outputs(outputs, [scenario_path(name), *scenario.files])
+
+    with progress_bar(scenario.name) as progress:
+        watch = Watch(progress, dict(captures), traces=output is not None)
+        if live:
+            from testbed.lab.runner import run_live
+
+            result = run_live(scenario, watch, dilation)
+        else:
+            result = run_virtual(scenario, watch)
+
+    if output:
+        result.save(output)
+    if csv:
+        result.save_csv(csv)
+    if as_json:
+        print_json(result.overview())
+    else:
+        print_result(result)
+        if live:
+            from testbed.lab.runner import describe_live
+
+            print(f"\n{describe_live(result.notes['live'])}")
+    _check_completed(result)
+
+
+@app.command()
+def scenarios(
+    name: Annotated[str | None, typer.Argument(help="Print this one, to read or copy.")] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """List the built-in scenarios, or print one. With --json it has every setting."""
+    from native.base.settings import MAX_TOML_BYTES
+    from testbed.scenario.scenario import built_ins, load_scenario, scenario_path
+
+    if name and as_json:
+        print_json({"scenario": load_scenario(name).resolved()})
+    elif name:
+        print(read_text(scenario_path(name), MAX_TOML_BYTES), end="")
+    else:
+        texts = {each: read_text(path, MAX_TOML_BYTES) for each, path in built_ins().items()}
+        about = {each: text.splitlines()[0].removeprefix("# ") for each, text in texts.items()}
+        if as_json:
+            print_json({"scenarios": [{"name": each, "about": about[each]} for each in about]})
+        else:
+            print_table(["Name", "About"], about.items(), labels=2)
+
+
+def _load(name: str, overrides: Overrides) -> "Scenario":
+    from testbed.run.results import read_json
+    from testbed.run.runner import digests
+    from testbed.scenario.scenario import load_scenario, scenario_from
+
+    if not name.lower().endswith(_SAVED):
+        return load_scenario(name, overrides)
+    document = read_json(Path(name))
+    saved, inputs = document.get("scenario"), document.get("inputs", {})
+    if not isinstance(saved, dict) or not isinstance(inputs, dict):
+        raise BadInput(f"{name}: holds no scenario; give a TOML file or a result of `flowgap run`")
+    scenario = scenario_from(saved, name, overrides)
+    for path, digest in digests(scenario).items():
+        if inputs.get(path, digest) != digest:
+            warn(f"{path} has changed since {name} was saved")
+    return scenario
+
+
+def _capture(scenario: "Scenario", text: str) -> tuple[tuple[str, str], Path]:
+    link, _, path = text.partition("=")
+    a, _, b = link.partition(":")
+    with blaming(f"--pcap {text}"):
+        if not path:
+            raise BadInput("name a link and a file, such as leaf0:spine1=up.pcap or h0=h0.pcap")
+        ends = a, b or scenario.network.host(a).leaf
+        scenario.network.between(*ends)
+    return ends, at_home(path)
+
+
+def _check_outputs(outputs: list[Path], inputs: list[Path]) -> None:
+    for index, path in enumerate(outputs):
+        check_output(path, inputs)
+        if path.resolve() in (other.resolve() for other in outputs[:index]):
+            raise BadInput(f"{path}: is named for two outputs; give each its own file")
+
+
+def _check_completed(result: "Result") -> None:
+    summary = result.summary
+    missing = summary["flows"] - summary["flows_completed"]
+    if not missing:
+        return
+    causes = {
+        "finished": "",
+        "time_limit": "; the time limit ended the run",
+        "stalled": "; the run stalled, as in a PFC deadlock or behind a flow that failed",
+    }
+    message = (
+        f"{missing:,} of {summary['flows']:,} flows did not complete, and "
+        f"{summary['flows_failed']:,} of those ran out of retries{causes[summary['ended']]}. "
+        "Completion times cover only the others"
+    )
+    if summary["ended"] != "time_limit" or summary["flows_failed"]:
+        raise RunFailed(message)
+    warn(message)

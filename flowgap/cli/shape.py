@@ -1,0 +1,91 @@
+"""`flowgap shape`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from flowgap.cli.agent_tables import print_agent_summary, print_cuts
+from flowgap.cli.capture_options import CaptureArgument, TrainFlag, positive
+from flowgap.cli.daemon_options import gather, text_option
+from native.base.console import JsonFlag, print_json, warn
+from native.base.files import check_output
+from native.base.units import DURATION, RATE
+
+app = typer.Typer()
+
+
+@app.command()
+def shape(
+    capture: CaptureArgument,
+    output: Annotated[Path, typer.Argument(metavar="OUTPUT", help="The pcap file to write.")],
+    policy: Annotated[
+        str, text_option("NAME", "When to cut: off, hf2t (the default), stepwise, periodic, drain.")
+    ] = "hf2t",
+    timeout: Annotated[
+        str, text_option("TIME", "The switch's flowlet timeout; 100us by default.")
+    ] = "100us",
+    max_delay: Annotated[
+        str | None, text_option("TIME", "The most that a packet is delayed.")
+    ] = None,
+    repath: Annotated[str, text_option("NAME", "How a cut changes the path: gap or port.")] = "gap",
+    rate: Annotated[
+        str | None,
+        text_option("RATE", "Of each host's link, if not the most it was seen to send."),
+    ] = None,
+    seed: Annotated[int, typer.Option(metavar="N", min=0, max=2**63, help="Seeds new ports.")] = 0,
+    assignments: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--set", metavar="KEY=VALUE", help="Set any agent setting, such as threshold=20us."
+        ),
+    ] = None,
+    train: TrainFlag = False,
+    json: JsonFlag = False,
+) -> None:
+    """Write a capture as the agent would have sent it."""
+    from hostagent.capture import shaping
+    from hostagent.capture.analysis import doubts
+    from hostagent.config import AgentConfig
+    from native.base.settings import validate
+    from native.binding.capture import create_capture, open_capture
+    from native.binding.survey import Survey
+
+    given = {"policy": policy, "timeout": timeout, "max_delay": max_delay, "repath": repath}
+    table = {key.removeprefix("agent."): value for key, value in gather(given, assignments).items()}
+    config = validate(AgentConfig, table, "options")
+    link_rate = positive(RATE, rate, "--rate") if rate else None
+    with open_capture(capture) as opened:
+        check_output(output, [opened.path])
+        survey = Survey(opened, config.timeout)
+        with create_capture(output) as file:
+            shaped = shaping.shape(opened, survey, config, file, link_rate, seed, train)
+
+    warnings = doubts(survey) + shaped.warnings
+    for warning in warnings:
+        warn(warning)
+    summary = shaped.summary()
+    cuts = [shaping.cut_report(cut) for cut in shaped.cuts]
+    thresholds = {host: stats.threshold for host, stats in shaped.agents.items() if stats.threshold}
+    if json:
+        print_json(
+            {
+                "agent": config.model_dump(mode="json"),
+                "thresholds_us": {host: value / 1000 for host, value in thresholds.items()},
+                "summary": summary,
+                "warnings": warnings,
+                "cuts": cuts,
+            }
+        )
+        return
+    print(
+        f"Wrote {output}, with {config.policy} and a timeout of {DURATION.format(config.timeout)}"
+    )
+    if thresholds and config.policy in shaping.LEARNING_POLICIES:
+        ends = dict.fromkeys(
+            map(DURATION.approximate, (min(thresholds.values()), max(thresholds.values())))
+        )
+        print(f"Threshold T: {' to '.join(ends)}")
+    print(f"Flowlets: {summary['flowlets_before']:,} before, {summary['flowlets']:,} after")
+    print_agent_summary(summary)
+    print_cuts(cuts)

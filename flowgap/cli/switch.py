@@ -1,0 +1,66 @@
+"""`flowgap switch`."""
+
+from typing import Annotated, Any
+
+import typer
+
+from flowgap.cli.daemon_options import DaemonOptions, Timeout, daemon_options, gather, text_option
+from native.base.console import JsonFlag
+from native.base.errors import BadInput
+
+app = typer.Typer()
+
+_ROUTE = "ADDRESS[@MAC]=INTERFACE,..."
+
+
+def _parse_route(text: str) -> dict[str, Any]:
+    host, equals, via = text.partition("=")
+    if not equals:
+        raise BadInput(f"--route {text}: write {_ROUTE}, such as 192.0.2.1=eth1,eth2")
+    address, _, mac = host.partition("@")
+    return {"to": address, "mac": mac, "via": [name.strip() for name in via.split(",")]}
+
+
+@app.command()
+@daemon_options
+def switch(
+    interfaces: Annotated[list[str] | None, typer.Argument(help="The switch's ports.")] = None,
+    route: Annotated[
+        list[str] | None,
+        text_option(
+            _ROUTE, "The ways to a host; with its MAC, answer ARP for it. May be repeated."
+        ),
+    ] = None,
+    balancer: Annotated[
+        str | None, text_option("NAME", "ecmp, letflow, quality, conga, spray or drill.")
+    ] = None,
+    timeout: Timeout = None,
+    recovery: Annotated[
+        str | None, text_option("NAME", "pfc, go-back-n, lightning or selective.")
+    ] = None,
+    rate: Annotated[str | None, text_option("RATE", "Emulate this rate on each port.")] = None,
+    delay: Annotated[str | None, text_option("TIME", "Emulate this delay on each port.")] = None,
+    loss: Annotated[float | None, text_option("SHARE", "Lose this share, from 0 to 1.")] = None,
+    *,
+    options: DaemonOptions,
+    as_json: JsonFlag = False,
+) -> None:
+    """Run the software switch on some interfaces, until Ctrl-C or SIGTERM. Needs root."""
+    link = gather({"rate": rate, "delay": delay, "loss": loss}, None)
+    if not (options.config or interfaces):
+        raise BadInput("name interfaces, as in `flowgap switch eth1 eth2`, or a --config file")
+    if link and not interfaces:
+        raise BadInput(
+            "--rate, --delay and --loss apply to interfaces named on the command line; "
+            "for the file's, use --set ports[0].link.rate=..."
+        )
+    from softswitch.daemon import SwitchDaemon
+
+    own = {
+        "ports": [{"interface": name, "link": dict(link)} for name in interfaces or ()] or None,
+        "routes": [_parse_route(text) for text in route or ()] or None,
+        "switch.balancer": balancer,
+        "switch.timeout": timeout,
+        "switch.recovery": recovery,
+    }
+    options.serve(SwitchDaemon, own, as_json)

@@ -1,0 +1,62 @@
+"""What each flowlet timeout would gain in flowlets, and cost in delay, on a capture."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any
+
+from hostagent.capture.analysis import doubts
+from hostagent.capture.shaping import shape
+from hostagent.config import AgentConfig
+from native.base.errors import BadInput
+from native.base.units import format_us
+from native.binding.capture import Capture
+from native.binding.survey import Survey
+
+SWITCH_TIMEOUTS = tuple(8_000 * 2**step for step in range(7))  # to 512us
+_SOFTWARE_TIMEOUTS = tuple(2_000_000 * 4**step for step in range(4))  # to 128ms
+
+
+@dataclass(frozen=True)
+class Tradeoff:
+    rows: list[dict[str, Any]]  # a policy, a timeout, and the summary that `shape` gives
+    findings: list[str]
+    warnings: list[str]
+
+
+def weigh(capture: Capture, configs: Sequence[AgentConfig], timeouts: Sequence[int]) -> Tradeoff:
+    """Without `timeouts`: those of switches, then longer ones while the capture has such gaps."""
+    rows: dict[str, list[dict[str, Any]]] = {config.policy: [] for config in configs}
+    warnings, waiting = [], sorted(timeouts or SWITCH_TIMEOUTS)
+    while waiting:
+        timeout = waiting.pop(0)
+        survey = Survey(capture, timeout)
+        if not survey.flows:
+            raise BadInput(f"{capture.name}: has no RoCEv2 data packets; capture UDP port 4791")
+        warnings += doubts(survey)
+        for config in configs:
+            shaped = shape(capture, survey, config.model_copy(update={"timeout": timeout}))
+            row = {"policy": config.policy, "timeout_us": timeout / 1000}
+            rows[config.policy].append(row | shaped.summary())
+            warnings += shaped.warnings
+        has_gaps = any(flow.flowlets > 1 for flow in survey.flows)
+        if has_gaps and not waiting and not timeouts:
+            waiting = [longer for longer in _SOFTWARE_TIMEOUTS if longer > timeout][:1]
+    findings = [_finding(policy, its_rows) for policy, its_rows in rows.items()]
+    findings.append(
+        "A capture shows neither reordering nor completion times. Keep the timeout above the "
+        "difference in delay between your paths, and tune a scenario to see the rest."
+    )
+    return Tradeoff(list(chain(*rows.values())), findings, list(dict.fromkeys(warnings)))
+
+
+def _finding(policy: str, rows: list[dict[str, Any]]) -> str:
+    doubled = [row for row in rows if row["flowlets"] >= 2 * row["flowlets_before"]]
+    if not doubled:
+        return f"{policy} doubles the flowlets at none of these timeouts."
+    row = min(doubled, key=lambda row: row["added_delay_us"]["mean"])
+    return (
+        f"{policy} doubles the flowlets or better at the least delay with a timeout of "
+        f"{format_us(row['timeout_us'])}: {row['flowlets_before']:,} become "
+        f"{row['flowlets']:,}, for {format_us(row['added_delay_us']['mean'])} a packet."
+    )

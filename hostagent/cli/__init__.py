@@ -1,1 +1,0 @@
-"""The subcommands of the host agent, one module each."""

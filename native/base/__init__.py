@@ -1,0 +1,1 @@
+"""Units, errors, settings, files and the console. Nothing here knows of RoCEv2."""

@@ -1,0 +1,93 @@
+"""Settings as users write them, in TOML or on the command line, checked into frozen models."""
+
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    ValidationError,
+    ValidationInfo,
+    model_validator,
+)
+
+from native.base.errors import BadInput, suggestion
+from native.base.files import read_text
+from native.base.units import DURATION, RATE, SIZE, Dimension
+
+MAX_TOML_BYTES = 16 * 2**20
+_FROM_USER = "from user"
+
+
+def _reader(dimension: Dimension) -> BeforeValidator:
+    def read(value: object, info: ValidationInfo) -> int:
+        # Code may pass the base unit as a number; users must name theirs.
+        if isinstance(value, int) and info.context != _FROM_USER:
+            return value
+        return dimension.parse(str(value))
+
+    return BeforeValidator(read)
+
+
+Duration = Annotated[int, _reader(DURATION), PlainSerializer(DURATION.format, when_used="json")]
+Rate = Annotated[int, _reader(RATE), PlainSerializer(RATE.format, when_used="json")]
+Size = Annotated[int, _reader(SIZE), PlainSerializer(SIZE.format, when_used="json")]
+Probability = Annotated[float, Field(ge=0, le=1)]
+
+
+def one_of(known: tuple[str, ...]) -> AfterValidator:
+    """For `Annotated[str, one_of(NAMES)]`."""
+
+    def check(name: str) -> str:
+        if name not in known:
+            raise BadInput(f"'{name}' is not known; {suggestion(name, known)}")
+        return name
+
+    return AfterValidator(check)
+
+
+class Settings(BaseModel):
+    """A table of settings. `model_dump(mode="json")` gives what `validate` reads back."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, table: Any) -> Any:
+        known = [field.alias or name for name, field in cls.model_fields.items()]
+        for key in table if isinstance(table, Mapping) else ():
+            if key not in known:
+                raise BadInput(f"unknown key '{key}'; {suggestion(str(key), known)}")
+        return table
+
+
+Model = TypeVar("Model", bound=Settings)
+
+
+def validate(model: type[Model], table: Mapping[str, Any], source: str) -> Model:
+    """Checks what a user wrote. `source` names it in the message: a file, or "options"."""
+    try:
+        return model.model_validate(table, context=_FROM_USER)
+    except ValidationError as error:
+        first = error.errors()[0]
+        place = "".join(f"[{at}]" if isinstance(at, int) else f".{at}" for at in first["loc"])
+        problem = first["msg"].removeprefix("Value error, ")
+        raise BadInput(": ".join(filter(None, [source, place.lstrip("."), problem]))) from None
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    text = read_text(path, MAX_TOML_BYTES)
+    try:
+        return tomllib.loads(text)
+    except ValueError as error:
+        raise BadInput(
+            f'{path}: not valid TOML: {error}. Text and values with units need quotes: "16us"'
+        ) from None
+    except RecursionError:
+        raise BadInput(f"{path}: nested too deeply; settings need only a few levels") from None

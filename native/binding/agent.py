@@ -1,0 +1,130 @@
+"""The agent node. hostagent.config makes one from its settings."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from native.binding.extension import CData, address_text, enum_names, ffi, fields, lib, table_names
+from native.binding.histogram import by_floor, percentile
+from native.binding.node import Node
+from native.binding.packet import Pool
+
+HOST: int = lib.FG_AGENT_HOST
+FABRIC: int = lib.FG_AGENT_FABRIC
+POLICIES = table_names(lib.fg_policy_name)
+REPATHS = enum_names("enum fg_repath", "FG_REPATH_")
+CUT_LOG: int = lib.FG_CUT_LOG
+
+
+@dataclass(frozen=True)
+class AgentStats:
+    """As fg_agent_stats in the header. Times are nanoseconds."""
+
+    data_packets: int
+    gaps_injected: int
+    gaps_given_up: int
+    gaps_masked: int
+    ports_changed: int
+    ecn_marks: int
+    packets_delayed: int
+    delay_total: int
+    delay_max: int
+    held_bytes: int
+    held_bytes_max: int
+    untracked: int
+    malformed: int
+    naks: int
+    cnps: int
+    pfc_relayed: int
+    pfc_to_nic: int
+    threshold: int
+
+
+@dataclass(frozen=True)
+class Cut:
+    """A pause of `gap` before the packet with this PSN, which left at `time`, `delay` late."""
+
+    src: str
+    dst: str
+    qp: int
+    psn: int
+    time: int
+    gap: int
+    delay: int
+    source_port: int
+
+
+@dataclass(frozen=True)
+class FlowReport:
+    """`flowlets` are counted as the flow left the agent, and gaps as it arrived."""
+
+    src: str
+    dst: str
+    qp: int
+    packets: int
+    bytes: int
+    flowlets: int
+    gaps_injected: int
+    held_bytes: int
+    last_seen: int
+    rtt: int
+    gap_p50: int
+    gap_p99: int
+
+
+def _addressed(struct: CData) -> dict[str, Any]:
+    return {"src": address_text(struct.src), "dst": address_text(struct.dst), **fields(struct)}
+
+
+def _settings(values: Mapping[str, Any]) -> CData:
+    numbered = {
+        "policy": POLICIES.index(values["policy"]),
+        "repath": REPATHS.index(values["repath"]),
+    }
+    return ffi.new("fg_agent_settings *", {**values, **numbered})
+
+
+class Agent(Node):
+    def __init__(
+        self, pool: Pool, settings: Mapping[str, Any], flows: int, keep: int, seed: int
+    ) -> None:
+        super().__init__(pool, lib.fg_agent_new(pool.c, _settings(settings), flows, keep, seed))
+        self._cuts_taken = 0
+
+    def configure(self, settings: Mapping[str, Any], now: int) -> None:
+        lib.fg_agent_configure(self.c, _settings(settings), now)
+
+    def release_all(self, now: int) -> None:
+        """Lets everything go, in order, and holds nothing more until configured again."""
+        lib.fg_agent_release_all(self.c, now)
+
+    def stats(self) -> AgentStats:
+        return AgentStats(**fields(lib.fg_agent_get_stats(self.c)))
+
+    def take_cuts(self) -> list[Cut]:
+        """The cuts since the last call, or the latest CUT_LOG of them."""
+        made = lib.fg_agent_get_stats(self.c).gaps_injected
+        numbers = range(max(self._cuts_taken, made - CUT_LOG), made)
+        self._cuts_taken = made
+        return [Cut(**_addressed(lib.fg_agent_cut(self.c, number))) for number in numbers]
+
+    @property
+    def flow_count(self) -> int:
+        return int(lib.fg_agent_flow_count(self.c))
+
+    def flows(self, limit: int | None = None) -> list[FlowReport]:
+        report = ffi.new("fg_flow_report *")
+        found = []
+        for index in range(self.flow_count)[:limit]:
+            lib.fg_agent_flow(self.c, index, report)
+            p50, p99 = (percentile(report.gaps, lib.FG_FLOW_GAP_BITS, at) for at in (50, 99))
+            found.append(FlowReport(**_addressed(report), gap_p50=p50, gap_p99=p99))
+        return found
+
+    def gap_percentile(self, percent: float) -> int:
+        """Of all the host's arrival gaps so far, to within 1%; 0 if there were none."""
+        return percentile(lib.fg_agent_gaps(self.c), lib.FG_HOST_GAP_BITS, percent)
+
+    def gap_histogram(self) -> dict[int, int]:
+        """Of all the host's arrival gaps so far."""
+        return by_floor(lib.fg_agent_gaps(self.c), lib.FG_HOST_GAP_BITS, lib.FG_HOST_GAP_BUCKETS)

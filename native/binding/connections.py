@@ -1,0 +1,209 @@
+"""Connection set-up for a whole run at once: QP numbers, first PSNs and source ports.
+
+A *flow* here is one pair of QPs, with a stream of messages from its source. Both are rows of numpy
+arrays laid out as in flowgap/endpoint.h, so a run with millions of flows has no Python per flow.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from native.base.errors import BadInput
+from native.binding.extension import address_bytes, ffi, lib
+from native.binding.node import NEVER
+
+Rows = NDArray[Any]
+
+WRITE: int = lib.FG_OPERATION_WRITE
+SEND: int = lib.FG_OPERATION_SEND
+READ: int = lib.FG_OPERATION_READ
+
+ENDLESS = 2**40  # messages: for a stream that only its `stop` ends
+MAX_MESSAGE = 2**31  # InfiniBand's own limit
+MAX_DEPTH = 2**16
+MAX_WEIGHT = 10_000
+MAX_QPS_PER_HOST = 2**23
+
+_PSNS = 2**24
+_SOURCE_PORTS = (0xC000, 0x10000)
+_FIRST_QPS = (0x100, 0x10000)
+_PATTERN = -1
+
+# The default, least and greatest value of each column that describes a flow.
+_COLUMNS = {
+    "operation": (WRITE, WRITE, READ),
+    "size": (0, 0, MAX_MESSAGE),
+    "count": (1, 0, ENDLESS),
+    "depth": (128, 1, MAX_DEPTH),
+    "start": (0, 0, 2**61),
+    "stop": (NEVER, 0, NEVER),
+    "interval": (0, 0, 2**61),
+    "trigger": (-1, -1, 2**31 - 1),
+    "lead": (0, 0, MAX_DEPTH),
+    "log": (0, 0, 2**26),
+    "priority": (False, False, True),
+    "group": (0, 0, 2**16 - 1),
+    "weight": (1, 1, MAX_WEIGHT),
+}
+
+
+def struct_dtype(name: str) -> np.dtype[np.void]:
+    """The numpy view of a C struct of integers."""
+    formats = {}
+    for field, at in ffi.typeof(name).fields:
+        signed = int(ffi.cast(at.type, -1)) < 0
+        kind = "b" if at.type.cname == "_Bool" else "i" if signed else "u"
+        formats[field] = f"{kind}{ffi.sizeof(at.type)}"
+    offsets = [ffi.offsetof(name, field) for field in formats]
+    layout: Any = {"names": [*formats], "formats": [*formats.values()], "offsets": offsets}
+    return np.dtype(layout | {"itemsize": ffi.sizeof(name)})  # type: ignore[no-any-return]
+
+
+_CONNECTION = struct_dtype("fg_connection")
+_STREAM = struct_dtype("fg_stream")
+
+
+@dataclass(frozen=True)
+class Host:
+    address: str
+    mac: str
+
+
+@dataclass(frozen=True)
+class Peer:
+    """One end of a connection, as RDMA programs tell it to each other."""
+
+    host: Host
+    qp: int
+    psn: int
+
+
+@dataclass(frozen=True)
+class Plan:
+    """All that one endpoint knows. `flows` has the number of each stream's flow."""
+
+    hosts: bytes  # an array of fg_host
+    host: int
+    first_qp: int
+    connections: Rows
+    streams: Rows
+    flows: Rows
+
+
+class Connections:
+    """Flows from `src` (the requester) to `dst`, which index `hosts`.
+
+    Each column is one value or an array. A flow has `count` messages of `size` bytes and one
+    `operation`. Message i is posted once start + i * interval <= now < stop, and while fewer than
+    `depth` are under way. `trigger` names a flow to this one's source: message i then also waits
+    until i - lead + 1 messages have come on it. The first `log` messages are timed. `group`,
+    `weight` and `priority` are for the scheduler.
+    """
+
+    def __init__(
+        self, hosts: Sequence[Host], src: ArrayLike, dst: ArrayLike, seed: int, **columns: ArrayLike
+    ) -> None:
+        self._hosts = _pack(hosts)
+        # End 2i is flow i's requester, and end 2i + 1 its responder.
+        self._owner = np.column_stack([src, dst]).astype(np.int32).ravel()
+        self._columns = _checked(columns, len(self._owner) // 2)
+        triggered = np.flatnonzero(self._columns["trigger"] >= 0)
+        arrives_at = self._owner[2 * self._columns["trigger"][triggered] + 1]
+        if (arrives_at != self._owner[2 * triggered]).any():
+            raise BadInput("a flow can wait only for one that arrives at its own source")
+
+        per_host = np.bincount(self._owner, minlength=len(hosts))
+        if per_host.max(initial=0) > MAX_QPS_PER_HOST:
+            raise BadInput(f"a host has over {MAX_QPS_PER_HOST:,} QPs; use fewer flows")
+        self._bounds = np.concatenate([[0], np.cumsum(per_host)])
+        # QPs are numbered in the order that they start, so the busy ones are close in memory.
+        self._by_host = np.lexsort([np.repeat(self._columns["start"], 2), self._owner])
+        self._place = np.empty_like(self._owner)
+        self._place[self._by_host] = np.arange(len(self._owner)) - np.repeat(
+            self._bounds[:-1], per_host
+        )
+
+        random = np.random.default_rng(seed)
+        self._first_qp = random.integers(*_FIRST_QPS, len(hosts), dtype=np.int32)
+        self._qp = self._first_qp[self._owner] + self._place
+        self._psn = random.integers(0, _PSNS, len(self._owner), dtype=np.uint32)
+        self._port = random.integers(*_SOURCE_PORTS, len(self._owner), dtype=np.uint16)
+        self.src_qp: Rows = self._qp[0::2]
+        self.dst_qp: Rows = self._qp[1::2]
+
+    def plan(self, host: int) -> Plan:
+        ends = self._by_host[self._bounds[host] : self._bounds[host + 1]]
+        connections = _rows(_CONNECTION, self._columns, ends // 2)
+        connections["peer"] = self._owner[ends ^ 1]
+        connections["peer_qp"] = self._qp[ends ^ 1]
+        connections["psn"] = self._psn[ends]
+        connections["peer_psn"] = self._psn[ends ^ 1]
+        connections["source_port"] = self._port[ends]
+        connections["fill"] = _PATTERN
+
+        flows = ends[ends % 2 == 0] // 2
+        streams = _streams(self._columns, flows)
+        streams["qp"] = self._place[2 * flows]
+        triggers = streams["trigger"]
+        streams["trigger"] = np.where(triggers < 0, -1, self._place[2 * triggers + 1])
+        return Plan(self._hosts, host, int(self._first_qp[host]), connections, streams, flows)
+
+
+def foreign_plan(local: Peer, remote: Peer, fill: int = _PATTERN, **columns: int) -> Plan:
+    """One QP to another RDMA stack. Every payload byte, both ways, is `fill`.
+
+    The columns are those of `Connections`. `trigger=0` waits for the peer's messages.
+    """
+    checked, flows = _checked(columns, 1), np.arange(1)
+    if checked["trigger"][0] > 0:
+        raise BadInput("a lone QP can wait only for its own peer; use trigger 0")
+    connections = _rows(_CONNECTION, checked, flows)
+    port = _SOURCE_PORTS[0] | (local.qp ^ remote.qp) % 0x4000
+    named = ["peer", "peer_qp", "psn", "peer_psn", "source_port", "fill"]
+    connections[named] = (1, remote.qp % _PSNS, local.psn % _PSNS, remote.psn % _PSNS, port, fill)
+    hosts = _pack([local.host, remote.host])
+    return Plan(hosts, 0, local.qp, connections, _streams(checked, flows), flows)
+
+
+def wire_bytes(size: ArrayLike, mtu: int, ipv6: bool = False, operation: int = WRITE) -> Rows:
+    """The bytes of all the frames that carry a message: for a READ, of the response."""
+    payload = np.asarray(size, dtype=np.int64)
+    packets = np.maximum(1, -(-payload // mtu))
+    headers = 14 + (40 if ipv6 else 20) + 8 + 12 + 4  # Ethernet, IP, UDP, BTH and ICRC
+    extensions = {WRITE: 16, SEND: 0, READ: 4 * np.minimum(packets, 2)}[operation]
+    return np.asarray(payload + -payload % 4 + packets * headers + extensions)
+
+
+def _pack(hosts: Sequence[Host]) -> bytes:
+    packed = (
+        address_bytes(host.address) + bytes.fromhex(host.mac.replace(":", "")) for host in hosts
+    )
+    return b"".join(entry.ljust(ffi.sizeof("fg_host"), b"\0") for entry in packed)
+
+
+def _checked(given: dict[str, Any], flows: int) -> dict[str, Rows]:
+    if unknown := given.keys() - _COLUMNS.keys():
+        raise TypeError(f"a flow has no column {unknown.pop()!r}")
+    columns = {}
+    for name, (default, least, greatest) in _COLUMNS.items():
+        values = np.asarray(given.get(name, default))
+        if (wrong := values[(values < least) | (values > greatest)]).size:
+            raise BadInput(f"a flow's {name} is {wrong[0]:,}; use {least:,} to {greatest:,}")
+        columns[name] = np.broadcast_to(values, flows)
+    return columns
+
+
+def _rows(dtype: np.dtype[np.void], columns: dict[str, Rows], flows: Rows) -> Rows:
+    rows = np.zeros(len(flows), dtype)
+    for name in columns.keys() & set(dtype.names or ()):
+        rows[name] = columns[name][flows]
+    return rows
+
+
+def _streams(columns: dict[str, Rows], flows: Rows) -> Rows:
+    streams = _rows(_STREAM, columns, flows)
+    streams["log_offset"] = np.cumsum(streams["log"]) - streams["log"]
+    return streams

@@ -1,0 +1,14 @@
+"""Reads the histograms of durations that C keeps, given their resolution in `bits`."""
+
+from native.binding.extension import CData, ffi, lib
+
+
+def percentile(counts: CData, bits: int, percent: float) -> int:
+    """The middle of its bucket, by nearest rank; 0 if all are empty."""
+    return int(lib.fg_histogram_percentile(counts, bits, percent))
+
+
+def by_floor(counts: CData, bits: int, buckets: int) -> dict[int, int]:
+    """How many there were from each duration up to the next bucket's."""
+    listed = enumerate(ffi.unpack(counts, buckets))
+    return {lib.fg_histogram_floor(bucket, bits): count for bucket, count in listed if count}

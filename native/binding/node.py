@@ -1,0 +1,131 @@
+"""What agents, switches and endpoints have in common, and how to drive one by hand."""
+
+import struct
+from dataclasses import asdict, dataclass
+from typing import BinaryIO
+
+from native.base.errors import RunFailed
+from native.binding.extension import CData, enum_names, ffi, fields, lib, owned
+from native.binding.packet import Pool
+
+NEVER: int = lib.FG_NEVER
+MAX_PORTS: int = lib.FG_MAX_PORTS
+DROP_REASONS = enum_names("enum fg_drop", "FG_DROP_")[: lib.FG_DROP_REASONS]
+
+# Nanosecond timestamps, version 2.4, frames of up to 256 KiB, Ethernet.
+PCAP_HEADER = struct.pack("=IHHiIII", 0xA1B23C4D, 2, 4, 0, 0, 2**18, 1)
+
+
+@dataclass(frozen=True)
+class Link:
+    """One direction of a link. A rate of 0 sets no limit."""
+
+    rate: int = 0
+    delay: int = 0
+    loss: float = 0.0
+    down: bool = False
+    cut_through: bool = False
+
+
+@dataclass(frozen=True)
+class Counters:
+    """Always: received + made = sent + consumed + held + drops."""
+
+    received: int
+    made: int
+    sent: int
+    consumed: int
+    held: int
+    drops: dict[str, int]
+
+
+@dataclass(frozen=True)
+class PortCounters:
+    packets: int
+    bytes: int
+    lost: int
+
+
+class Tap:
+    """Writes what some ports send to a pcap file. Flush it whenever their driver returns."""
+
+    def __init__(self, file: BinaryIO, size: int = 2**26) -> None:
+        self._file = file
+        self._buffer = ffi.new("uint8_t[]", size)
+        self.c: CData = ffi.new("fg_tap *", {"buffer": self._buffer, "size": size})
+        file.write(PCAP_HEADER)
+
+    def flush(self) -> None:
+        self._file.write(ffi.buffer(self._buffer, self.c.used))
+        self.c.used = 0
+
+    @property
+    def missed(self) -> int:
+        """Frames that found the buffer full."""
+        return int(self.c.missed)
+
+
+class Node:
+    """A C node. Times are nanoseconds, and never go back."""
+
+    def __init__(self, pool: Pool, pointer: CData) -> None:
+        self.pool = pool
+        self.c: CData = owned(ffi.cast("fg_node *", pointer), lib.fg_node_free)
+        self.port_count: int = self.c.port_count
+        self._taps: dict[int, Tap] = {}
+
+    def set_link(self, port: int, link: Link, now: int = 0) -> None:
+        lib.fg_node_set_link(self.c, self.checked(port), [asdict(link)], now)
+
+    def tap(self, port: int, tap: Tap) -> None:
+        self.c.ports[self.checked(port)].tap = tap.c
+        self._taps[port] = tap
+
+    def counters(self) -> Counters:
+        drops = dict(zip(DROP_REASONS, self.c.counters.drops, strict=True))
+        return Counters(**fields(self.c.counters), held=self.c.ops.held(self.c), drops=drops)
+
+    def port_counters(self, port: int) -> PortCounters:
+        counted = self.c.ports[self.checked(port)]
+        return PortCounters(counted.packets, counted.bytes, counted.lost)
+
+    def receive(self, port: int, frame: bytes, now: int, length: int | None = None) -> None:
+        """`length` is the frame's on the wire, if only its start is given."""
+        lib.fg_node_put(self.c, self.checked(port), self._packet(frame, length), now)
+
+    def offer(self, port: int, frame: bytes, now: int) -> bytes | None:
+        """Receives the frame, or returns it as it leaves, if it takes the node's short cut."""
+        return self._frame(lib.fg_node_offer(self.c, self.checked(port), self._packet(frame), now))
+
+    def transmit(self, port: int, now: int) -> bytes | None:
+        """The port's next frame, if it has one and its link is free."""
+        return self._frame(lib.fg_node_take(self.c, self.checked(port), now))
+
+    def advance(self, now: int) -> None:
+        if self.c.deadline <= now:
+            self.c.ops.advance(self.c, now)
+
+    def next_event(self) -> int:
+        """When `advance` or `transmit` next has something to do. It may be past, or NEVER."""
+        ready = (
+            port for port in range(self.port_count) if self.c.ready[port // 64] >> port % 64 & 1
+        )
+        return int(min([self.c.deadline, *(self.c.ports[port].free_at for port in ready)]))
+
+    def checked(self, port: int) -> int:
+        if not 0 <= port < self.port_count:
+            raise IndexError(f"port {port} of a node with {self.port_count}")
+        return port
+
+    def _packet(self, frame: bytes, length: int | None = None) -> CData:
+        packet = lib.fg_packet_from(self.pool.c, frame, len(frame), length or len(frame))
+        if packet == ffi.NULL:
+            raise RunFailed("every packet buffer is in use")
+        return packet
+
+    def _frame(self, packet: CData) -> bytes | None:
+        if packet == ffi.NULL:
+            return None
+        frame = bytes(ffi.buffer(packet.data, packet.stored))
+        lib.fg_packet_release(self.pool.c, packet)
+        return frame

@@ -1,0 +1,58 @@
+"""The packet pool, and the C parser for single frames."""
+
+from dataclasses import dataclass
+
+from native.binding.extension import CData, address_text, enum_names, ffi, lib, owned
+
+MAX_FRAME: int = lib.FG_FRAME_ROOM
+KINDS = enum_names("enum fg_kind", "FG_KIND_")
+
+
+class Pool:
+    """Packets for the nodes of one thread. Without payloads they are only headers."""
+
+    def __init__(self, packets: int = 65_536, payloads: bool = True) -> None:
+        room = lib.FG_FRAME_ROOM if payloads else lib.FG_HEADER_ROOM
+        self.c: CData = owned(lib.fg_pool_new(packets, room), lib.fg_pool_free)
+
+    @property
+    def in_use(self) -> int:
+        return int(self.c.in_use)
+
+    @property
+    def ran_out(self) -> bool:
+        """Whether every packet was in use at some time."""
+        return bool(self.c.touched == self.c.capacity)
+
+
+@dataclass(frozen=True)
+class Headers:
+    kind: str
+    src: str
+    dst: str
+    source_port: int
+    opcode: int
+    qp: int
+    psn: int
+    ack_request: bool
+    syndrome: int
+    icrc_valid: bool | None  # None unless the frame is complete RoCEv2
+
+
+def parse(frame: bytes, length: int | None = None) -> Headers:
+    """`length` is the frame's on the wire, if it was captured short."""
+    found = ffi.new("fg_headers *")
+    lib.fg_parse(frame, len(frame), length or len(frame), found)
+    complete = found.kind >= lib.FG_KIND_DATA and found.end <= len(frame)
+    return Headers(
+        kind=KINDS[found.kind],
+        src=address_text(found.src),
+        dst=address_text(found.dst),
+        source_port=found.source_port,
+        opcode=found.opcode,
+        qp=found.qp,
+        psn=found.psn,
+        ack_request=found.ack_request,
+        syndrome=found.syndrome,
+        icrc_valid=lib.fg_icrc_valid(frame, found) if complete else None,
+    )

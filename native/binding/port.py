@@ -1,0 +1,83 @@
+"""What every kind of port has: an interface, and a device for each of its receive queues."""
+
+from contextlib import ExitStack
+from typing import ClassVar, Literal, Self
+
+from native.binding.extension import CData, enum_names, ffi, lib, owned
+
+LOSSES = enum_names("enum fg_loss", "FG_LOSS_")[: lib.FG_LOSS_KINDS]
+
+# "roce" is RoCEv2 and PFC. "roce_while_alive" leaves them to the kernel too once the loop stops.
+Take = Literal["all", "roce", "roce_while_alive"]
+
+
+class PortUnavailable(OSError):
+    """This kind of port does not work here, though another may."""
+
+
+class Port:
+    """Close a port only when its loop will not run again."""
+
+    kind: ClassVar[str]
+    # Whether the kernel gets only the frames that the port does not take. If not, a port that is to
+    # take RoCEv2 "while alive" takes everything, since no bridge can work beside it.
+    leaves_the_rest: ClassVar[bool] = False
+
+    def __init__(self, interface: str) -> None:
+        self.interface = interface
+        self.fallback: str | None = None  # why this is not the kind that was tried first
+        self.queues: list[CData] = []
+        self.pending: BaseException | None = None  # raised in a call from C
+        self._devices: list[CData] = []
+        self._resources = ExitStack()
+        self._last_losses = dict.fromkeys(LOSSES, 0)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self.losses()
+        self.queues, self._devices = [], []
+        self._resources.close()
+
+    def losses(self) -> dict[str, int]:
+        """Frames lost between the wire and the node, in either direction, by cause."""
+        for device in self._devices:
+            if device.ops.count:
+                device.ops.count(device)
+        if self._devices:
+            counts = zip(*(device.losses for device in self._devices), strict=True)
+            self._last_losses = dict(zip(LOSSES, map(sum, counts), strict=True))
+        return self._last_losses
+
+    def bypassed(self) -> int:
+        """Frames that were left to the kernel while the loop was stuck."""
+        self.losses()
+        return sum(queue.bypassed for queue in self.queues)
+
+    def share(self, threads: int) -> list[list[CData]]:
+        """Each thread's devices, such that it sees all frames between some pairs of addresses."""
+        if threads == 1:
+            return [self.queues]
+        exchange = owned(lib.fg_exchange_new(threads), lib.fg_exchange_free)
+        self._resources.callback(ffi.release, exchange)
+        return [
+            [
+                *(
+                    self._adopt(lib.fg_exchange_filter(exchange, thread, queue))
+                    for queue in self.queues[thread::threads]
+                ),
+                self._adopt(lib.fg_exchange_inbox(exchange, thread)),
+            ]
+            for thread in range(threads)
+        ]
+
+    def _adopt(self, device: CData) -> CData:
+        if device == ffi.NULL:
+            raise MemoryError
+        self._devices.append(device)
+        self._resources.callback(device.ops.destroy, device)
+        return device

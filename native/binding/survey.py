@@ -1,0 +1,98 @@
+"""One pass over a capture that counts its flows' gaps, flowlets and retransmissions."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import count
+
+from native.base.errors import BadInput
+from native.binding.capture import Capture
+from native.binding.extension import CData, address_text, ffi, fields, lib, owned
+from native.binding.histogram import by_floor, percentile
+
+MAX_FLOWS: int = lib.FG_SURVEY_MAX_FLOWS
+
+
+@dataclass(frozen=True)
+class Totals:
+    """As fg_survey_totals in the header."""
+
+    naks: int
+    rnr_naks: int
+    cnps: int
+    icrc_checked: int
+    icrc_bad: int
+    first_bad_icrc: int
+    backward_gaps: int
+    zero_gaps: int
+    repeats: int
+    tick: int
+    earliest: int
+    latest: int
+
+
+@dataclass(frozen=True)
+class Flow:
+    """As fg_flow_survey in the header."""
+
+    index: int
+    src: str
+    dst: str
+    qp: int
+    data_packets: int
+    bytes: int
+    flowlets: int
+    retransmissions: int
+    out_of_order: int
+    naks: int
+    shortest_gap: int
+    longest_gap: int
+
+
+@dataclass(frozen=True)
+class Host:
+    address: str
+    flows: int
+    peak_rate: float
+
+
+class Survey:
+    def __init__(self, capture: Capture, timeout: int, check_icrc: bool = False) -> None:
+        self.name = capture.name
+        self.timeout = timeout
+        self.check_icrc = check_icrc
+        self._c = owned(lib.fg_survey_new(timeout, check_icrc), lib.fg_survey_free)
+        reader = capture.read()
+        for _ in reader.chunks():
+            if not lib.fg_survey_read(self._c, reader.c):
+                raise BadInput(
+                    f"{self.name}: has more than the limit of {MAX_FLOWS:,} flows; "
+                    "split it with `editcap -c`, or keep some hosts with `tcpdump -r`"
+                )
+        self.contents = reader.contents()
+        self.totals = Totals(**fields(lib.fg_survey_get_totals(self._c)))
+        self.flows = [
+            Flow(index, address_text(flow.src), address_text(flow.dst), **fields(flow))
+            for index, flow in enumerate(self._each(lib.fg_survey_flow))
+        ]
+        self.hosts = [
+            Host(address_text(host.address), **fields(host))
+            for host in self._each(lib.fg_survey_host)
+        ]
+
+    def gap_percentile(self, flow: Flow, percent: float) -> int | None:
+        """To within 2%, by nearest rank. None for a flow of one packet."""
+        if flow.data_packets == 1:
+            return None
+        gaps = lib.fg_survey_gaps(self._c, flow.index)
+        middle = percentile(gaps, lib.FG_SURVEY_GAP_BITS, percent)
+        return min(max(middle, flow.shortest_gap), flow.longest_gap)
+
+    def gap_histogram(self, flow: Flow) -> dict[int, int]:
+        gaps = lib.fg_survey_gaps(self._c, flow.index)
+        return by_floor(gaps, lib.FG_SURVEY_GAP_BITS, lib.FG_SURVEY_GAP_BUCKETS)
+
+    def _each(self, item_at: CData) -> Iterator[CData]:
+        for index in count():
+            if (item := item_at(self._c, index)) == ffi.NULL:
+                return
+            yield item

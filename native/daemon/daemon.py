@@ -1,0 +1,192 @@
+"""What the agent and the switch share as daemons: threads, ports, status and changes."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import asdict
+from threading import RLock
+from typing import Any, ClassVar, Generic, TypeVar
+
+from native.base.console import note, warn
+from native.base.errors import BadInput, RunFailed, suggestion
+from native.base.interfaces import brought_up, find_interface, offloads_off, refuse_if_addressed
+from native.base.overrides import flattened, overridden
+from native.base.settings import validate
+from native.binding.port import Port, Take
+from native.daemon.config import DaemonConfig
+from native.daemon.control import Document
+from native.daemon.ports import check_distinct, open_ports
+from native.daemon.worker import NodeType, Result, Worker
+
+Config = TypeVar("Config", bound=DaemonConfig)
+
+_DRAIN_TIME = 2 * 10**9
+
+
+def combined(tables: Sequence[Any], largest: Iterable[str] = ()) -> Document:
+    """Adds up the threads' counts, but for those of which only the `largest` has a meaning."""
+    return {
+        key: combined([table[key] for table in tables])
+        if isinstance(first, Mapping)
+        else (max if key in largest else sum)(table[key] for table in tables)
+        for key, first in tables[0].items()
+    }
+
+
+class Daemon(ABC, Generic[Config, NodeType]):
+    """Forwards from `start` until `stop`. Any thread may call its methods."""
+
+    name: ClassVar[str]
+    settings: type[Config]
+    fixed: ClassVar[tuple[str, ...]]  # keys that only a restart can change
+    unsummed: ClassVar[tuple[str, ...]] = ()  # stats of which the threads' largest is shown
+
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        self.ports: list[Port] = []
+        self.workers: list[Worker[NodeType]] = []
+        self._undo = ExitStack()
+        self._lock = RLock()
+        self._stopped = False
+        self._carriers: dict[str, tuple[int, bool]] = {}
+
+    @abstractmethod
+    def _open(self) -> None:
+        """Opens the ports and makes the workers. What must be undone goes on `_undo`."""
+
+    @abstractmethod
+    def _apply(self, config: Config, worker: Worker[NodeType]) -> None:
+        """In the worker's thread, or before that starts."""
+
+    @abstractmethod
+    def _stats(self, node: NodeType) -> Document:
+        """In the node's thread."""
+
+    def _port_stats(self, node: NodeType, number: int) -> Document:
+        return {}
+
+    def _details(self, flows: int, cuts: int) -> Document:
+        """Long lists, which are read while the loops go on."""
+        return {}
+
+    def _check_change(self, config: Config) -> None:
+        old, new = (
+            dict(flattened(each.model_dump()), dpdk=each.dpdk) for each in (self.config, config)
+        )
+        for key in ("port", "seed", "dpdk", *self.fixed):
+            if old[key] != new[key]:
+                raise BadInput(f"{key} cannot change while the {self.name} runs; restart it")
+
+    def _let_go(self, worker: Worker[NodeType]) -> None:
+        """Sends on whatever the node holds."""
+        worker.loop.drain(_DRAIN_TIME)
+
+    def start(self) -> None:
+        with self._undo:
+            self._open()
+            for worker in self.workers:
+                self._apply(self.config, worker)
+            for worker in self.workers:
+                worker.start()
+                self._undo.callback(worker.stop)
+            self._everywhere(lambda _: None)  # each loop has now had a turn
+            self._undo = self._undo.pop_all()
+
+    def stop(self) -> Document:
+        """Empties the nodes, undoes what `start` did, and returns the last status."""
+        with self._lock, self._undo:
+            self._everywhere(self._let_go)
+            self._everywhere(lambda worker: worker.loop.drain(_DRAIN_TIME, leave=True))
+            status = self.status()
+            self._stopped = True
+        if held := status["counters"]["held"]:
+            warn(f"{held} packets were lost at exit: their link was paused, down or too slow")
+        return status
+
+    def status(self, flows: int = 1000, cuts: int = 2**16) -> Document:
+        with self._lock:
+            parts = self._everywhere(self._snapshot)
+            counters, stats, timing = (
+                [part[key] for part in parts] for key in ("counters", "stats", "timing")
+            )
+            ports = [
+                {"interface": port.interface}
+                | combined([part["ports"][number] for part in parts])
+                | {"losses": port.losses(), "bypassed": port.bypassed()}
+                for number, port in enumerate(self.ports)
+            ]
+            return {
+                "daemon": self.name,
+                "pid": os.getpid(),
+                "port": self.ports[0].kind,
+                "fallback": self.ports[0].fallback,
+                "threads": len(self.workers),
+                "now": max(part["now"] for part in parts),
+                "epoch": self.workers[0].loop.epoch,
+                "config": self.config.model_dump(mode="json"),
+                "counters": combined(counters),
+                "ports": ports,
+                "timing": combined(timing, largest=timing[0]),
+                "stats": combined(stats, largest=self.unsummed),
+                **self._details(flows, cuts),
+            }
+
+    def change(self, changes: Mapping[str, Any]) -> Document:
+        with self._lock:
+            table = overridden(self.config.model_dump(mode="json"), dict(flattened(changes)))
+            self.reconfigure(validate(type(self.config), table, ""))
+            return self.config.model_dump(mode="json")
+
+    def reconfigure(self, config: Config) -> None:
+        with self._lock:
+            self._check_change(config)
+            self._everywhere(lambda worker: self._apply(config, worker))
+            self.config = config
+
+    def watch_interfaces(self) -> None:
+        """Says when one goes down or comes back, and fails if one is gone for good."""
+        for name, (index, was_running) in self._carriers.items():
+            try:
+                found = find_interface(name)
+            except (BadInput, OSError):
+                found = None
+            if not found or found.index != index:
+                raise RunFailed(f"the interface {name} is gone; restart the {self.name} on another")
+            if found.running != was_running:
+                self._carriers[name] = index, found.running
+                note(f"{name} is up" if found.running else f"{name} is down; its frames are lost")
+
+    def _open_ports(self, names: Sequence[str], take: Take) -> None:
+        check_distinct(names)
+        interfaces = [find_interface(name) for name in names]
+        if unknown := self.config.dpdk.devices.keys() - set(names):
+            raise BadInput(f"dpdk.devices.{min(unknown)}: {suggestion(min(unknown), names)}")
+        for interface in interfaces:
+            refuse_if_addressed(interface)
+        for interface in interfaces:
+            self._undo.enter_context(offloads_off(interface.name))
+            self._undo.enter_context(brought_up(interface))
+            self._carriers[interface.name] = interface.index, True
+        options = dict(self.config.dpdk) if self.config.port == "dpdk" else {}
+        self.ports = open_ports(names, self.config.port, take, **options)
+        for port in self.ports:
+            self._undo.enter_context(port)
+
+    def _everywhere(self, job: Callable[[Worker[NodeType]], Result]) -> list[Result]:
+        if self._stopped:
+            raise RunFailed(f"the {self.name} has stopped")
+        return [future.result() for future in [worker.submit(job) for worker in self.workers]]
+
+    def _snapshot(self, worker: Worker[NodeType]) -> Document:
+        node = worker.node
+        return {
+            "now": worker.loop.now,
+            "counters": asdict(node.counters()),
+            "stats": self._stats(node),
+            "timing": asdict(worker.loop.timing()),
+            "ports": [
+                vars(node.port_counters(number)) | self._port_stats(node, number)
+                for number in range(node.port_count)
+            ],
+        }

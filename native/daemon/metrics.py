@@ -1,0 +1,90 @@
+"""A daemon's status as Prometheus metrics."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from prometheus_client import CollectorRegistry, Metric, start_http_server
+from prometheus_client.registry import Collector
+
+from native.base.console import note
+from native.base.errors import BadInput, RunFailed
+from native.daemon.control import Document
+
+# Each flow is several time series, which a Prometheus server keeps for weeks.
+MAX_FLOWS = 100
+
+_TIMES = ("delay_total", "delay_max", "threshold", "late_p50", "late_p99", "late_max", "skipped")
+_GAUGE_WORDS = ("held", "queued", "buffered", "max", "threshold", "late", "busy")
+
+Sample = tuple[str, dict[str, str], float]
+
+
+class StatusCollector(Collector):
+    def __init__(self) -> None:
+        self._status: Callable[[int, int], Document] | None = None
+
+    def watch(self, status: Callable[[int, int], Document]) -> None:
+        self._status = status
+
+    def collect(self) -> list[Metric]:
+        if not self._status:
+            return []
+        status = self._status(MAX_FLOWS, 0)
+        families: dict[str, Metric] = {}
+        for key, labels, value in _samples(status):
+            gauge = any(word in key.split("_") for word in _GAUGE_WORDS)
+            name = f"flowgap_{status['daemon']}_{key.removesuffix('_total')}"
+            if key in _TIMES:
+                name, value = f"{name}_seconds", value / 1e9
+            if name not in families:
+                families[name] = Metric(
+                    name, key.replace("_", " "), "gauge" if gauge else "counter"
+                )
+            families[name].add_sample(name if gauge else f"{name}_total", labels, value)
+        return list(families.values())
+
+
+def _samples(status: Document) -> Iterator[Sample]:
+    counters = dict(status["counters"])
+    for reason, count in counters.pop("drops").items():
+        yield "drops", {"reason": reason}, count
+    yield from ((f"{key}_packets", {}, count) for key, count in counters.items())
+    yield from ((key, {}, value) for key, value in status["stats"].items())
+    yield from ((key, {}, value) for key, value in status["timing"].items() if key != "paused")
+    for port in status["ports"]:
+        labels = {"interface": port.pop("interface")}
+        for cause, count in port.pop("losses").items():
+            yield "port_losses", labels | {"cause": cause}, count
+        yield from ((f"port_{key}", labels, value) for key, value in port.items())
+    for flow in status.get("flows", ()):
+        labels = {key: str(flow[key]) for key in ("src", "dst", "qp")}
+        for key in ("packets", "bytes", "flowlets", "gaps_injected"):
+            yield f"flow_{key}", labels, flow[key]
+
+
+def parse_address(text: str) -> tuple[str, int]:
+    """PORT, which is on loopback, or ADDRESS:PORT."""
+    address, _, port = text.strip().rpartition(":")
+    if not (port.isdecimal() and len(port) <= 5 and 0 < int(port) < 2**16):
+        raise BadInput(f"--metrics {text}: write a port or an address and port, such as 9464")
+    return address.strip("[]") or "127.0.0.1", int(port)
+
+
+@contextmanager
+def serve_metrics(where: str) -> Iterator[StatusCollector]:
+    address, port = parse_address(where)
+    collector, registry = StatusCollector(), CollectorRegistry()
+    registry.register(collector)
+    try:
+        server, _ = start_http_server(port, address, registry)
+    except OSError as error:
+        raise RunFailed(
+            f"--metrics {where}: cannot listen on {address}:{port} ({error.strerror}); "
+            "choose another, and see that its interface is up"
+        ) from None
+    note(f"metrics on {address}:{port}, at /metrics")
+    try:
+        yield collector
+    finally:
+        server.shutdown()
+        server.server_close()

@@ -1,0 +1,65 @@
+"""A daemon's status, for people to read."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from native.base.console import print_table
+from native.base.units import DURATION, SIZE
+
+_MAX_FLOW_ROWS = 20
+
+
+def print_status(status: Mapping[str, Any]) -> None:
+    name, counters = status["daemon"], status["counters"]
+    settings = status["config"][name]
+    method = settings.get("policy") or settings["balancer"]
+    print(
+        f"{name} on {status['port']} for {DURATION.approximate(status['now'])}: "
+        f"{method}, timeout {settings['timeout']}"
+    )
+    print("packets:", ", ".join(f"{counters[key]} {key}" for key in ("received", "sent", "held")))
+    print("drops:", _nonzero(counters["drops"]))
+    print("counts:", _nonzero(status["stats"]))
+    print()
+    print_table(
+        ["interface", "packets sent", "bytes sent", "losses"],
+        (
+            [
+                port["interface"],
+                port["packets"],
+                SIZE.approximate(port["bytes"]),
+                _nonzero({"link": port["lost"], **port["losses"]}),
+            ]
+            for port in status["ports"]
+        ),
+    )
+    if bypassed := sum(port["bypassed"] for port in status["ports"]):
+        print(
+            f"{bypassed} frames crossed the bridge while the {name} was stopped or starved of CPU"
+        )
+    if flows := status.get("flows"):
+        print()
+        _print_flows(flows, status["flow_count"])
+
+
+def _print_flows(flows: list[Mapping[str, Any]], count: int) -> None:
+    shown = sorted(flows, key=lambda flow: -flow["bytes"])[:_MAX_FLOW_ROWS]
+    print_table(
+        ["source", "destination", "QP", "packets", "flowlets", "cuts", "gap p50", "gap p99"],
+        (
+            [flow[key] for key in ("src", "dst", "qp", "packets", "flowlets", "gaps_injected")]
+            + [DURATION.approximate(flow[key]) for key in ("gap_p50", "gap_p99")]
+            for flow in shown
+        ),
+        labels=2,
+    )
+    if count > len(shown):
+        print(f"and {count - len(shown)} more flows")
+
+
+def _nonzero(counts: Mapping[str, int]) -> str:
+    def text(key: str, value: int) -> str:
+        is_time = key.startswith("delay") or key == "threshold"
+        return f"{key} {DURATION.approximate(value) if is_time else value}"
+
+    return ", ".join(text(key, value) for key, value in counts.items() if value) or "none"

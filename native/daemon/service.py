@@ -1,0 +1,90 @@
+"""Runs a daemon as a process: signals, its control socket, metrics and the final report."""
+
+import os
+import signal
+import socket
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from functools import partial
+from pathlib import Path
+from queue import Empty, SimpleQueue
+from typing import Any
+
+from native.base.console import note, print_json, warn
+from native.base.errors import BadInput
+from native.daemon.control import ControlServer, Document
+from native.daemon.daemon import Daemon
+from native.daemon.report import print_status
+
+_WATCH_SECONDS = 0.5
+
+
+def serve(
+    make: Callable[[Any], Daemon[Any, Any]],
+    load: Callable[[], Any],
+    *,
+    reloadable: bool,
+    control: Path | None,
+    metrics: str | None,
+    as_json: bool,
+) -> None:
+    """Until SIGTERM or Ctrl-C. SIGHUP loads the settings again if they are `reloadable`."""
+    daemon = make(load())
+    signals: SimpleQueue[int] = SimpleQueue()
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, lambda received, _: signals.put(received))
+
+    with ExitStack() as listeners:
+        server = listeners.enter_context(ControlServer(control)) if control else None
+        if metrics:
+            from native.daemon.metrics import serve_metrics
+
+            registry = listeners.enter_context(serve_metrics(metrics))
+        daemon.start()
+        try:
+            if metrics:
+                registry.watch(daemon.status)
+            if server:
+                server.serve(partial(_answer, daemon))
+            _announce(daemon)
+            while _next_signal(signals, daemon) == signal.SIGHUP and reloadable:
+                _reload(daemon, load)
+        finally:
+            status = daemon.stop()
+            (print_json if as_json else print_status)(status)
+
+
+def _next_signal(signals: SimpleQueue[int], daemon: Daemon[Any, Any]) -> int:
+    while True:
+        with suppress(Empty):
+            return signals.get(timeout=_WATCH_SECONDS)
+        daemon.watch_interfaces()
+
+
+def _reload(daemon: Daemon[Any, Any], load: Callable[[], Any]) -> None:
+    try:
+        daemon.reconfigure(load())
+        note("settings reloaded")
+    except BadInput as error:
+        warn(f"{error}; the old settings stay in force")
+
+
+def _announce(daemon: Daemon[Any, Any]) -> None:
+    interfaces = ", ".join(port.interface for port in daemon.ports)
+    note(f"{daemon.name} ready on {interfaces} ({daemon.ports[0].kind})")
+    if address := os.environ.get("NOTIFY_SOCKET"):  # sd_notify(3)
+        with suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as manager:
+            manager.sendto(b"READY=1", "\0" + address[1:] if address[0] == "@" else address)
+
+
+def _answer(daemon: Daemon[Any, Any], request: Document) -> Document:
+    match request:
+        case {"command": "change", "changes": dict(changes)}:
+            return daemon.change(changes)
+        case {"command": "status"}:
+            limits = {key: request[key] for key in ("flows", "cuts") if key in request}
+            if all(isinstance(limit, int) and limit >= 0 for limit in limits.values()):
+                return daemon.status(**limits)
+    raise BadInput(
+        'send {"command": "status", "flows": N, "cuts": N} or {"command": "change", "changes": {}}'
+    )

@@ -1,1 +1,0 @@
-"""The subcommand of the software switch."""

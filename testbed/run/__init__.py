@@ -1,0 +1,1 @@
+"""One run of a scenario: its nodes, the virtual-time driver, and the result."""

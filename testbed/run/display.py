@@ -1,0 +1,115 @@
+"""A run as people see it: its progress, and then its figures."""
+
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from native.base.console import describe_counts, print_table
+from native.base.units import DURATION, SIZE, format_us
+from testbed.run.results import Result
+from testbed.run.runner import Progress
+
+_MOST_PATHS = 16
+
+
+@contextmanager
+def progress_bar(title: str) -> Iterator[Callable[[Progress], None] | None]:
+    """On standard error, if that is a terminal."""
+    if not sys.stderr.isatty():
+        yield None
+        return
+    with terminal_bar(title) as show:
+        yield lambda at: show(
+            at.fraction,
+            f"{at.flows_finished:,}/{at.flows:,} flows at {DURATION.approximate(at.now)}",
+        )
+
+
+@contextmanager
+def terminal_bar(title: str) -> Iterator[Callable[[float, str], None]]:
+    """Gives a function that shows the fraction done and a few words."""
+    from rich import progress as rich
+    from rich.console import Console
+
+    columns = (
+        rich.TextColumn("{task.description}", markup=False),
+        rich.BarColumn(),
+        rich.TaskProgressColumn(),
+        rich.TextColumn("{task.fields[state]}"),
+        rich.TimeRemainingColumn(),
+    )
+    console = Console(stderr=True)
+    with rich.Progress(*columns, console=console, transient=True, auto_refresh=False) as bar:
+        task = bar.add_task(title, total=1.0, state="starting")
+        yield lambda done, state: bar.update(task, completed=done, state=state, refresh=True)
+
+
+def print_result(result: Result) -> None:
+    scenario, summary = result.scenario, result.summary
+    agent, switch = scenario["agent"], scenario["switch"]
+    repath = "" if agent["policy"] == "off" else f" with repath {agent['repath']}"
+    clock = "live" if result.mode == "live" else "in virtual time"
+    print(
+        f"{scenario['name']}, {clock}, seed {scenario['seed']}: policy {agent['policy']}{repath}, "
+        f"balancer {switch['balancer']}, timeout {switch['timeout']}, "
+        f"recovery {switch['recovery']}\n"
+    )
+    for label, text in _lines(summary).items():
+        print(f"{label:<9} {text}")
+    print()
+    print_table(
+        ["Completed flows", "Mean", "p50", "p99", "p99.9"],
+        [
+            ["FCT", *map(format_us, summary["fct_us"].values())],
+            ["Slowdown", *map(_ratio, summary["slowdown"].values())],
+        ],
+    )
+    if "groups" in summary:
+        print()
+        _print_groups(summary["groups"])
+
+
+def _lines(summary: Mapping[str, Any]) -> dict[str, str]:
+    dropped = describe_counts(summary["drops_by_reason"])
+    delay, job = summary["added_delay_us"], summary["job_time_us"]
+    lines = {
+        "Flows": f"{summary['flows_completed']:,} of {summary['flows']:,} completed"
+        + (f" in {format_us(job)}" if job else ""),
+        "Goodput": f"{summary['goodput_gbps']:.4g} Gb/s",
+        "Agent": f"{summary['gaps_injected']:,} gaps injected; packets delayed by "
+        f"{format_us(delay['mean'])} on average and {format_us(delay['max'])} at most",
+        "Fabric": f"{summary['flowlets']:,} flowlets, {summary['ecn_marks']:,} ECN marks, "
+        f"{summary['pfc_pauses']:,} PFC pauses, {summary['drops']:,} drops"
+        + (f" ({dropped})" if dropped else ""),
+        "Recovery": f"{summary['naks']:,} NAKs, {summary['timeouts']:,} timeouts, "
+        f"{SIZE.approximate(summary['wasted_bytes'])} sent again",
+    }
+    paths = summary["paths"]
+    if len(paths) <= _MOST_PATHS and any(path["bytes"] for path in paths):
+        lines["Paths"] = ", ".join(f"{path['via']} {path['share']:.0%}" for path in paths)
+    if full := summary["agent_table_full"] + summary["switch_table_full"]:
+        lines["Tables"] = f"{full:,} packets found an agent's or a switch's flow table full"
+    return lines
+
+
+def _print_groups(groups: list[dict[str, Any]]) -> None:
+    columns = ["Group", "Weight", "Completed", "Gb/s", "Mean FCT", "p99 slowdown", "Message p99"]
+    rows = [
+        [
+            group["name"],
+            group["weight"],
+            f"{group['flows_completed']:,}/{group['flows']:,}",
+            f"{group['goodput_gbps']:.4g}",
+            format_us(group["fct_us"]["mean"]),
+            _ratio(group["slowdown"]["p99"]),
+            format_us(group.get("message_latency_us", {}).get("p99")),
+        ]
+        for group in groups
+    ]
+    shown = None if any("message_latency_us" in group for group in groups) else -1
+    print_table(columns[:shown], [row[:shown] for row in rows])
+
+
+def _ratio(value: float | None) -> str:
+    return "-" if value is None else f"{value:.2f}"

@@ -1,0 +1,159 @@
+"""A scenario's nodes and the wires between them, ready for either driver.
+
+endpoint ── agent ── leaf ═══ spines ═══ leaf ── agent ── endpoint
+"""
+
+from collections import Counter
+from dataclasses import replace
+
+from hostagent.config import make_agent
+from native.base.errors import RunFailed
+from native.binding.agent import FABRIC, HOST, Agent
+from native.binding.connections import Connections, Plan
+from native.binding.endpoint import Endpoint
+from native.binding.node import Link, Node
+from native.binding.packet import Pool
+from native.binding.simulator import Simulator
+from softswitch.config import make_switch
+from testbed.run.ideal import IdlePaths
+from testbed.scenario.endpoint import make_endpoint
+from testbed.scenario.events import Event
+from testbed.scenario.scenario import Scenario
+from testbed.topology.network import Cable, Host, agent_name
+
+# A pool's memory is touched only as it is used, so these bound the worst case: 2 GB or so.
+_MOST_HEADERS, _MOST_FRAMES = 10 * 2**20, 2**18
+_SMALL_FRAME = 128
+# Tables of a daemon's size, a thousand times over, would not fit in memory.
+_SPARE_FLOWS = 4096
+_KEEP_IDLE_FLOWS = 10**6
+
+
+class Fabric:
+    """`extra_headroom` is how late the driver may deliver a PFC frame, in scenario time."""
+
+    def __init__(
+        self,
+        scenario: Scenario,
+        connections: Connections,
+        payloads: bool = False,
+        extra_headroom: int = 0,
+    ) -> None:
+        self.scenario = scenario
+        network = scenario.network
+        self.pool = Pool(_pool_size(scenario, payloads), payloads)
+        self.idle_paths = IdlePaths(network, scenario.endpoint.mtu)
+
+        self.endpoints: dict[str, Endpoint] = {}
+        self.agents: dict[str, Agent] = {}  # by their hosts' names
+        for host in network.hosts:
+            self._add_host(host, connections.plan(host.index))
+
+        self._routing = network.routing()
+        fitted = {
+            "extra_headroom": scenario.switch.extra_headroom + extra_headroom,
+            "max_flows": min(scenario.switch.max_flows, 2 * len(connections.dst_qp) + _SPARE_FLOWS),
+        }
+        config = scenario.switch.model_copy(update=fitted)
+        self.switches = {
+            name: make_switch(config, self.pool, routes, scenario.seed)
+            for name, routes in self._routing.routes().items()
+        }
+
+        agents = {agent_name(host): agent for host, agent in self.agents.items()}
+        self.nodes: dict[str, Node] = {**self.endpoints, **agents, **self.switches}
+        self._links = {cable: cable.link for cable in network.cables}
+        self.wires = [wire for cable in network.cables for wire in self._wires(cable)]
+        for wire in self.wires:
+            self._set_link(wire, 0)
+        for index, group in enumerate(scenario.workload.groups):
+            self._set_weight(index, group.weight)
+
+    def simulator(self) -> Simulator:
+        simulator = Simulator(list(self.nodes.values()), self.scenario.seed)
+        for wire in self.wires:
+            simulator.connect(self.nodes[wire.a], wire.a_port, self.nodes[wire.b], wire.b_port)
+        return simulator
+
+    def apply(self, event: Event, now: int) -> None:
+        if not event.link:
+            self._set_weight(self.scenario.workload.group_index(event.group), event.weight or 1)
+            return
+        for cable in self.scenario.network.between(*event.link):
+            self._links[cable] = event.applied_to(self._links[cable])
+            for wire in self._wires(cable):
+                self._set_link(wire, now)
+        if event.down is not None:
+            self._route_around_failures()
+
+    def ports_between(self, a: str, b: str) -> list[tuple[Node, int]]:
+        """Those that send on the links between two hosts or switches. A host's is its agent's."""
+        wires = [self._wires(cable)[0] for cable in self.scenario.network.between(a, b)]
+        ends = [end for at in wires for end in ((at.a, at.a_port), (at.b, at.b_port))]
+        return [(self.nodes[name], port) for name, port in ends]
+
+    def drops(self) -> dict[str, int]:
+        """Of all nodes and links, by reason."""
+        drops: Counter[str] = Counter()
+        for node in self.nodes.values():
+            drops.update(node.counters().drops)
+            drops["link_loss"] += sum(node.port_counters(at).lost for at in range(node.port_count))
+        return dict(+drops)
+
+    def check(self) -> None:
+        """Refuses a run whose figures would not be the scenario's."""
+        if self.pool.ran_out:
+            raise RunFailed(
+                f"the fabric held more packets than fit in memory ({self.pool.in_use:,} now); "
+                "lower switch.buffer or agent.max_held, or set endpoint.window"
+            )
+        if corrupt := sum(endpoint.stats()["corrupt"] for endpoint in self.endpoints.values()):
+            raise RunFailed(f"{corrupt:,} packets arrived with the wrong payload")
+
+    def _add_host(self, host: Host, plan: Plan) -> None:
+        scenario = self.scenario
+        bandwidth_delay = self.idle_paths.bandwidth_delay
+        self.endpoints[host.name] = make_endpoint(
+            scenario.endpoint, self.pool, plan, bandwidth_delay
+        )
+        flows = min(scenario.agent.max_flows, len(plan.connections) + _SPARE_FLOWS)
+        self.agents[host.name] = make_agent(
+            scenario.agent.model_copy(update={"max_flows": flows}),
+            self.pool,
+            seed=scenario.agent_seed(host),
+            keep=_KEEP_IDLE_FLOWS,
+        )
+
+    def _wires(self, cable: Cable) -> list[Cable]:
+        """A cable as it is now. A host's ends at its agent, and a second wire goes on."""
+        wire = replace(cable, link=self._links[cable])
+        if wire.b in self.endpoints:
+            wire = Cable(wire.b, wire.b_port, wire.a, wire.a_port, wire.link)
+        if wire.a not in self.endpoints:
+            return [wire]
+        agent = agent_name(wire.a)
+        inner = Cable(wire.a, 0, agent, HOST, Link(wire.link.rate, cut_through=True))
+        return [replace(wire, a=agent, a_port=FABRIC), inner]
+
+    def _set_link(self, wire: Cable, now: int) -> None:
+        self.nodes[wire.a].set_link(wire.a_port, wire.link, now)
+        self.nodes[wire.b].set_link(wire.b_port, wire.link, now)
+
+    def _set_weight(self, group: int, weight: int) -> None:
+        for endpoint in self.endpoints.values():
+            endpoint.set_group_weight(group, weight)
+
+    def _route_around_failures(self) -> None:
+        failed = [cable for cable, link in self._links.items() if link.down]
+        down = [end for at in failed for end in ((at.a, at.a_port), (at.b, at.b_port))]
+        for name, routes in self._routing.routes(down).items():
+            self.switches[name].set_routes(routes)
+
+
+def _pool_size(scenario: Scenario, payloads: bool) -> int:
+    """Enough for every buffer and link to be full of small frames, up to a limit."""
+    network = scenario.network
+    held = len(network.switches) * scenario.switch.buffer
+    held += len(network.hosts) * scenario.agent.max_held
+    held += sum(2 * cable.link.rate * cable.link.delay // (8 * 10**9) for cable in network.cables)
+    return min(held // _SMALL_FRAME + 2**16, _MOST_FRAMES if payloads else _MOST_HEADERS)

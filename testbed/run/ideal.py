@@ -1,0 +1,57 @@
+"""How long each flow would take alone, which is what its slowdown is measured against.
+
+The definition is that of HPCC and conweave-ns3, so that figures compare: the base round trip plus
+the flow's bytes on the wire at the path's lowest rate. In the base round trip each link adds twice
+its delay and the time to send one MTU of payload.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from native.binding.node import Link
+from testbed.topology.network import Topology
+from testbed.workload.flows import Flows
+
+Floats = NDArray[np.float64]
+
+
+class IdlePaths:
+    def __init__(self, network: Topology, mtu: int) -> None:
+        leaves = {name: index for index, name in enumerate(network.leaves)}
+        self._leaf = np.array([leaves[host.leaf] for host in network.hosts])
+        # The last axis of both holds a round trip and a rate.
+        self._between = np.array([_best_paths(network, leaf, mtu) for leaf in leaves])
+        self._own = np.array([(_round_trip(at.link, mtu), at.link.rate) for at in network.hosts])
+
+    @property
+    def bandwidth_delay(self) -> int:
+        """The bytes that the fastest host sends in the longest base round trip."""
+        round_trip = self._between[..., 0].max() + 2 * self._own[:, 0].max()
+        return int(round_trip * self._own[:, 1].max() / 8e9)
+
+    def times(self, flows: Flows, wire_bytes: Floats) -> Floats:
+        src, dst = flows["src"], flows["dst"]
+        middle = self._between[self._leaf[src], self._leaf[dst]]
+        parts = np.stack([self._own[src], middle, self._own[dst]])
+        times: Floats = parts[..., 0].sum(axis=0) + wire_bytes * 8e9 / parts[..., 1].min(axis=0)
+        return times
+
+
+def _round_trip(link: Link, mtu: int) -> float:
+    return 2 * link.delay + mtu * 8e9 / link.rate
+
+
+def _best_paths(network: Topology, source: str, mtu: int) -> list[tuple[float, float]]:
+    """To each leaf, over the paths of fewest hops: the least round trip and the highest rate."""
+    hops = network.hops_from(source)
+    best = {source: (0.0, np.inf)}
+    for here, distance in hops.items():
+        time, rate = best[here]
+        for port in network.switches[here]:
+            if hops.get(port.peer) == distance + 1:
+                known_time, known_rate = best.get(port.peer, (np.inf, 0.0))
+                best[port.peer] = (
+                    min(known_time, time + _round_trip(port.link, mtu)),
+                    max(known_rate, min(rate, port.link.rate)),
+                )
+    return [best[leaf] for leaf in network.leaves]

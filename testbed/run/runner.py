@@ -1,0 +1,175 @@
+"""Runs a scenario to its end under any driver, and gathers the result.
+
+The driver runs in slices. They end at times that depend on the scenario alone, so neither a
+progress bar nor a capture changes where a run stops or what it has counted by then.
+"""
+
+import hashlib
+import time
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from importlib.metadata import version
+from pathlib import Path
+from typing import Protocol
+
+from native.base.errors import RunFailed
+from native.base.files import write_atomically
+from native.binding.node import NEVER, Tap
+from testbed.run.fabric import Fabric
+from testbed.run.results import Result
+from testbed.run.summary import summarise
+from testbed.run.traces import MAX_SAMPLES, Traces
+from testbed.run.traffic import Traffic
+from testbed.scenario.scenario import Scenario
+
+_SHORTEST_SLICE = 4_000
+_REPORT_SECONDS = 0.2
+# Events between two looks at signals and progress. Fewer must fit in a tap's buffer, as frames.
+_BUDGET, _TAPPED_BUDGET = 2**20, 2**12
+
+
+class Driver(Protocol):
+    @property
+    def now(self) -> int: ...
+
+    def run(self, until: int, budget: int) -> bool:
+        """May return early. False means that nothing more will happen by itself."""
+
+
+@dataclass(frozen=True)
+class Progress:
+    now: int
+    flows_finished: int
+    flows: int
+    fraction: float  # an estimate of the work done
+
+
+@dataclass(frozen=True)
+class Watch:
+    """What to observe beside the summary and the flows."""
+
+    progress: Callable[[Progress], None] | None = None
+    pcaps: Mapping[tuple[str, str], Path] = field(default_factory=dict)  # by a link's two ends
+    traces: bool = False
+
+
+def run_virtual(scenario: Scenario, watch: Watch | None = None) -> Result:
+    traffic = Traffic(scenario)
+    fabric = Fabric(scenario, traffic.connections)
+    return drive(traffic, fabric, fabric.simulator(), watch or Watch(), "virtual")
+
+
+def drive(traffic: Traffic, fabric: Fabric, driver: Driver, watch: Watch, mode: str) -> Result:
+    scenario = traffic.scenario
+    traces = Traces(traffic, fabric) if watch.traces else None
+    with _tapped(fabric, watch.pcaps) as taps:
+        run = _Run(traffic, fabric, driver, watch, taps)
+        for _ in run.slices():
+            if traces:
+                traces.sample(driver.now)
+        fabric.check()
+    outcomes = traffic.outcomes(fabric)
+    rows = traffic.rows(fabric, outcomes)
+    return Result(
+        mode=mode,
+        version=version("flowgap"),
+        scenario=scenario.resolved(),
+        inputs=digests(scenario),
+        summary=summarise(traffic, fabric, rows, outcomes, driver.now) | {"ended": run.ended},
+        groups=[group.name for group in scenario.workload.all_groups],
+        flows=rows,
+        traces=traces.collected() if traces else {},
+    )
+
+
+def digests(scenario: Scenario) -> dict[str, str]:
+    """A pipe, which can be read only once, has none."""
+    files = [path for path in scenario.files if path.is_file()]
+    return {str(path): hashlib.sha256(path.read_bytes()).hexdigest() for path in files}
+
+
+class _Run:
+    def __init__(
+        self, traffic: Traffic, fabric: Fabric, driver: Driver, watch: Watch, taps: list[Tap]
+    ) -> None:
+        self._fabric, self._driver, self._watch, self._taps = fabric, driver, watch, taps
+        scenario = traffic.scenario
+        self._flows = len(traffic.flows)
+        self._bytes = float((traffic.flows["size"] * traffic.flows["messages"]).sum(dtype=float))
+        self._events = deque(sorted(scenario.events, key=lambda event: event.at))
+        self._limit = scenario.time_limit or NEVER
+        self._last_posting = traffic.last_posting
+        # Longer than any flow can be silent and still go on: a PFC deadlock never ends by itself.
+        self._patience = scenario.endpoint.patience + 2 * scenario.agent.max_delay_in_force
+        self._next_check = max([self._last_posting, *(event.at for event in self._events)])
+        self._received_at_check = -1
+        self._next_report = 0.0
+        self.ended = ""
+
+    def slices(self) -> Iterator[None]:
+        """Yields at the start and after each slice, until `ended` has the reason to stop."""
+        now = 0
+        yield
+        while not self.ended:
+            while self._events and self._events[0].at <= now:
+                self._fabric.apply(self._events.popleft(), self._driver.now)
+            now += max(_SHORTEST_SLICE, now // MAX_SAMPLES)
+            now = min(now, self._limit, self._events[0].at if self._events else NEVER)
+            self._run_until(now)
+            self.ended = self._reason_to_stop(now)
+            yield
+
+    def _run_until(self, until: int) -> None:
+        # A budget can run out amid the events of the last instant, so a slice ends on a call that
+        # began there.
+        last = False
+        while not last:
+            last = self._driver.now >= until
+            last |= not self._driver.run(until, _TAPPED_BUDGET if self._taps else _BUDGET)
+            for tap in self._taps:
+                tap.flush()
+            if self._fabric.pool.ran_out:
+                self._fabric.check()
+            if self._watch.progress and time.monotonic() >= self._next_report:
+                self._next_report = time.monotonic() + _REPORT_SECONDS
+                self._watch.progress(self._progress())
+
+    def _reason_to_stop(self, now: int) -> str:
+        if self._finished() == self._flows:
+            return "finished"
+        if now >= self._limit:
+            return "time_limit"
+        if now >= self._next_check:
+            received, self._received_at_check = self._received_at_check, self._received()
+            self._next_check = now + self._patience
+            if received == self._received_at_check:
+                return "stalled"
+        return ""
+
+    def _finished(self) -> int:
+        return sum(endpoint.finished for endpoint in self._fabric.endpoints.values())
+
+    def _received(self) -> int:
+        return sum(at.stats()["received_bytes"] for at in self._fabric.endpoints.values())
+
+    def _progress(self) -> Progress:
+        now = self._driver.now
+        by_bytes = self._received() / self._bytes if self._bytes else 1.0
+        fraction = max(min(by_bytes, now / max(self._last_posting, 1), 1.0), now / self._limit)
+        return Progress(now, self._finished(), self._flows, fraction)
+
+
+@contextmanager
+def _tapped(fabric: Fabric, pcaps: Mapping[tuple[str, str], Path]) -> Iterator[list[Tap]]:
+    with ExitStack() as files:
+        taps = []
+        for ends, path in pcaps.items():
+            ports = fabric.ports_between(*ends)
+            taps.append(Tap(files.enter_context(write_atomically(path, fabric.scenario.files))))
+            for node, port in ports:
+                node.tap(port, taps[-1])
+        yield taps
+        if missed := sum(tap.missed for tap in taps):
+            raise RunFailed(f"{missed:,} frames came too fast to be captured; tap a quieter link")

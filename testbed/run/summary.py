@@ -1,0 +1,118 @@
+"""The figures of a finished run."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from testbed.run.fabric import Fabric
+from testbed.run.results import Rows, slowdowns
+from testbed.run.traffic import Traffic
+from testbed.topology.network import Topology
+
+_PERCENTILES = {"p50": 50, "p99": 99, "p999": 99.9}
+
+
+def spread(values: Rows) -> dict[str, float | None]:
+    """The mean and some percentiles, by nearest rank. Without values they are all None."""
+    if not len(values):
+        return dict.fromkeys(["mean", *_PERCENTILES])
+    found = np.percentile(values, list(_PERCENTILES.values()), method="inverted_cdf")
+    return {"mean": float(values.mean())} | dict(zip(_PERCENTILES, found.tolist(), strict=True))
+
+
+def uplinks(network: Topology) -> list[tuple[str, int, str]]:
+    """Where paths part: each leaf's ports to other switches, as leaf, port and next switch."""
+    return [
+        (leaf, number, port.peer)
+        for leaf in network.leaves
+        for number, port in enumerate(network.switches[leaf])
+        if port.peer in network.switches
+    ]
+
+
+def summarise(
+    traffic: Traffic, fabric: Fabric, rows: Rows, outcomes: Rows, now: int
+) -> dict[str, Any]:
+    workload = traffic.scenario.workload
+    # A backlog counts until it stops: after that it only drains, with ever fewer rivals.
+    ends = np.where(rows["fct_ns"] >= 0, outcomes["finish"], now)
+    ends[traffic.backlogged] = min(workload.duration, now)
+
+    def figures(chosen: Rows | slice) -> dict[str, Any]:
+        return _flow_figures(rows[chosen], outcomes["timely_bytes"][chosen], ends[chosen])
+
+    summary = figures(slice(None)) | _fabric_figures(fabric) | _agent_figures(fabric)
+    summary["paths"] = path_shares(_carried(fabric))
+    if not workload.groups or workload.file:
+        return summary
+    summary["groups"] = []
+    for index in np.unique(rows["group"]).tolist():
+        group = workload.all_groups[index].model_dump() | figures(rows["group"] == index)
+        if len(latencies := traffic.latencies(fabric, index)):
+            group["message_latency_us"] = spread(latencies / 1e3)
+        summary["groups"].append(group)
+    return summary
+
+
+def _flow_figures(rows: Rows, delivered: Rows, ends: Rows) -> dict[str, Any]:
+    completed = rows["fct_ns"] >= 0
+    first = int(rows["start_ns"].min())
+    last = int((rows["start_ns"] + rows["fct_ns"]).max())
+    return {
+        "flows": len(rows),
+        "flows_completed": int(completed.sum()),
+        "flows_failed": int(rows["failed"].sum()),
+        "goodput_gbps": 8 * int(delivered.sum()) / max(int(ends.max()) - first, 1),
+        "fct_us": spread(rows["fct_ns"][completed] / 1e3),
+        "slowdown": spread(slowdowns(rows)[completed]),
+        "job_time_us": (last - first) / 1e3 if completed.all() else None,
+        "naks": int(rows["naks"].sum()),
+        "timeouts": int(rows["timeouts"].sum()),
+        "cnps": int(rows["cnps"].sum()),
+        "wasted_bytes": int(rows["retransmitted_bytes"].sum()),
+    }
+
+
+def _fabric_figures(fabric: Fabric) -> dict[str, Any]:
+    switches = [switch.stats() for switch in fabric.switches.values()]
+    drops = fabric.drops()
+    return {
+        "flowlets": sum(stats.flowlets for stats in switches),
+        "drops": sum(drops.values()),
+        "drops_by_reason": drops,
+        "pfc_pauses": sum(stats.pfc_pauses for stats in switches),
+        "ecn_marks": sum(stats.ecn_marks for stats in switches),
+        "flowlet_collisions": sum(stats.collisions for stats in switches),
+        "switch_table_full": sum(stats.table_full for stats in switches),
+        "peak_buffer_bytes": max(stats.peak_buffered_bytes for stats in switches),
+    }
+
+
+def _agent_figures(fabric: Fabric) -> dict[str, Any]:
+    agents = [agent.stats() for agent in fabric.agents.values()]
+    packets = sum(stats.data_packets for stats in agents)
+    return {
+        "data_packets": packets,
+        "gaps_injected": sum(stats.gaps_injected for stats in agents),
+        "gaps_given_up": sum(stats.gaps_given_up for stats in agents),
+        "agent_table_full": sum(stats.untracked for stats in agents),
+        "added_delay_us": {
+            "mean": sum(stats.delay_total for stats in agents) / max(packets, 1) / 1e3,
+            "max": max(stats.delay_max for stats in agents) / 1e3,
+        },
+    }
+
+
+def _carried(fabric: Fabric) -> Iterator[tuple[str, int]]:
+    for leaf, port, via in uplinks(fabric.scenario.network):
+        yield via, fabric.switches[leaf].port_stats(port).data_bytes
+
+
+def path_shares(carried: Iterable[tuple[str, int]]) -> list[dict[str, Any]]:
+    """For each switch next to a leaf, its share of the bytes that leaves sent into the fabric."""
+    sent: dict[str, int] = {}
+    for via, count in carried:
+        sent[via] = sent.get(via, 0) + count
+    total = max(sum(sent.values()), 1)
+    return [{"via": via, "bytes": count, "share": count / total} for via, count in sent.items()]

@@ -1,0 +1,72 @@
+"""The `[endpoint]` table of a scenario. Its defaults are those of the ns-3 RDMA simulators."""
+
+from typing import TYPE_CHECKING, Annotated, Literal, get_args
+
+from pydantic import Field
+
+from native.base.settings import Duration, Rate, Settings, Size, one_of
+from native.binding.packet import Pool
+from softswitch.config import RECOVERIES
+
+if TYPE_CHECKING:
+    from native.binding.connections import Plan
+    from native.binding.endpoint import Endpoint
+
+SCHEDULERS = ("round-robin", "palos")
+
+Mtu = Literal[256, 512, 1024, 2048, 4096]
+MTUS: tuple[int, ...] = get_args(Mtu)
+
+_RETRANSMIT_TIMEOUT = 4_000_000
+_Period = Annotated[Duration, Field(gt=0)]
+
+
+class DcqcnConfig(Settings):
+    enabled: bool = True
+    gain: Annotated[float, Field(gt=0, le=1)] = 1 / 256
+    cnp_interval: Duration = 0
+    alpha_interval: _Period = 1_000
+    cut_interval: _Period = 4_000
+    raise_interval: _Period = 300_000
+    min_rate: Annotated[Rate, Field(gt=0)] = 100 * 10**6
+    additive_step: Rate = 40 * 10**6
+    hyper_step: Annotated[Rate, Field(gt=0)] = 100 * 10**6
+
+
+class EndpointConfig(Settings):
+    mtu: Mtu = 1024
+    recovery: Annotated[str, one_of(RECOVERIES)] = "pfc"
+    retransmit_timeout: _Period = _RETRANSMIT_TIMEOUT
+    retries: Annotated[int, Field(ge=0, le=1_000_000)] = 7
+    window: Annotated[Size, Field(gt=0, le=2**30)] | None = None
+    ack_request_every: Annotated[int, Field(ge=1, le=2**20)] = 1
+    ack_delay: Duration = 0
+    nak_interval: Duration = 4_000
+    nak_cuts_rate: bool = True
+    pfc_priority: Annotated[int, Field(ge=0, le=7)] = 3
+    scheduler: Annotated[str, one_of(SCHEDULERS)] = "round-robin"
+    chunk: Annotated[Size, Field(ge=256, le=2**30)] = 1500
+    priority_limit: Annotated[Size, Field(le=2**30)] = 4096
+    dcqcn: DcqcnConfig = Field(default_factory=DcqcnConfig)
+
+    @property
+    def patience(self) -> int:
+        """Longer than a QP can go without an answer and not have failed."""
+        return (self.retries + 2) * self.retransmit_timeout
+
+
+def make_endpoint(config: EndpointConfig, pool: Pool, plan: "Plan", bdp: int = 0) -> "Endpoint":
+    """`bdp` is the fabric's bandwidth-delay product in bytes: `selective`'s default window."""
+    from native.binding.endpoint import MAX_SELECTIVE_WINDOW, Endpoint
+
+    selective = config.recovery == "selective"
+    window = -(-(config.window or (bdp if selective else 0)) // config.mtu)
+    if selective:
+        window = min(window or MAX_SELECTIVE_WINDOW, MAX_SELECTIVE_WINDOW)
+    settings = config.model_dump(exclude={"recovery", "scheduler"})
+    settings |= {"window": window, "selective": selective, "palos": config.scheduler == "palos"}
+    # IRN's two timeouts. They grow with a longer retransmit_timeout, which means a slower fabric.
+    timeout = config.retransmit_timeout
+    for name, short in ("selective_timeout_low", 100_000), ("selective_timeout_high", 320_000):
+        settings[name] = min(timeout, max(short, short * timeout // _RETRANSMIT_TIMEOUT))
+    return Endpoint(pool, settings, plan)

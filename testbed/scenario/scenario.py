@@ -1,0 +1,166 @@
+"""A scenario: the network, its settings and its traffic, from a built-in name or a TOML file."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Self
+
+from pydantic import Field, model_validator
+
+from hostagent.config import AgentConfig
+from native.base.console import warn
+from native.base.errors import BadInput, blaming, suggestion
+from native.base.files import at_home
+from native.base.overrides import overridden
+from native.base.settings import Duration, Settings, read_toml, validate
+from softswitch.config import SwitchConfig
+from testbed.scenario.endpoint import EndpointConfig
+from testbed.scenario.events import Event
+from testbed.topology.config import TopologyConfig
+from testbed.topology.network import Host, Topology
+from testbed.workload.config import WorkloadConfig
+
+if TYPE_CHECKING:
+    from testbed.workload.flows import Flows
+
+FORMAT = 1
+BUILT_INS = Path(__file__).with_name("built_in")
+FILE_KEYS = (("topology", "file"), ("workload", "file"), ("workload", "cdf"))
+# Where one of these is given, it is the default for the others.
+_TIED_KEYS = (
+    (("switch", "timeout"), ("agent", "timeout")),
+    (("switch", "recovery"), ("endpoint", "recovery")),
+    (("switch", "pfc_priority"), ("endpoint", "pfc_priority"), ("agent", "priority")),
+)
+
+
+class Scenario(Settings):
+    format: int = FORMAT
+    name: str = "scenario"
+    seed: Annotated[int, Field(ge=0, lt=2**63, strict=True)] = 1
+    time_limit: Annotated[Duration, Field(gt=0)] | None = None
+    topology: TopologyConfig = Field(default_factory=TopologyConfig)
+    agent: AgentConfig = Field(default_factory=AgentConfig)
+    switch: SwitchConfig = Field(default_factory=SwitchConfig)
+    endpoint: EndpointConfig = Field(default_factory=EndpointConfig)
+    workload: WorkloadConfig = Field(default_factory=WorkloadConfig)
+    events: tuple[Event, ...] = ()
+
+    @model_validator(mode="after")
+    def _check_network_and_events(self) -> Self:
+        with blaming("topology"):
+            network = self.network
+        groups = [group.name for group in self.workload.groups]
+        for index, event in enumerate(self.events):
+            with blaming(f"events[{index}]"):
+                if event.link:
+                    network.between(*event.link)
+                elif event.group not in groups:
+                    remedy = suggestion(str(event.group), groups) if groups else "list it"
+                    raise BadInput(f"there is no group '{event.group}' in the workload; {remedy}")
+        return self
+
+    @cached_property
+    def network(self) -> Topology:
+        return self.topology.build()
+
+    def agent_seed(self, host: Host) -> int:
+        return self.seed * len(self.network.hosts) % 2**63 + host.index
+
+    def flows(self) -> "Flows":
+        from testbed.workload.generators import (
+            generate,  # numpy is slow to import, and a lab needs none
+        )
+
+        with blaming(f"{self.name}: workload"):
+            flows = generate(self.workload, self.network, self.seed)
+            if not len(flows):
+                raise BadInput(
+                    "there are no flows; list some, give --flows FILE, or choose a 'kind' "
+                    "with enough 'load' and 'duration'"
+                )
+        return flows
+
+    @property
+    def files(self) -> list[Path]:
+        """The other files that it reads."""
+        return [path for table, key in FILE_KEYS if (path := getattr(getattr(self, table), key))]
+
+    def resolved(self) -> dict[str, Any]:
+        """Every setting, in the form that `scenario_from` reads back."""
+        return self.model_dump(mode="json", by_alias=True)
+
+    def changed(self, overrides: Mapping[str, Any]) -> "Scenario":
+        return scenario_from(self.resolved(), self.name, overrides)
+
+
+def built_ins() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(BUILT_INS.glob("*.toml"))}
+
+
+def scenario_path(name: str | Path) -> Path:
+    """A built-in's name wins over a file's. Write ./name for the file."""
+    known = built_ins()
+    if isinstance(name, str) and name in known:
+        return known[name]
+    path = Path(name)
+    if not path.exists() and str(name) == path.stem:
+        raise BadInput(
+            f"'{name}' is no file and no built-in scenario; {suggestion(path.stem, known)}"
+        )
+    return path
+
+
+def load_scenario(name: str | Path, overrides: Mapping[str, Any] | None = None) -> Scenario:
+    """`overrides` maps keys such as "agent.policy" to values as a user would write them.
+
+    A path in the file is relative to the file, and one in `overrides` to the working directory.
+    """
+    path = scenario_path(name)
+    table = {"name": path.stem} | read_toml(path)
+    _anchor_paths(table, path.parent)
+    return scenario_from(table, str(name), overrides)
+
+
+def scenario_from(
+    table: Mapping[str, Any], source: str, overrides: Mapping[str, Any] | None = None
+) -> Scenario:
+    changed = overridden(table, overrides or {})
+    _tie_tables(changed, was_control=_is_control(table))
+    if changed.get("format", FORMAT) != FORMAT:
+        raise BadInput(
+            f"{source}: format: this flowgap reads format {FORMAT}, not {changed['format']!r}; "
+            f"upgrade flowgap, or write format = {FORMAT}"
+        )
+    _anchor_paths(changed, Path.cwd())
+    scenario = validate(Scenario, changed, f"{source} with its options" if overrides else source)
+    for name, config in ("topology", scenario.topology), ("workload", scenario.workload):
+        for key in sorted({f"{name}.{idle}" for idle in config.idle_keys} & set(overrides or ())):
+            warn(f"{key} has no effect, as the {name} is '{config.file or config.kind}'")
+    return scenario
+
+
+def _is_control(scenario: Mapping[str, Any]) -> bool:
+    agent = scenario.get("agent")
+    return isinstance(agent, dict) and agent.get("repath") == "none"
+
+
+def _tie_tables(scenario: dict[str, Any], was_control: bool) -> None:
+    """Fills in what follows from another table."""
+    tables = {name: scenario.setdefault(name, {}) for name in ("agent", "switch", "endpoint")}
+    if not all(isinstance(table, dict) for table in tables.values()):
+        return  # validation will say so
+    for places in _TIED_KEYS:
+        given = [tables[name][key] for name, key in places if key in tables[name]]
+        for name, key in places if given else ():
+            tables[name].setdefault(key, given[0])
+    # A flowlet switch would move a paused flow, and spoil the control.
+    if was_control or _is_control(scenario):
+        tables["switch"]["pin"] = _is_control(scenario)
+
+
+def _anchor_paths(scenario: dict[str, Any], folder: Path) -> None:
+    for name, key in FILE_KEYS:
+        table = scenario.get(name)
+        if isinstance(table, dict) and isinstance(table.get(key), str | Path):
+            table[key] = str((folder / at_home(table[key])).absolute())

@@ -1,0 +1,64 @@
+"""The main job in one table: the built-in `collision` under three policies."""
+
+from functools import partial
+
+from native.base.console import note, print_table
+from native.base.units import format_us
+from testbed.lab.layout import SMALL_MTU
+from testbed.lab.probe import namespaces_lack, port_lack
+from testbed.lab.runner import describe_live, run_live
+from testbed.run.display import progress_bar
+from testbed.run.results import Result
+from testbed.run.runner import Watch, run_virtual
+from testbed.scenario.scenario import load_scenario
+
+SCENARIO = "collision"
+POLICIES = ("off", "hf2t", "drain")
+# Less than `run --live` would choose, to finish within a minute. A run says if it was too little.
+DILATION = 2000
+
+
+def run_demo() -> list[Result]:
+    # The Scapy port would take half an hour over this, so it is AF_XDP or virtual time.
+    lack = namespaces_lack() or port_lack("af_xdp", SMALL_MTU)
+    if lack:
+        note(f"Running in virtual time, with the same C nodes as a live lab ({lack}).")
+    else:
+        note("Running live: real RoCEv2 frames over AF_XDP, between network namespaces.")
+    run = run_virtual if lack else partial(run_live, dilation=DILATION)
+    results = []
+    for policy in POLICIES:
+        note(f"  policy {policy}")
+        with progress_bar(policy) as progress:
+            results.append(run(load_scenario(SCENARIO, {"agent.policy": policy}), Watch(progress)))
+    return results
+
+
+def print_demo(results: list[Result]) -> None:
+    summaries = [result.summary for result in results]
+    first, last = summaries[0], summaries[-1]
+    clock = "live" if results[0].mode == "live" else "in virtual time"
+    print(
+        f"\n{first['flows']} RDMA flows pick among {len(first['paths'])} spines, and some collide "
+        f"({clock}).\n"
+    )
+    print_table(
+        ["Policy", "Goodput Gb/s", "Mean FCT", "All done", "Gaps", "NAKs", "Each spine's share, %"],
+        [
+            [
+                policy,
+                f"{summary['goodput_gbps']:.0f}",
+                format_us(summary["fct_us"]["mean"]),
+                format_us(summary["job_time_us"]),
+                summary["gaps_injected"],
+                summary["naks"],
+                " ".join(f"{100 * path['share']:2.0f}" for path in summary["paths"]),
+            ]
+            for policy, summary in zip(POLICIES, summaries, strict=True)
+        ],
+    )
+    gain = last["goodput_gbps"] / first["goodput_gbps"]
+    print(f"\n{POLICIES[-1]} gives {gain:.2f} times the goodput of the agent off.")
+    if results[-1].mode == "live":
+        print(f"The last run: {describe_live(results[-1].notes['live'])}")
+    print(f"That is one seed. For several, beside the control: flowgap compare {SCENARIO}")

@@ -1,0 +1,139 @@
+"""The [topology] table of a scenario, and the networks that it describes."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import product
+from pathlib import Path
+from typing import Annotated, Self
+
+from pydantic import Field, model_validator
+
+from native.base.errors import BadInput, suggestion
+from native.base.settings import Duration, Probability, Rate, Settings, one_of
+from native.binding.node import Link
+from testbed.topology.file import read_topology
+from testbed.topology.network import Plan, Topology, check_size, host_name
+
+_SHAPE_KEYS = {
+    "leaf-spine": {"leaves", "spines", "hosts_per_leaf"},
+    "fat-tree": {"k", "hosts_per_leaf"},
+    "graph": {"switches"},
+}
+_HOST = re.compile(r"h(0|[1-9]\d{0,8})")
+_PLAIN_NAME = r"^[A-Za-z][A-Za-z0-9_]{0,31}$"
+
+Count = Annotated[int, Field(ge=1, strict=True)]
+Pair = tuple[str, str]
+
+
+class LinkChange(Settings):
+    """What is left out stays as it was."""
+
+    rate: Annotated[Rate, Field(gt=0)] | None = None
+    delay: Duration | None = None
+    loss: Probability | None = None
+
+    def applied_to(self, link: Link) -> Link:
+        given = self.model_dump(include={"rate", "delay", "loss", "down"}, exclude_none=True)
+        return replace(link, **given)
+
+
+class LinkConfig(LinkChange):
+    between: Pair
+
+
+class TopologyConfig(Settings):
+    kind: Annotated[str, one_of(tuple(_SHAPE_KEYS))] = "leaf-spine"
+    file: Path | None = None  # in the form of HPCC and conweave-ns3; it replaces `kind`
+    leaves: Count = 2
+    spines: Count = 4
+    hosts_per_leaf: Count | None = None  # 2 in a leaf-spine, k/2 in a fat tree
+    k: Annotated[int, Field(ge=2, multiple_of=2, strict=True)] = 4
+    switches: tuple[Annotated[str, Field(pattern=_PLAIN_NAME)], ...] = ()
+    rate: Annotated[Rate, Field(gt=0)] = 100 * 10**9
+    host_rate: Annotated[Rate, Field(gt=0)] | None = None
+    delay: Duration = 1000
+    loss: Probability = 0.0
+    links: tuple[LinkConfig, ...] = ()  # all of a graph's links; changes to any other kind's
+
+    @model_validator(mode="after")
+    def _refuse_idle_keys(self) -> Self:
+        idle = self.model_fields_set & self.idle_keys
+        if idle and not self.model_fields_set & {"kind", "file"}:
+            raise BadInput(f"'{min(idle)}' has no effect on a {self.kind}; also set 'kind'")
+        return self
+
+    @property
+    def idle_keys(self) -> set[str]:
+        """Those that this kind of network does not read."""
+        shapes = set().union(*_SHAPE_KEYS.values())
+        if self.file:
+            return shapes | {"kind", "rate", "host_rate", "delay", "loss"}
+        return shapes - _SHAPE_KEYS[self.kind]
+
+    def build(self) -> Topology:
+        if self.file:
+            return self._changed(read_topology(self.file))
+        if self.kind == "graph":
+            return Topology(self._graph())
+        return self._changed(self._fat_tree() if self.kind == "fat-tree" else self._leaf_spine())
+
+    def _link(self, to_host: bool = False) -> Link:
+        return Link(self.host_rate or self.rate if to_host else self.rate, self.delay, self.loss)
+
+    def _host_links(self, leaves: list[str], each: int) -> Iterator[tuple[str, str, Link]]:
+        for index in range(len(leaves) * each):
+            yield host_name(index), leaves[index // each], self._link(to_host=True)
+
+    def _leaf_spine(self) -> Plan:
+        each = self.hosts_per_leaf or 2
+        check_size(self.leaves * each, self.leaves + self.spines)
+        leaves, spines = _names("leaf", self.leaves), _names("spine", self.spines)
+        links = [*self._host_links(leaves, each)]
+        links += [(leaf, spine, self._link()) for leaf, spine in product(leaves, spines)]
+        return Plan(range(self.leaves * each), leaves + spines, links)
+
+    def _fat_tree(self) -> Plan:
+        """Al-Fares et al., SIGCOMM 2008: k pods, each of k/2 leaves and k/2 spines."""
+        half = self.k // 2
+        each, tier = self.hosts_per_leaf or half, self.k * half
+        check_size(tier * each, 2 * tier + half * half)
+        leaves, spines, cores = _names("leaf", tier), _names("spine", tier), _names("core", half**2)
+        links = [*self._host_links(leaves, each)]
+        for pod, low, high in product(range(self.k), range(half), range(half)):
+            links.append((leaves[pod * half + low], spines[pod * half + high], self._link()))
+        for spine, up in product(range(tier), range(half)):
+            links.append((spines[spine], cores[spine % half * half + up], self._link()))
+        return Plan(range(tier * each), leaves + spines + cores, links)
+
+    def _graph(self) -> Plan:
+        if clash := next(filter(_HOST.fullmatch, self.switches), None):
+            raise BadInput(f"switches: '{clash}' is the name of a host; choose another")
+        switches = dict.fromkeys(self.switches)
+        links, hosts = [], 0
+        for index, given in enumerate(self.links):
+            ends = [end for end in given.between if end not in switches]
+            for end in ends:
+                if not _HOST.fullmatch(end):
+                    raise BadInput(
+                        f"links[{index}]: '{end}' is neither a host (h0, h1...) nor in 'switches'; "
+                        + (suggestion(end, switches) if switches else "list the switches there")
+                    )
+                hosts = max(hosts, int(end[1:]) + 1)
+            links.append((*given.between, given.applied_to(self._link(to_host=bool(ends)))))
+        return Plan(range(hosts), list(switches), links)
+
+    def _changed(self, plan: Plan) -> Topology:
+        topology = Topology(plan)
+        if not self.links:
+            return topology
+        links = {cable: cable.link for cable in topology.cables}
+        for change in self.links:
+            for cable in topology.between(*change.between):
+                links[cable] = change.applied_to(links[cable])
+        return Topology(replace(plan, links=[(at.a, at.b, link) for at, link in links.items()]))
+
+
+def _names(prefix: str, count: int) -> list[str]:
+    return [f"{prefix}{index}" for index in range(count)]

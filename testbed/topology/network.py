@@ -1,0 +1,170 @@
+"""A network as plain data: hosts with their addresses, switches with numbered ports, and cables."""
+
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from ipaddress import IPv4Network, IPv6Network
+
+from native.base.errors import BadInput, suggestion
+from native.binding.node import MAX_PORTS, Link
+from native.binding.switch import Host as ListedHost
+from softswitch.routes import Network
+
+# Set aside for benchmarks (RFC 2544) and for documentation (RFC 3849), so never a real host's.
+IPV4_NETWORK = IPv4Network("198.18.0.0/15")
+IPV6_NETWORK = IPv6Network("2001:db8::/64")
+MAX_HOSTS = 8192
+MAX_SWITCHES = 2048
+
+
+@dataclass(frozen=True)
+class Host:
+    name: str
+    index: int
+    ipv4: str
+    ipv6: str
+    mac: str
+    leaf: str
+    leaf_port: int
+    link: Link
+
+
+@dataclass(frozen=True)
+class Port:
+    peer: str
+    peer_port: int
+    link: Link
+
+
+@dataclass(frozen=True)
+class Cable:
+    """The same link in both directions. A host's only port is 0."""
+
+    a: str
+    a_port: int
+    b: str
+    b_port: int
+    link: Link
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A network before its ports are numbered."""
+
+    host_ids: Sequence[int]  # by which flow files name h0, h1...
+    switches: Sequence[str]
+    links: Sequence[tuple[str, str, Link]]
+
+
+def host_name(index: int) -> str:
+    return f"h{index}"
+
+
+def agent_name(host: str) -> str:
+    return f"{host}-agent"
+
+
+def check_size(hosts: int, switches: int) -> None:
+    """Call it before listing the links of a generated network."""
+    if not 2 <= hosts <= MAX_HOSTS:
+        raise BadInput(f"the network has {hosts:,} hosts; give it 2 to {MAX_HOSTS:,}")
+    if not 1 <= switches <= MAX_SWITCHES:
+        raise BadInput(f"the network has {switches:,} switches; give it 1 to {MAX_SWITCHES:,}")
+
+
+class Topology:
+    """Ports are numbered in the order of the links. Every host can reach every other."""
+
+    def __init__(self, plan: Plan) -> None:
+        self.host_ids = plan.host_ids
+        hosts = range(len(plan.host_ids))
+        check_size(len(hosts), len(plan.switches))
+        ports: dict[str, list[Port]] = {host_name(index): [] for index in hosts}
+        ports |= {name: [] for name in plan.switches}
+        self.cables = tuple(_plug(ports, a, b, link) for a, b, link in plan.links)
+        self.switches = {name: tuple(ports[name]) for name in plan.switches}
+        self.hosts = tuple(self._host(index, ports[host_name(index)]) for index in hosts)
+        self._hosts = {host.name: host for host in self.hosts}
+        self._check_connected()
+
+    def host(self, name: str) -> Host:
+        if name not in self._hosts:
+            raise BadInput(f"there is no host '{name}'; use h0 to {self.hosts[-1].name}")
+        return self._hosts[name]
+
+    @cached_property
+    def leaves(self) -> tuple[str, ...]:
+        """The switches that have hosts."""
+        return tuple(dict.fromkeys(host.leaf for host in self.hosts))
+
+    def between(self, a: str, b: str) -> list[Cable]:
+        """The cables that join two nodes: one, unless they run in parallel."""
+        if found := self._cables_by_ends.get(frozenset((a, b))):
+            return found
+        if a not in self.switches and a not in self._hosts:
+            known = [*self.switches, *self._hosts]
+            raise BadInput(f"there is no host or switch '{a}'; {suggestion(a, known[:40])}")
+        peers = [port.peer for port in self.switches.get(a, ())] or [self._hosts[a].leaf]
+        raise BadInput(f"no link joins '{a}' to '{b}'; {a} is joined to {', '.join(peers)}")
+
+    @cached_property
+    def _cables_by_ends(self) -> dict[frozenset[str], list[Cable]]:
+        cables: dict[frozenset[str], list[Cable]] = {}
+        for cable in self.cables:
+            cables.setdefault(frozenset((cable.a, cable.b)), []).append(cable)
+        return cables
+
+    def routing(self) -> Network:
+        return Network(
+            {host.name: ListedHost((host.ipv4, host.ipv6), host.mac) for host in self.hosts},
+            {name: [port.peer for port in ports] for name, ports in self.switches.items()},
+        )
+
+    def hops_from(self, switch: str) -> dict[str, int]:
+        """The switches that one can reach, nearest first, with the number of links to each."""
+        hops, waiting = {switch: 0}, deque([switch])
+        while waiting:
+            here = waiting.popleft()
+            for port in self.switches[here]:
+                if port.peer in self.switches and port.peer not in hops:
+                    hops[port.peer] = hops[here] + 1
+                    waiting.append(port.peer)
+        return hops
+
+    def _host(self, index: int, ports: list[Port]) -> Host:
+        name, number = host_name(index), index + 1
+        if len(ports) != 1 or ports[0].peer not in self.switches:
+            peers = ", ".join(port.peer for port in ports) or "nothing"
+            raise BadInput(f"host {name} is joined to {peers}; give it one link, to a switch")
+        return Host(
+            name,
+            index,
+            ipv4=str(IPV4_NETWORK[number]),
+            ipv6=str(IPV6_NETWORK[number]),
+            mac=(b"\x02\x00" + number.to_bytes(4)).hex(":"),
+            leaf=ports[0].peer,
+            leaf_port=ports[0].peer_port,
+            link=ports[0].link,
+        )
+
+    def _check_connected(self) -> None:
+        first = self.hosts[0]
+        reached = self.hops_from(first.leaf)
+        for node, switch in [(host.name, host.leaf) for host in self.hosts] + [
+            (name, name) for name in self.switches
+        ]:
+            if switch not in reached:
+                raise BadInput(f"there is no route from {first.name} to {node}; add a link")
+
+
+def _plug(ports: dict[str, list[Port]], a: str, b: str, link: Link) -> Cable:
+    if a == b:
+        raise BadInput(f"a link joins {a} to itself; name two different ends")
+    cable = Cable(a, len(ports[a]), b, len(ports[b]), link)
+    if max(cable.a_port, cable.b_port) >= MAX_PORTS:
+        full = a if cable.a_port >= MAX_PORTS else b
+        raise BadInput(f"{full} has more than {MAX_PORTS} links; spread them over more switches")
+    ports[a].append(Port(b, cable.b_port, link))
+    ports[b].append(Port(a, cable.a_port, link))
+    return cable

@@ -1,0 +1,1 @@
+"""A scenario's traffic: its settings, and the flows that they give."""

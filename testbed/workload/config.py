@@ -1,0 +1,99 @@
+"""The [workload] table of a scenario."""
+
+from pathlib import Path
+from typing import Annotated, Self
+
+from pydantic import Field, StrictBool, model_validator
+
+from native.base.errors import BadInput, suggestion
+from native.base.settings import Duration, Settings, Size, one_of
+from native.base.units import DURATION
+from testbed.topology.config import Count
+
+_KIND_KEYS: dict[str, set[str]] = {
+    "flows": set(),
+    "poisson": {"distribution", "cdf", "load", "duration"},
+    "incast": {"size", "senders"},
+    "permutation": {"size"},
+    "allreduce": {"size"},
+    "alltoall": {"size"},
+}
+_LONGEST = DURATION.parse(DURATION.limit)
+DISTRIBUTIONS = ("websearch", "hadoop", "storage")
+MAX_GROUPS = 1024
+MAX_FLOW_SIZE = 2**31  # InfiniBand's limit for one message
+
+FlowSize = Annotated[Size, Field(ge=1, le=MAX_FLOW_SIZE)]
+Weight = Annotated[int, Field(ge=1, le=10_000, strict=True)]
+
+
+class GroupConfig(Settings):
+    """Flows that are reported apart, and that the `palos` scheduler serves as one tenant."""
+
+    name: Annotated[str, Field(min_length=1, max_length=64)]
+    weight: Weight = 1
+
+
+class FlowConfig(Settings):
+    src: str
+    dst: str
+    size: FlowSize  # of each message
+    start: Duration = 0
+    qps: Count = 1  # this many flows alike
+    messages: Annotated[Count, Field(le=2**30)] = 1
+    interval: Duration = 0  # from one message's posting to the next
+    backlogged: StrictBool = False  # messages keep coming until the workload's duration is over
+    group: str | None = None
+    weight: Weight = 1  # among its group's QPs
+    latency_sensitive: StrictBool = False
+
+
+class WorkloadConfig(Settings):
+    kind: Annotated[str, one_of(tuple(_KIND_KEYS))] = "flows"
+    file: Path | None = None  # in the form of HPCC and conweave-ns3; it replaces every other flow
+    distribution: Annotated[str, one_of(DISTRIBUTIONS)] = "websearch"
+    cdf: Path | None = None  # replaces `distribution`
+    load: Annotated[float, Field(gt=0, le=1)] = 0.5
+    duration: Annotated[Duration, Field(gt=0)] = 10**7
+    size: FlowSize = 10**6
+    senders: Count | None = None  # of an incast; by default each other host once
+    flows: tuple[FlowConfig, ...] = ()  # beside those that `kind` makes
+    groups: Annotated[tuple[GroupConfig, ...], Field(max_length=MAX_GROUPS - 1)] = ()
+
+    @model_validator(mode="after")
+    def _check_flows(self) -> Self:
+        names = [group.name for group in self.groups]
+        if twice := next((name for name in names if names.count(name) > 1), None):
+            raise BadInput(f"groups: '{twice}' is listed twice; give each its own name")
+        for index, flow in enumerate(self.flows):
+            if flow.group is not None and flow.group not in names:
+                remedy = suggestion(flow.group, names) if names else "list it in workload.groups"
+                raise BadInput(f"flows[{index}]: there is no group '{flow.group}'; {remedy}")
+            if flow.src == flow.dst:
+                raise BadInput(f"flows[{index}]: starts and ends at {flow.src}; name two hosts")
+            if flow.backlogged and flow.messages > 1:
+                raise BadInput(f"flows[{index}]: give 'messages' or 'backlogged', not both")
+            if flow.messages * flow.interval > _LONGEST:
+                raise BadInput(f"flows[{index}]: lasts over {DURATION.limit}; shorten 'interval'")
+            if flow.backlogged and flow.start >= self.duration:
+                raise BadInput(f"flows[{index}]: starts when it should stop; lengthen 'duration'")
+        return self
+
+    @property
+    def idle_keys(self) -> set[str]:
+        """Those that this kind of workload does not read."""
+        keys = set().union(*_KIND_KEYS.values())
+        if self.file:
+            return keys | {"kind", "flows"}
+        if any(flow.backlogged for flow in self.flows):
+            keys.remove("duration")
+        return keys - _KIND_KEYS[self.kind]
+
+    @property
+    def all_groups(self) -> tuple[GroupConfig, ...]:
+        """Indexed by a flow's group. The last is for the flows that name none."""
+        return (*self.groups, GroupConfig(name="other" if self.kind == "flows" else self.kind))
+
+    def group_index(self, name: str | None) -> int:
+        names = [group.name for group in self.groups]
+        return len(names) if name is None else names.index(name)

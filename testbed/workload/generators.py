@@ -1,0 +1,115 @@
+"""Makes a workload's flows. They depend on the seed and the hosts, never on what is under test."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from native.base.errors import blaming
+from testbed.topology.network import Topology
+from testbed.workload.config import WorkloadConfig
+from testbed.workload.distributions import published, read_cdf
+from testbed.workload.file import read_flows
+from testbed.workload.flows import BACKLOGGED, Flows, check_count, make_flows
+
+Random = np.random.Generator
+_STREAM = 1  # apart from the numbers that the same seed gives to ports and PSNs
+
+
+def generate(config: WorkloadConfig, network: Topology, seed: int) -> Flows:
+    if config.file:
+        made, listed = read_flows(config.file, network.host_ids), []
+    else:
+        made = _KINDS[config.kind](config, network, np.random.default_rng([seed, _STREAM]))
+        listed = _listed(config, network)
+    made["group"] = config.group_index(None)
+    check_count(len(made) + sum(map(len, listed)))
+    return np.concatenate([made, *listed])
+
+
+def _none(config: WorkloadConfig, network: Topology, random: Random) -> Flows:
+    return make_flows(src=[])
+
+
+def _poisson(config: WorkloadConfig, network: Topology, random: Random) -> Flows:
+    """Each host offers `load` of its link's rate as payload, to the others with equal chances."""
+    sizes = read_cdf(config.cdf) if config.cdf else published(config.distribution)
+    rates = np.array([host.link.rate for host in network.hosts], dtype=float)
+    expected = rates * config.load * config.duration / 8e9 / sizes.mean
+    check_count(expected.sum())
+    src = np.repeat(np.arange(len(rates)), random.poisson(expected))
+    flows = make_flows(
+        src=src,
+        dst=(src + random.integers(1, len(rates), len(src))) % len(rates),
+        start=random.integers(0, config.duration, len(src)),
+        size=sizes.sample(random, len(src)),
+    )
+    return flows[np.argsort(flows["start"], kind="stable")]
+
+
+def _incast(config: WorkloadConfig, network: Topology, random: Random) -> Flows:
+    """All at once to the last host, from h0, h1... and round again if there are more senders."""
+    last = len(network.hosts) - 1
+    check_count(config.senders or last)
+    return make_flows(src=np.arange(config.senders or last) % last, dst=last, size=config.size)
+
+
+def _permutation(config: WorkloadConfig, network: Topology, random: Random) -> Flows:
+    """Each host sends to one other and receives from one other."""
+    cycle = random.permutation(len(network.hosts))
+    return make_flows(src=cycle, dst=np.roll(cycle, -1), size=config.size)
+
+
+def _allreduce(config: WorkloadConfig, network: Topology, random: Random) -> Flows:
+    """A ring of n hosts reduces `size` bytes in 2(n - 1) steps, each of which passes on 1/n.
+
+    Each host has one QP to the next, and begins a step when the step before has reached it. The
+    ring takes the leaves in turn, so that its hops cross the fabric.
+    """
+    ring = np.argsort([host.leaf_port for host in network.hosts], kind="stable")
+    hosts = len(ring)
+    return make_flows(
+        src=ring,
+        dst=np.roll(ring, -1),
+        size=-(-config.size // hosts),
+        messages=2 * (hosts - 1),
+        after=np.roll(np.arange(hosts), 1),
+    )
+
+
+def _alltoall(config: WorkloadConfig, network: Topology, random: Random) -> Flows:
+    """Each host sends `size` bytes to each other, all at once."""
+    hosts = len(network.hosts)
+    check_count(hosts * (hosts - 1))
+    shift, src = np.divmod(np.arange(hosts, hosts * hosts), hosts)
+    return make_flows(src=src, dst=(src + shift) % hosts, size=config.size)
+
+
+def _listed(config: WorkloadConfig, network: Topology) -> list[Flows]:
+    check_count(sum(flow.qps for flow in config.flows))
+    listed = []
+    for index, flow in enumerate(config.flows):
+        with blaming(f"flows[{index}]"):
+            src, dst = network.host(flow.src), network.host(flow.dst)
+        alike = make_flows(
+            src=np.full(flow.qps, src.index),
+            dst=dst.index,
+            start=flow.start,
+            size=flow.size,
+            messages=BACKLOGGED if flow.backlogged else flow.messages,
+            interval=flow.interval,
+            group=config.group_index(flow.group),
+            weight=flow.weight,
+            latency_sensitive=flow.latency_sensitive,
+        )
+        listed.append(alike)
+    return listed
+
+
+_KINDS: dict[str, Callable[[WorkloadConfig, Topology, Random], Flows]] = {
+    "flows": _none,
+    "poisson": _poisson,
+    "incast": _incast,
+    "permutation": _permutation,
+    "allreduce": _allreduce,
+    "alltoall": _alltoall,
+}
