@@ -23,7 +23,6 @@ typedef struct {
 struct fg_feeder {
     pattern data, ack;
     uint32_t qps, next_qp, round;
-    bool queued;
     fg_time now;
     uint32_t acks_due;
     struct {
@@ -44,13 +43,12 @@ static void draw(pattern *into, fg_contents contents, uint8_t from, uint8_t to)
     into->length = packet->length;
 }
 
-fg_feeder *fg_feeder_new(uint32_t qps, bool queued)
+fg_feeder *fg_feeder_new(uint32_t qps)
 {
     fg_feeder *feeder = calloc(1, sizeof *feeder);
     if (!feeder)
         return NULL;
     feeder->qps = qps;
-    feeder->queued = queued;
     fg_contents data = {
         .opcode = FG_OP_WRITE_MIDDLE,
         .traffic_class = FG_ECN_CAPABLE,
@@ -99,22 +97,6 @@ static fg_packet *next_data(fg_feeder *feeder, fg_pool *pool)
     return make(pool, &feeder->data, BTH - FG_UDP_BYTES - 1, qp, (uint32_t)asks << 31 | psn);
 }
 
-/* Returns how many of the packets took the agent's short cut. */
-static unsigned forward(fg_node *agent, unsigned port, fg_packet **packets, unsigned count)
-{
-    fg_pool *pool = agent->pool;
-    if (!fg_node_may_forward(agent, port, packets[0]->time))
-        return 0;
-    count = agent->ops->forward(agent, port, packets, count);
-    uint64_t bytes = 0;
-    for (unsigned index = 0; index < count; index++) {
-        bytes += packets[index]->length;
-        fg_pool_give(pool, packets[index]);
-    }
-    fg_node_count_forwarded(agent, port, count, bytes);
-    return count;
-}
-
 /* A driver with no links to emulate: each packet leaves at once, and is confirmed by batch. */
 static void pass_through(const fg_feeder *feeder, fg_node *agent, unsigned port, fg_packet **batch,
                          unsigned count, fg_pool *pool)
@@ -125,13 +107,8 @@ static void pass_through(const fg_feeder *feeder, fg_node *agent, unsigned port,
         return;
     }
     fg_time now = feeder->now;
-    for (unsigned index = 0; index < count; index++)
-        batch[index]->time = now;
-    fg_node_expect(agent, port, batch, count);
+    fg_node_prefetch(agent, port, batch, count);
     for (unsigned index = 0; index < count; index++) {
-        if (!feeder->queued &&
-            (index += forward(agent, port, batch + index, count - index)) == count)
-            break;
         fg_node_receive(agent, port, batch[index], now);
         for (fg_packet *packet; fg_node_is_ready(agent, !port);)
             if ((packet = fg_node_transmit(agent, !port, now)))

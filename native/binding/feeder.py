@@ -6,10 +6,10 @@ from native.binding.packet import Pool
 
 
 class Feeder:
-    """Without an agent, the same loop only parses. `queued` packets never take its short cut."""
+    """Without an agent, the same loop only parses. `queued` has no effect: all packets are."""
 
     def __init__(self, qps: int, pool: Pool, agent: Agent | None, queued: bool = False) -> None:
-        self._c = owned(lib.fg_feeder_new(qps, queued), lib.fg_feeder_free)
+        self._c = owned(lib.fg_feeder_new(qps), lib.fg_feeder_free)
         self._pool, self._agent = pool, agent
 
     def run(self, packets: int) -> int:

@@ -8,33 +8,17 @@ uint8_t *fg_tap_append(fg_tap *tap, fg_time time, uint32_t stored, uint32_t leng
 /* Records a frame. A payload that was left out is written as zeros, under a valid ICRC. */
 void fg_tap_record(fg_tap *tap, const fg_packet *packet, fg_time time);
 
-static inline void fg_node_expect(const fg_node *node, unsigned port, fg_packet *const *packets,
-                                  unsigned count)
+static inline void fg_node_prefetch(const fg_node *node, unsigned port, fg_packet *const *packets,
+                                    unsigned count)
 {
-    if (node->ops->expect)
-        node->ops->expect(node, port, packets, count);
+    if (node->ops->prefetch)
+        node->ops->prefetch(node, port, packets, count);
 }
 
 static inline void fg_node_receive(fg_node *node, unsigned port, fg_packet *packet, fg_time now)
 {
     node->counters.received++;
     node->ops->receive(node, port, packet, now);
-}
-
-/* Whether to offer the short cut packets that come on this port. A tap would miss them. */
-static inline bool fg_node_may_forward(const fg_node *node, unsigned port, fg_time now)
-{
-    return node->ops->forward && !node->ready[0] && node->deadline > now && !node->ports[!port].tap;
-}
-
-/* For the packets that came on this port, and that `forward` let through. */
-static inline void fg_node_count_forwarded(fg_node *node, unsigned port, unsigned packets,
-                                           uint64_t bytes)
-{
-    node->counters.received += packets;
-    node->counters.sent += packets;
-    node->ports[!port].packets += packets;
-    node->ports[!port].bytes += bytes;
 }
 
 /* Asks a ready port for its next packet. Without one, the port is no longer ready. */

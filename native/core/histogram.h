@@ -8,24 +8,9 @@
 #define FG_HISTOGRAM_RANGE 40
 #define FG_HISTOGRAM_BUCKETS(bits) ((FG_HISTOGRAM_RANGE + 1 - (bits)) << (bits))
 
-static inline uint64_t fg_histogram_clamp(fg_time duration)
-{
-    return (uint64_t)fg_min(fg_max(duration, 0), (INT64_C(1) << FG_HISTOGRAM_RANGE) - 1);
-}
-
-/* The value's bucket is 2^scale wide. */
-static inline unsigned fg_histogram_scale(uint64_t value, unsigned bits)
-{
-    return 63 - (unsigned)__builtin_clzll(value | 1u << bits) - bits;
-}
-
-static inline uint64_t fg_histogram_bucket_at(uint64_t value, uint64_t scale, unsigned bits)
-{
-    return (scale << bits) + (value >> scale);
-}
-
 static inline unsigned fg_histogram_bucket(fg_time duration, unsigned bits)
 {
-    uint64_t value = fg_histogram_clamp(duration);
-    return (unsigned)fg_histogram_bucket_at(value, fg_histogram_scale(value, bits), bits);
+    uint64_t value = (uint64_t)fg_min(fg_max(duration, 0), (INT64_C(1) << FG_HISTOGRAM_RANGE) - 1);
+    unsigned scale = 63 - (unsigned)__builtin_clzll(value | 1u << bits) - bits;
+    return (scale << bits) + (unsigned)(value >> scale);
 }

@@ -30,21 +30,6 @@ void fg_node_put(fg_node *node, unsigned port, fg_packet *packet, fg_time now)
     fg_node_receive(node, port, packet, now);
 }
 
-fg_packet *fg_node_offer(fg_node *node, unsigned port, fg_packet *packet, fg_time now)
-{
-    packet->time = now;
-    fg_node_expect(node, port, &packet, 1);
-    if (!fg_node_may_forward(node, port, now) || now < node->ports[!port].free_at ||
-        !node->ops->forward(node, port, &packet, 1)) {
-        fg_node_receive(node, port, packet, now);
-        return NULL;
-    }
-    fg_node_count_forwarded(node, port, 1, packet->length);
-    packet->time = fg_link_occupy(&node->ports[!port], packet->length, now);
-    fg_node_sent(node, !port, packet->time);
-    return packet;
-}
-
 fg_packet *fg_node_take(fg_node *node, unsigned port, fg_time now)
 {
     if (!fg_node_is_ready(node, port) || now < node->ports[port].free_at)

@@ -99,8 +99,7 @@ static inline uint32_t fg_confirmed_psn(const fg_headers *headers)
 static inline bool fg_is_acknowledged(uint8_t opcode)
 {
     const uint32_t sends_and_writes = 0x0fff | 3u << 0x16; /* the last two invalidate a key */
-    return FG_LIKELY(opcode < FG_OP_READ_REQUEST) ||
-           (fg_opcode_is_reliable(opcode) && sends_and_writes >> (opcode & FG_OPERATION_MASK) & 1);
+    return fg_opcode_is_reliable(opcode) && sends_and_writes >> (opcode & FG_OPERATION_MASK) & 1;
 }
 
 /* The offset of what follows the BTH: extension headers, then the payload. */

@@ -85,28 +85,33 @@ static inline uint32_t fg_table_bucket(const fg_table *table, const fg_key *key)
     return ((uint32_t)product ^ (uint32_t)(product >> 64)) & (table->bucket_count - 1);
 }
 
-/* For no entry it gives an address that is fit only to be prefetched. */
 static inline fg_entry *fg_table_entry(const fg_table *table, fg_place place)
 {
-    return (fg_entry *)((uintptr_t)table->entries + sizeof(uint64_t) * ((size_t)place - 1));
+    return (fg_entry *)(table->entries + sizeof(uint64_t) * (place - 1));
 }
 
-/* Follows a chain to the key's entry, or gives NULL. */
-static inline void *fg_table_search(const fg_table *table, fg_place place, const fg_key *key)
+/* The key's entry, or NULL. Finding it does not count as using it. */
+static inline void *fg_table_find(const fg_table *table, const fg_key *key)
 {
-    while (place) {
+    for (fg_place place = table->buckets[fg_table_bucket(table, key)]; place;) {
         fg_entry *entry = fg_table_entry(table, place);
-        if (FG_LIKELY(fg_key_equal(&entry->key, key)))
+        if (fg_key_equal(&entry->key, key))
             return entry;
         place = entry->chain;
     }
     return NULL;
 }
 
-/* The key's entry, or NULL. Finding it does not count as using it. */
-static inline void *fg_table_find(const fg_table *table, const fg_key *key)
+/* Starts to fetch the entries of a batch of packets, so that their cache misses overlap. */
+static inline void fg_table_prefetch(const fg_table *table, fg_key key_of(const fg_headers *),
+                                     fg_packet *const *packets, unsigned count)
 {
-    return fg_table_search(table, table->buckets[fg_table_bucket(table, key)], key);
+    for (unsigned index = 0; index < count; index++) {
+        fg_key key = key_of(&packets[index]->headers);
+        fg_place place = table->buckets[fg_table_bucket(table, &key)];
+        if (place)
+            fg_prefetch(fg_table_entry(table, place), 2 * FG_CACHE_LINE);
+    }
 }
 
 /* The key's entry, new if need be, marked as used now. NULL if the table is full. */

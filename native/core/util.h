@@ -6,10 +6,6 @@
 #define FG_CONTAINER(pointer, type, member) ((type *)((char *)(pointer) - offsetof(type, member)))
 #define FG_COUNT(array) (sizeof(array) / sizeof((array)[0]))
 
-/* Only for the few paths where the layout of the code was measured to matter. */
-#define FG_LIKELY(condition) __builtin_expect(!!(condition), 1)
-#define FG_UNLIKELY(condition) __builtin_expect(!!(condition), 0)
-
 #define FG_CACHE_LINE 64
 
 /* Before any real time, yet safe to subtract from one. */

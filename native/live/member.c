@@ -43,7 +43,7 @@ fg_time fg_member_collect(fg_member *member, const fg_clock *clock, fg_time repl
         }
         fg_packet *batch[BATCH];
         unsigned count = inlet->device->ops->receive(inlet->device, pool, batch, BATCH);
-        fg_node_expect(member->node, inlet->port, batch, count);
+        fg_node_prefetch(member->node, inlet->port, batch, count);
         for (unsigned index = 0; index < count; index++) {
             fg_packet *packet = batch[index];
             /* A stamp a little past `now` came during this turn; one far past it is wrong. */
@@ -90,9 +90,11 @@ static fg_time next_arrival(const fg_member *member, fg_inlet **first)
     return at;
 }
 
-/* Puts a packet that the node has given on its port's link. */
-static void launch(fg_member *member, unsigned number, fg_packet *packet, fg_time now)
+static void transmit(fg_member *member, unsigned number, fg_time now)
 {
+    fg_packet *packet = fg_node_transmit(member->node, number, now);
+    if (!packet)
+        return;
     fg_port *port = &member->node->ports[number];
     fg_outlet *outlet = &member->outlets[number];
     outlet->burst++;
@@ -103,57 +105,6 @@ static void launch(fg_member *member, unsigned number, fg_packet *packet, fg_tim
         fg_pool_give(member->node->pool, packet);
     else
         fg_queue_push(&outlet->leaving, packet);
-}
-
-static void transmit(fg_member *member, unsigned port, fg_time now)
-{
-    fg_packet *packet = fg_node_transmit(member->node, port, now);
-    if (packet)
-        launch(member, port, packet, now);
-}
-
-/* Lists the inlet's packets that come from `now` to `end`, before anything else happens to the
- * node, and that each find the link free. */
-static unsigned gather(const fg_member *member, const fg_inlet *inlet, fg_time now, fg_time end,
-                       fg_packet **run)
-{
-    end = fg_min(end, member->node->deadline - 1);
-    for (const fg_inlet *other = member->inlets; other < member->inlets + member->inlet_count;
-         other++)
-        if (other != inlet && other->arriving.head)
-            end = fg_min(end, other->arriving.head->time);
-    fg_port link = member->node->ports[!inlet->port];
-    unsigned count = 0;
-    for (fg_packet *packet = inlet->arriving.head; packet && count <= inlet->streak;
-         packet = packet->next) {
-        now = fg_max(now, packet->time);
-        if (now > end || now < link.free_at)
-            break;
-        fg_link_occupy(&link, packet->length, packet->time = now);
-        run[count++] = packet;
-    }
-    return count;
-}
-
-/* Gives the node the inlet's next packet, or a run of them by its short cut. Returns the time of
- * the last. */
-static fg_time deliver(fg_member *member, fg_inlet *inlet, fg_time now, fg_time end)
-{
-    fg_node *node = member->node;
-    fg_packet *run[BATCH];
-    unsigned count = 0, out = !inlet->port;
-    if (fg_node_may_forward(node, inlet->port, now) && !member->outlets[out].stalled)
-        count = gather(member, inlet, now, end, run);
-    count = count ? node->ops->forward(node, inlet->port, run, count) : 0;
-    inlet->streak = (unsigned)fg_min(2 * count, BATCH - 1);
-    if (!count)
-        fg_node_receive(node, inlet->port, fg_queue_pop(&inlet->arriving), now);
-    for (unsigned index = 0; index < count; index++) {
-        fg_packet *packet = fg_queue_pop(&inlet->arriving);
-        fg_node_count_forwarded(node, inlet->port, 1, packet->length);
-        launch(member, out, packet, now = packet->time);
-    }
-    return now;
 }
 
 void fg_member_replay(fg_member *member, fg_time start, fg_time end)
@@ -172,7 +123,7 @@ void fg_member_replay(fg_member *member, fg_time start, fg_time end)
         else if (transmission <= now)
             transmit(member, port, now);
         else
-            now = deliver(member, inlet, now, end);
+            fg_node_receive(node, inlet->port, fg_queue_pop(&inlet->arriving), now);
     }
 }
 

@@ -8,7 +8,6 @@ typedef struct {
     unsigned port;
     fg_queue arriving; /* each due at its `time` */
     fg_time horizon;   /* the end of its last full batch: the device has more from then on */
-    unsigned streak;   /* how many packets beyond the next are worth offering to a short cut */
 } fg_inlet;
 
 /* What the loop keeps for each port of a node. */

@@ -82,7 +82,7 @@ static int next_unserved(const member *member)
         uint64_t unserved = node->ready[word] & ~member->waiting[word];
         if (unserved)
             return (int)(64 * word) + __builtin_ctzll(unserved);
-    } while (FG_UNLIKELY(64 * ++word < node->port_count));
+    } while (64 * ++word < node->port_count);
     return -1;
 }
 

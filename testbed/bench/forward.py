@@ -55,7 +55,7 @@ def measure_agent(rounds: int) -> Report:
             rows += _contest(harnesses, "DPDK", partial(_agent, "dpdk"), rounds)
         else:
             note("this flowgap was built without libdpdk, so its DPDK port is left out")
-    return _report("forward", "The agent, with its default policy.", rows, ratio)
+    return _report("forward", "The agent, with its default policy and a rate set.", rows, ratio)
 
 
 def measure_switch(rounds: int) -> Report:

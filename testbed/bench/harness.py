@@ -31,6 +31,7 @@ HOST, UPLINKS = "host", ("up0", "up1")
 PATIENCE = 60  # seconds
 
 _ENDS = {"near": HOST, "far0": UPLINKS[0], "far1": UPLINKS[1]}
+_LINK = {"rate": "100Gbps"}  # a deployed agent has a rate; this one is never the limit
 _MTU = 1500
 _NICE = -20
 _LOST_AFTER = 10  # seconds
@@ -60,7 +61,13 @@ class Harness:
 
     @contextmanager
     def agent(self, port: str = "af_xdp", **settings: object) -> Iterator[Running]:
-        table = {"host": HOST, "fabric": UPLINKS[0], "port": port, "agent": settings}
+        table: dict[str, Any] = {
+            "host": HOST,
+            "fabric": UPLINKS[0],
+            "port": port,
+            "agent": settings,
+        }
+        table |= {"host_link": _LINK, "fabric_link": _LINK}
         with self._daemon("agent", table) as running:
             yield running
 

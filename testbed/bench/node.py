@@ -16,26 +16,24 @@ _WARM_UP_TURNS = 20  # for each QP, so that every one has been acknowledged
 METHOD = (
     "A loop in C writes the headers of 1 KiB packets for the QPs in turn, and an ACK for one in "
     "sixteen, and parses them. Ours also passes them through an agent with the default policy, "
-    "which pairs the ACKs and times round trips. No flow meets congestion and the links have no "
-    "rate, so packets take the agent's short cut, except in the queued rows. No payload is copied. "
-    "Rates are by CPU time."
+    "which pairs the ACKs and times round trips. No flow meets congestion, and no payload is "
+    "copied. Rates are by CPU time."
 )
 
 
 def measure(rounds: int, packets: int) -> Report:
-    rows = [_row(qps, queued, rounds, packets) for queued in (False, True) for qps in QP_COUNTS]
+    rows = [_row(qps, rounds, packets) for qps in QP_COUNTS]
     return Report("node", METHOD, rows, "parsing")
 
 
-def _row(qps: int, queued: bool, rounds: int, packets: int) -> Row:
+def _row(qps: int, rounds: int, packets: int) -> Row:
     pool = Pool(payloads=False)
     agent = make_agent(AgentConfig(), pool)
-    feeders = Feeder(qps, pool, agent, queued), Feeder(qps, pool, None)
+    feeders = Feeder(qps, pool, agent), Feeder(qps, pool, None)
     for feeder in feeders:
         feeder.run(_WARM_UP_TURNS * qps)
     ours, peer = (partial(_rate, feeder, packets) for feeder in feeders)
-    case = f"{qps:,} QPs, queued" if queued else f"{qps:,} QPs"
-    row = alternate(case, "Mpackets/s", ours, peer, rounds)
+    row = alternate(f"{qps:,} QPs", "Mpackets/s", ours, peer, rounds)
     counters = agent.counters()
     if counters.sent != counters.received or not all(flow.rtt for flow in agent.flows(1000)):
         raise RunFailed("the agent did not do its whole work, so its rate means nothing")

@@ -100,8 +100,7 @@ static void deliver(script *script, fg_packet *packet)
     damage(script, packet);
     fg_parse(packet->data, packet->stored, packet->length, &packet->headers);
     unsigned port = pick(script, script->node->port_count);
-    if ((packet = fg_node_offer(script->node, port, packet, script->now)))
-        fg_pool_give(script->pool, packet);
+    fg_node_put(script->node, port, packet, script->now);
 }
 
 static void receive(script *script, unsigned form)

@@ -18,7 +18,7 @@ from native.binding.packet import Pool, parse
 from native.binding.port import PortUnavailable
 from native.binding.xdp_port import XdpPort
 from tests.live.rig import wait_for
-from tests.support import GBPS, MS, SECOND, ack, assert_conserved, cnp, pfc, roce
+from tests.support import GBPS, MS, SECOND, ack, cnp, pfc, roce
 
 pytestmark = pytest.mark.root
 KINDS = ["af_xdp", "scapy"]
@@ -121,17 +121,7 @@ def test_a_link_is_never_faster_than_its_rate_and_delay(rig, kind):
         assert arrival - start >= 0.020 + count * 0.001
 
 
-def test_packets_that_find_the_link_free_are_never_queued(rig):
-    forwarder = Forwarder(rig, config=AgentConfig())
-    forwarder.carry([roce(payload=0)])
-    frames = numbered(301, payload=1000)[1:]
-    assert forwarder.carry(frames) == frames
-    assert forwarder.node.stats().held_bytes_max == len(roce(payload=0))
-    assert forwarder.node.port_counters(FABRIC).bytes == len(roce(payload=0) + b"".join(frames))
-    assert_conserved(forwarder.node)
-
-
-def test_a_run_stops_at_a_new_flow_and_where_the_link_is_busy(rig):
+def test_the_agent_keeps_order_whether_its_link_is_free_or_busy(rig):
     forwarder = Forwarder(rig, config=AgentConfig())
     forwarder.node.set_link(FABRIC, Link(rate=8 * 10**6))
     forwarder.carry([roce(qp=17)])

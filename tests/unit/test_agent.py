@@ -1,8 +1,11 @@
 """The rules that the agent keeps under every policy."""
 
+import random
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scapy.layers.l2 import Dot1AD, Dot1Q, Ether
@@ -244,3 +247,22 @@ def test_a_clock_that_jumps_by_decades_is_not_taken_for_a_round_trip():
     assert agent.flows()[0].rtt == 0
     drive(agent, [(jump, HOST, data(1, ackreq=1)), (jump + 20 * US, FABRIC, ack(1))])
     assert agent.flows()[0].rtt == 20 * US
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_flows_gaps_are_counted_at_every_scale(seed):
+    chance = random.Random(seed)
+    sizes = [0, 3, 63, 64, 1000, 1100, 50 * US, 2**41]
+    gaps = [gap for gap in chance.choices(sizes, k=60) for _ in range(chance.randint(1, 5))]
+    agent = agent_with()
+    drive(agent, flow(gaps))
+    counts = [count for _, count in sorted(Counter(gaps).items())]
+    assert list(agent.gap_histogram().values()) == counts
+    middle = sorted(gaps)[(len(gaps) - 1) // 2]
+    assert agent.flows()[0].gap_p50 == pytest.approx(middle, rel=0.125)
+
+
+def test_a_gap_runs_from_the_end_of_a_frame():
+    agent = agent_with(rate=GBPS // 10)  # 87 us a frame, so the gaps are 63 us
+    drive(agent, flow([150 * US] * 20, payload=1024))
+    assert agent.flows()[0].flowlets == 1

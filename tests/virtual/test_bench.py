@@ -8,7 +8,7 @@ from tests.support import flowgap, flowgap_json
 def test_node_reports_its_rate_over_the_parsers():
     rows = flowgap_json("bench", "node", "--rounds", 1, "--packets", 10_000)["rows"]
     sizes = ["1,000 QPs", "100,000 QPs"]
-    assert [row["case"] for row in rows] == sizes + [f"{size}, queued" for size in sizes]
+    assert [row["case"] for row in rows] == sizes
     for row in rows:
         assert row["ratio"]["median"] == row["ours"]["median"] / row["peer"]["median"]
 

@@ -3,9 +3,10 @@
 
 #include <stdlib.h>
 
-#include "core/agent/flow.h"
+#include "core/agent/feedback.h"
 #include "core/memory.h"
 #include "core/pfc.h"
+#include "flowgap/histogram.h"
 
 /* Tells the driver what there is to do. Every entry point ends with this. */
 static inline void publish(fg_agent *agent, fg_time now)
@@ -78,6 +79,16 @@ static void inspect(fg_agent *agent, unsigned port, const fg_packet *packet, fg_
     }
 }
 
+static void count_gap(fg_agent *agent, fg_flow *flow, fg_time gap)
+{
+    flow->gaps[fg_histogram_bucket(gap, FG_FLOW_GAP_BITS)]++;
+    agent->gaps[fg_histogram_bucket(gap, FG_HOST_GAP_BITS)]++;
+    const fg_agent_settings *settings = &agent->settings;
+    if (++agent->gap_count >= settings->training && !agent->stats.threshold)
+        agent->stats.threshold =
+            fg_max(1, fg_histogram_percentile(agent->gaps, FG_HOST_GAP_BITS, settings->percentile));
+}
+
 static void take_data(fg_agent *agent, fg_packet *packet, fg_time now)
 {
     agent->stats.data_packets++;
@@ -86,19 +97,18 @@ static void take_data(fg_agent *agent, fg_packet *packet, fg_time now)
     bool cut = false;
     if (flow) {
         fg_time gap = now - flow->entry.used;
-        fg_flow_count_gap(agent, flow, gap);
-        fg_train(agent, 1);
+        count_gap(agent, flow, gap);
         cut = agent->policy->cuts_before && agent->policy->cuts_before(agent, flow, packet, gap);
     } else if ((flow = fg_table_add(&agent->flows, &key, now))) {
         flow->left = FG_LONG_AGO;
-        flow->history = fg_history_of(agent, flow);
-        *flow->history = (fg_history){0};
     } else {
         agent->stats.untracked++;
         pass(agent, FG_AGENT_FABRIC, packet);
         return;
     }
-    fg_flow_arrives(flow, packet, now);
+    flow->entry.used = now;
+    flow->packets++;
+    flow->bytes += packet->length;
     fg_hold_enqueue(agent, flow, packet, cut, now);
 }
 
@@ -115,18 +125,11 @@ static void receive(fg_node *node, unsigned port, fg_packet *packet, fg_time now
     publish(agent, now);
 }
 
-static unsigned forward(fg_node *node, unsigned port, fg_packet *const *packets, unsigned count)
+static void prefetch(const fg_node *node, unsigned port, fg_packet *const *packets, unsigned count)
 {
-    fg_agent *agent = (fg_agent *)node;
-    bool regulating = agent->renew_nic_pause != FG_NEVER ||
-                      (agent->settings.pause_nic_at && agent->stats.held_bytes);
-    if (regulating || agent->sides[!port].paused_until > packets[0]->time)
-        return 0;
-    count = port == FG_AGENT_HOST ? fg_forward_from_host(agent, packets, count)
-                                  : fg_forward_from_fabric(agent, packets, count);
-    if (count)
-        publish(agent, packets[count - 1]->time);
-    return count;
+    const fg_agent *agent = (const fg_agent *)node;
+    const fg_table *table = port == FG_AGENT_HOST ? &agent->flows : &agent->pairings.ways_back;
+    fg_table_prefetch(table, fg_flow_key, packets, count);
 }
 
 static fg_packet *transmit(fg_node *node, unsigned port, fg_time now)
@@ -137,7 +140,7 @@ static fg_packet *transmit(fg_node *node, unsigned port, fg_time now)
     /* Untracked packets go before the flows', or a flow that gains an entry could overtake them. */
     fg_packet *packet = fg_queue_pop(side->urgent.head || paused ? &side->urgent : &side->data);
     if (port == FG_AGENT_FABRIC && packet && fg_is_roce(&packet->headers)) {
-        fg_hold_use_lane(agent, NULL, packet, now);
+        fg_hold_use_tuple(agent, NULL, packet, now);
     } else if (port == FG_AGENT_FABRIC && !packet && !paused) {
         packet = fg_hold_dequeue(agent, now);
         regulate_nic(agent, now);
@@ -161,14 +164,6 @@ static void advance(fg_node *node, fg_time now)
     publish(agent, now);
 }
 
-static void link_changed(fg_node *node, unsigned port, fg_time now)
-{
-    (void)port, (void)now;
-    const fg_table *flows = &((fg_agent *)node)->flows;
-    for (uint32_t index = 0; index < flows->count; index++)
-        ((fg_flow *)fg_table_at(flows, index))->calm = false;
-}
-
 static uint64_t held(const fg_node *node)
 {
     const fg_agent *agent = (const fg_agent *)node;
@@ -183,21 +178,18 @@ static void destroy(fg_node *node)
     fg_agent *agent = (fg_agent *)node;
     fg_timers_destroy(&agent->timers);
     fg_table_destroy(&agent->flows);
-    fg_table_destroy(&agent->lanes);
+    fg_table_destroy(&agent->tuples);
     fg_pairings_destroy(&agent->pairings);
-    free(agent->histories);
     free(agent->cuts);
     free(agent);
 }
 
 static const fg_node_ops ops = {
-    .expect = fg_agent_expect,
+    .prefetch = prefetch,
     .receive = receive,
-    .forward = forward,
     .transmit = transmit,
     .sent = sent,
     .advance = advance,
-    .link_changed = link_changed,
     .held = held,
     .destroy = destroy,
 };
@@ -210,14 +202,12 @@ fg_node *fg_agent_new(fg_pool *pool, const fg_agent_settings *settings, uint32_t
         return NULL;
     if (!fg_node_init(&agent->node, &ops, pool, 2) || !fg_timers_init(&agent->timers, flows) ||
         !fg_table_init(&agent->flows, flows, sizeof(fg_flow), keep) ||
-        !fg_table_init(&agent->lanes, flows, sizeof(fg_lane), keep) ||
-        !(agent->histories = fg_allocate_table(flows * sizeof *agent->histories)) ||
+        !fg_table_init(&agent->tuples, flows, sizeof(fg_tuple), keep) ||
         !(agent->cuts = calloc(FG_CUT_LOG, sizeof *agent->cuts)) ||
         !fg_feedback_init(agent, flows, keep)) {
         fg_node_free(&agent->node);
         return NULL;
     }
-    agent->lanes.forget = fg_hold_evict;
     fg_list_init(&agent->prompt);
     fg_list_init(&agent->late);
     agent->sides[FG_AGENT_HOST].paused_until = FG_LONG_AGO;
@@ -233,7 +223,6 @@ static void end_pauses(fg_agent *agent, fg_time now)
 {
     for (uint32_t index = 0; index < agent->flows.count; index++) {
         fg_flow *flow = fg_table_at(&agent->flows, index);
-        flow->calm = false;
         fg_hold_give_up(agent, flow);
         fg_hold_wake(agent, flow, now);
     }

@@ -1,8 +1,6 @@
 /* The agent's state, shared by its parts.
  *
  *   agent.c     the node: sorts packets, relays PFC
- *   expect.c    fetches the state of a batch of packets ahead of time
- *   forward.c   the short cut past the queues
  *   hold.c      the flows' queues, their pauses and the bounds on those
  *   feedback.c  follows each flow's ACKs, and measures round trips
  *   report.c    what Python reads
@@ -30,7 +28,7 @@ typedef struct {
     fg_entry entry;
     fg_flow *user;       /* who sent last; NULL for an ACK or a CNP */
     fg_time shared_last; /* when that last changed */
-} fg_lane;
+} fg_tuple;
 
 /* A pair of addresses. */
 typedef struct {
@@ -60,35 +58,25 @@ typedef struct {
     fg_time blind_until; /* packets that no ACK will confirm may be in flight until then */
     fg_time rtt;         /* the latest; 0 until measured */
     fg_time next_probe;
+    fg_probe probes[FG_PROBES];
 } fg_progress;
 
-/* A flow's bulky state lies apart, so that what every packet needs is dense in the cache. */
-typedef struct {
-    uint64_t gaps_counted; /* in `gaps`; those since are all in the flow's `gap_bucket` */
-    fg_probe probes[FG_PROBES];
-    uint64_t gaps[FG_FLOW_GAP_BUCKETS];
-} fg_history;
-
-/* Most packets of a calm flow touch only its first two cache lines, which come as a pair. */
 struct fg_flow {
-    _Alignas(2 * FG_CACHE_LINE) fg_entry entry; /* `used` is when its last packet arrived */
+    _Alignas(FG_CACHE_LINE) fg_entry entry; /* `used` is when its last packet arrived */
     fg_time left; /* when its last packet really left; FG_NEVER while unconfirmed */
-    uint64_t packets, bytes, flowlets;
+    uint64_t packets, bytes, flowlets, gaps_injected;
     uint16_t own_port;    /* the source port that its last packet came with */
     uint16_t source_port; /* what that is rewritten to, or 0 */
-    uint8_t gap_bucket, gap_scale, host_gap_scale; /* of its last gap, in the histograms */
-    bool calm; /* it has its lane, and its policy has no use for its packets */
-    fg_progress progress;
-    fg_history *history;
-    bool cutting; /* its next packet is to follow a pause */
-    bool behind;  /* it was held, and has not caught up */
+    bool cutting;         /* its next packet is to follow a pause */
+    bool behind;          /* it was held, and has not caught up */
     fg_timer timer;
-    _Alignas(8) uint8_t policy_state[FG_POLICY_STATE_BYTES]; /* starts as zeros */
     fg_queue queue;
     fg_list turn;         /* in `prompt` or `late` while it may send */
     fg_flow *unconfirmed; /* the next flow whose departure the driver has yet to confirm */
-    fg_lane *lane;        /* a hint: the entry may have been reused */
-    uint64_t gaps_injected;
+    fg_tuple *tuple;      /* the last that it sent on; the entry may since have been reused */
+    _Alignas(8) uint8_t policy_state[FG_POLICY_STATE_BYTES]; /* starts as zeros */
+    fg_progress progress;
+    uint64_t gaps[FG_FLOW_GAP_BUCKETS];
 };
 
 /* A policy says when to cut a flow. Every hook is optional. */
@@ -106,9 +94,6 @@ typedef struct {
     void (*departs)(fg_agent *agent, fg_flow *flow, fg_packet *packet, fg_time now);
     /* An ACK has ended this probe, and the flow has a new `rtt`. */
     void (*measured)(fg_agent *agent, fg_flow *flow, const fg_probe *probe, fg_time now);
-    /* For a policy that `reads_acks`: whether, until its next `measured`, no hook would hold or
-     * change the flow's packets, or needs to see them. The short cut then asks none. */
-    bool (*is_calm)(const fg_flow *flow);
 } fg_policy;
 
 /* What waits for one port, but for the flows' own queues. */
@@ -128,12 +113,10 @@ struct fg_agent {
     fg_flow *unconfirmed;
     uint64_t held_packets; /* in the flows' queues */
     bool releasing;
-    uint64_t calm_since;     /* `data_packets` when a policy was last asked about one */
     fg_time renew_nic_pause; /* FG_NEVER unless the agent itself has paused the NIC */
     fg_timers timers;
-    fg_table flows, lanes;
+    fg_table flows, tuples;
     fg_pairings pairings;
-    fg_history *histories; /* one for each entry of `flows` */
     uint64_t random;
     uint64_t gap_count;
     uint64_t gaps[FG_HISTOGRAM_BUCKETS(FG_HOST_GAP_BITS)];
@@ -142,42 +125,15 @@ struct fg_agent {
 
 const fg_policy *fg_policy_at(unsigned index);
 
-/* expect.c */
-void fg_agent_expect(const fg_node *node, unsigned port, fg_packet *const *packets, unsigned count);
-
-/* forward.c. Both return how many packets went through. */
-unsigned fg_forward_from_host(fg_agent *agent, fg_packet *const *packets, unsigned count);
-unsigned fg_forward_from_fabric(fg_agent *agent, fg_packet *const *packets, unsigned count);
-
 /* hold.c */
-/* Takes a lane from the flow that used it last. */
-void fg_hold_evict(void *entry);
 void fg_hold_enqueue(fg_agent *agent, fg_flow *flow, fg_packet *packet, bool cut, fg_time now);
 fg_packet *fg_hold_dequeue(fg_agent *agent, fg_time now);
-/* Whether a packet that comes now would leave at once, if the link is free. */
-bool fg_hold_is_open(const fg_agent *agent, const fg_flow *flow, const fg_packet *packet,
-                     fg_time now);
-/* For a packet that is leaving, and is in no queue. */
-void fg_hold_send(fg_agent *agent, fg_flow *flow, fg_packet *packet, fg_time now);
 void fg_hold_confirm(fg_agent *agent, fg_time left);
 /* Has the flow's next packet considered afresh. */
 void fg_hold_wake(fg_agent *agent, fg_flow *flow, fg_time now);
 /* Notes that a packet is leaving on its 5-tuple. `flow` is NULL for an ACK or a CNP. */
-void fg_hold_use_lane(fg_agent *agent, fg_flow *flow, const fg_packet *packet, fg_time now);
+void fg_hold_use_tuple(fg_agent *agent, fg_flow *flow, const fg_packet *packet, fg_time now);
 void fg_hold_give_up(fg_agent *agent, fg_flow *flow);
-
-/* If the table has changed since the packet was expected, its entry may be missed. */
-static inline void *fg_expected_entry(const fg_table *table, const fg_packet *packet)
-{
-    fg_key key = fg_flow_key(&packet->headers);
-    return fg_table_search(table, packet->note, &key);
-}
-
-/* As `flow->history`, but without reading the flow. */
-static inline fg_history *fg_history_of(const fg_agent *agent, const fg_flow *flow)
-{
-    return &agent->histories[flow - (const fg_flow *)agent->flows.entries];
-}
 
 static inline bool fg_flows_may_send(const fg_agent *agent)
 {

@@ -239,12 +239,6 @@ static fg_time pause_ends(fg_agent *agent, fg_flow *flow, fg_time now)
     return now;
 }
 
-static bool is_calm(const fg_flow *flow)
-{
-    const drain_state *state = (const drain_state *)flow->policy_state;
-    return !state->window && !state->wants_move;
-}
-
 const fg_policy fg_drain = {
     .name = "drain",
     .reads_acks = true,
@@ -252,5 +246,4 @@ const fg_policy fg_drain = {
     .next_departure = next_departure,
     .departs = departs,
     .measured = measured,
-    .is_calm = is_calm,
 };

@@ -22,7 +22,8 @@ bool fg_feedback_init(fg_agent *agent, uint32_t flows, fg_time keep)
     return fg_pairings_init(&agent->pairings, flows, sizeof(fg_peer), keep);
 }
 
-bool fg_feedback_start(fg_agent *agent, fg_flow *flow, uint32_t psn, fg_time now)
+/* Follows the flow afresh from this PSN. False if there is no room. */
+static bool start(fg_agent *agent, fg_flow *flow, uint32_t psn, fg_time now)
 {
     fg_progress *progress = &flow->progress;
     if (progress->peer)
@@ -33,18 +34,40 @@ bool fg_feedback_start(fg_agent *agent, fg_flow *flow, uint32_t psn, fg_time now
     return true;
 }
 
-void fg_feedback_probe(fg_flow *flow, const fg_packet *packet, fg_time now)
+static void start_probe(fg_flow *flow, const fg_packet *packet, fg_time now)
 {
     fg_progress *progress = &flow->progress;
     if (now < progress->next_probe || progress->probe_count == FG_PROBES)
         return;
     uint32_t psn = packet->headers.psn;
-    if (!progress->probe_count) /* the ring's start is the likeliest to be in the cache */
-        progress->oldest = 0;
-    flow->history->probes[(progress->oldest + progress->probe_count++) % FG_PROBES] =
+    progress->probes[(progress->oldest + progress->probe_count++) % FG_PROBES] =
         (fg_probe){now, psn, (uint32_t)fg_psn_ahead(psn, progress->pairing.acked)};
     progress->next_probe = now + fg_max(progress->rtt, progress->peer->base_rtt) / PROBES_PER_RTT;
     progress->ecn_capable = fg_ecn(packet);
+}
+
+void fg_feedback_departs(fg_agent *agent, fg_flow *flow, const fg_packet *packet, fg_time now)
+{
+    fg_progress *progress = &flow->progress;
+    const fg_headers *headers = &packet->headers;
+    if (!fg_is_acknowledged(headers->opcode)) {
+        progress->blind_until = now + agent->settings.max_delay;
+        return;
+    }
+    uint32_t psn = headers->psn;
+    if ((!progress->peer || !fg_pairing_is_near(&progress->pairing, psn)) &&
+        !start(agent, flow, psn, now))
+        return;
+    progress->sent = psn;
+    progress->ack_due = headers->ack_request;
+    if (fg_psn_ahead(psn, progress->pairing.highest) <= 0) {
+        progress->probe_count = 0; /* an ACK cannot tell which copy it answers (Karn) */
+        progress->recovering = false;
+        return;
+    }
+    progress->pairing.highest = psn;
+    if (headers->ack_request)
+        start_probe(flow, packet, now);
 }
 
 static bool awaits(const fg_progress *progress, uint32_t psn)
@@ -79,9 +102,8 @@ static const fg_probe *acknowledge(fg_flow *flow, const fg_headers *headers, fg_
     progress->recovering = (progress->recovering || refused) && awaits(progress, progress->refused);
 
     const fg_probe *probe = NULL;
-    while (progress->probe_count &&
-           !awaits(progress, flow->history->probes[progress->oldest].psn)) {
-        probe = &flow->history->probes[progress->oldest];
+    while (progress->probe_count && !awaits(progress, progress->probes[progress->oldest].psn)) {
+        probe = &progress->probes[progress->oldest];
         progress->oldest = (progress->oldest + 1) % FG_PROBES;
         progress->probe_count--;
     }
@@ -105,9 +127,7 @@ void fg_feedback_receive(fg_agent *agent, const fg_headers *headers, fg_time now
         return;
     fg_flow *flow = FG_CONTAINER(pairing, fg_flow, progress.pairing);
     const fg_probe *probe = acknowledge(flow, headers, now);
-    if (probe && policy->measured) {
+    if (probe && policy->measured)
         policy->measured(agent, flow, probe, now);
-        flow->calm = flow->calm && policy->is_calm(flow);
-    }
     fg_hold_wake(agent, flow, now);
 }

@@ -1,10 +1,10 @@
 /* The flows' queues.
  *
- * Unless it takes the short cut, a data packet from the host joins its flow's queue, which keeps
- * the flow in order. Flows with packets take turns on the link. When its turn comes a flow either
+ * A data packet from the host joins its flow's queue, which keeps the flow in order.
+ * Flows with packets take turns on the link. When its turn comes a flow either
  * sends or is parked, until a timer or an ACK wakes it. A flow that was parked is `behind`, and
  * catches up only in the time that the other flows leave free, so its pause costs them nothing. */
-#include "core/agent/flow.h"
+#include "core/agent/feedback.h"
 
 /* Linux draws RoCEv2 source ports from the dynamic range, and so do we. */
 enum {
@@ -63,7 +63,7 @@ void fg_hold_enqueue(fg_agent *agent, fg_flow *flow, fg_packet *packet, bool cut
         return;
     }
     packet->time = now;
-    packet->note = cut;
+    packet->cut = cut;
     fg_queue_push(&flow->queue, packet);
     flow->entry.pins++;
     agent->held_packets++;
@@ -76,57 +76,44 @@ void fg_hold_enqueue(fg_agent *agent, fg_flow *flow, fg_packet *packet, bool cut
         await_turn(agent, flow, now);
 }
 
-static bool lanes_matter(const fg_agent *agent)
+static bool tuples_matter(const fg_agent *agent)
 {
     return agent->settings.repath != FG_REPATH_PORT &&
            (agent->policy->cuts_before || agent->policy->departs);
 }
 
-/* A calm flow sends without touching its lane, so it must hear when it loses that. */
-void fg_hold_evict(void *entry)
+void fg_hold_use_tuple(fg_agent *agent, fg_flow *flow, const fg_packet *packet, fg_time now)
 {
-    fg_lane *lane = entry;
-    fg_flow *user = lane->user;
-    if (!user || user->lane != lane)
-        return;
-    user->calm = false;
-    if (!user->queue.head)
-        lane->entry.used = fg_max(lane->entry.used, user->entry.used);
-}
-
-void fg_hold_use_lane(fg_agent *agent, fg_flow *flow, const fg_packet *packet, fg_time now)
-{
-    if (!lanes_matter(agent))
+    if (!tuples_matter(agent))
         return;
     fg_key key = fg_tuple_key(&packet->headers);
-    fg_lane *lane = flow ? flow->lane : NULL;
-    if (!lane || !fg_key_equal(&lane->entry.key, &key))
-        lane = fg_table_find(&agent->lanes, &key);
-    if (!lane && (lane = fg_table_add(&agent->lanes, &key, now))) {
-        lane->user = flow;
-        lane->shared_last = FG_LONG_AGO;
+    fg_tuple *tuple = flow ? flow->tuple : NULL;
+    if (!tuple || !fg_key_equal(&tuple->entry.key, &key))
+        tuple = fg_table_find(&agent->tuples, &key);
+    if (!tuple && (tuple = fg_table_add(&agent->tuples, &key, now))) {
+        tuple->user = flow;
+        tuple->shared_last = FG_LONG_AGO;
     }
     if (flow)
-        flow->lane = lane;
-    if (!lane)
+        flow->tuple = tuple;
+    if (!tuple)
         return;
-    if (lane->user != flow) {
-        fg_hold_evict(lane);
-        if (lane->user)
-            fg_hold_wake(agent, lane->user, now);
-        lane->user = flow;
+    if (tuple->user != flow) {
+        if (tuple->user)
+            fg_hold_wake(agent, tuple->user, now);
+        tuple->user = flow;
         /* Of the two that shared it, the newcomer may learn only of the other's last packet. */
-        lane->shared_last = lane->entry.used;
+        tuple->shared_last = tuple->entry.used;
     }
-    lane->entry.used = now;
+    tuple->entry.used = now;
 }
 
 /* Whether others have filled the flow's gap, or sent so lately that they are likely to. */
 static bool is_masked(const fg_agent *agent, const fg_flow *flow, fg_time now)
 {
-    const fg_lane *lane = flow->lane;
-    return lanes_matter(agent) && lane &&
-           (lane->user != flow || now - lane->shared_last <= agent->settings.timeout);
+    const fg_tuple *tuple = flow->tuple;
+    return tuples_matter(agent) && tuple &&
+           (tuple->user != flow || now - tuple->shared_last <= agent->settings.timeout);
 }
 
 static void complete_cut(fg_agent *agent, fg_flow *flow, fg_time now)
@@ -169,28 +156,15 @@ static fg_time pause_end(fg_agent *agent, fg_flow *flow, fg_time now)
     return now;
 }
 
-static fg_time allowed_from(const fg_agent *agent, const fg_flow *flow, const fg_packet *packet,
-                            fg_time now)
-{
-    const fg_policy *policy = agent->policy;
-    return policy->next_departure ? policy->next_departure(agent, flow, packet, now) : now;
-}
-
-bool fg_hold_is_open(const fg_agent *agent, const fg_flow *flow, const fg_packet *packet,
-                     fg_time now)
-{
-    return !flow->queue.head && !flow->cutting && !agent->policy->cuts_before &&
-           allowed_from(agent, flow, packet, now) <= now;
-}
-
 static fg_time departure_time(fg_agent *agent, fg_flow *flow, fg_time now)
 {
     fg_packet *packet = flow->queue.head;
-    flow->cutting |= packet->note && agent->policy->cuts_before; /* the policy may have changed */
-    packet->note = false;
+    flow->cutting |= packet->cut && agent->policy->cuts_before; /* the policy may have changed */
+    packet->cut = false;
     if (flow->cutting)
         return pause_end(agent, flow, now);
-    fg_time at = allowed_from(agent, flow, packet, now);
+    const fg_policy *policy = agent->policy;
+    fg_time at = policy->next_departure ? policy->next_departure(agent, flow, packet, now) : now;
     return at <= now || must_leave(agent, flow, now) ? now : fg_min(at, fg_hold_bound(agent, flow));
 }
 
@@ -201,23 +175,17 @@ static void count_delay(fg_agent_stats *stats, fg_time delay)
     stats->delay_max = fg_max(stats->delay_max, delay);
 }
 
-/* A calm flow's packets leave unconfirmed, which will do only if the link takes no time. */
-static bool may_be_calm(const fg_agent *agent, const fg_flow *flow)
+static void send(fg_agent *agent, fg_flow *flow, fg_packet *packet, fg_time now)
 {
-    return agent->policy->is_calm && !agent->node.ports[FG_AGENT_FABRIC].link.rate &&
-           !flow->cutting && (flow->lane || !lanes_matter(agent));
-}
-
-void fg_hold_send(fg_agent *agent, fg_flow *flow, fg_packet *packet, fg_time now)
-{
-    const fg_policy *policy = agent->policy;
-    if (policy->departs)
-        policy->departs(agent, flow, packet, now);
+    if (agent->policy->departs)
+        agent->policy->departs(agent, flow, packet, now);
     flow->own_port = packet->headers.source_port;
-    agent->calm_since = agent->stats.data_packets;
-    fg_flow_departs(agent, flow, packet, now, policy->reads_acks);
-    fg_hold_use_lane(agent, flow, packet, now);
-    flow->calm = may_be_calm(agent, flow) && policy->is_calm(flow);
+    if (flow->source_port)
+        fg_roce_set_source_port(packet, flow->source_port);
+    if (agent->policy->reads_acks)
+        fg_feedback_departs(agent, flow, packet, now);
+    flow->flowlets += now - flow->left > agent->settings.timeout;
+    fg_hold_use_tuple(agent, flow, packet, now);
     if (flow->left != FG_NEVER) {
         flow->left = FG_NEVER;
         flow->entry.pins++; /* until the driver confirms that it left */
@@ -234,7 +202,7 @@ static fg_packet *depart(fg_agent *agent, fg_flow *flow, fg_time now)
     agent->stats.held_bytes -= packet->length;
     if (flow->behind)
         count_delay(&agent->stats, now - packet->time);
-    fg_hold_send(agent, flow, packet, now);
+    send(agent, flow, packet, now);
     if (flow->queue.head) {
         await_turn(agent, flow, now);
     } else if (flow->behind) {

@@ -40,11 +40,5 @@ void fg_agent_flow(const fg_node *node, uint32_t index, fg_flow_report *report)
         .last_seen = flow->entry.used,
         .rtt = flow->progress.rtt,
     };
-    /* The gaps that are not yet in the histogram are all like the last. That is read first, in
-     * case the node's thread adds them meanwhile. */
-    unsigned last = __atomic_load_n(&flow->gap_bucket, __ATOMIC_ACQUIRE);
-    int64_t uncounted = (int64_t)report->packets - 1;
-    for (unsigned bucket = 0; bucket < FG_FLOW_GAP_BUCKETS; bucket++)
-        uncounted -= (int64_t)(report->gaps[bucket] = agent->histories[index].gaps[bucket]);
-    report->gaps[last] += (uint64_t)fg_max(uncounted, 0);
+    memcpy(report->gaps, flow->gaps, sizeof report->gaps);
 }

@@ -50,22 +50,6 @@ static fg_flowlet *exact_flowlet(fg_switch *sw, const fg_transit *transit)
     return found ? &found->flowlet : NULL;
 }
 
-/* In two passes, so that the batch's cache misses overlap. */
-void fg_flowlets_expect(const fg_node *node, unsigned port, fg_packet *const *packets,
-                        unsigned count)
-{
-    (void)port;
-    const fg_table *table = &((const fg_switch *)node)->exact_flowlets;
-    for (unsigned index = 0; table->count && index < count; index++) {
-        fg_key key = fg_tuple_key(&packets[index]->headers);
-        packets[index]->note = fg_table_bucket(table, &key);
-        __builtin_prefetch(&table->buckets[packets[index]->note]);
-    }
-    for (unsigned index = 0; table->count && index < count; index++)
-        fg_prefetch(fg_table_entry(table, table->buckets[packets[index]->note]),
-                    sizeof(exact_entry));
-}
-
 static bool is_alive(const fg_switch *sw, const fg_flowlet *flowlet, fg_time now)
 {
     return flowlet->begun && now - flowlet->seen <= sw->config.timeout;

@@ -3,7 +3,7 @@
  * A lossy queue may grow until it is as large as the buffer's free part (a dynamic threshold), so
  * one congested port leaves half for the others. Under PFC, data is charged to its ingress
  * instead. An ingress over its share is paused, and what is still on its way lands in headroom,
- * which is set aside on top of the buffer. A queued packet's `note` says what it is charged to. */
+ * which is set aside on top of the buffer. */
 #include "core/pfc.h"
 #include "core/switch/balancer.h"
 
@@ -82,17 +82,17 @@ static bool charge_ingress(fg_switch *sw, unsigned ingress, uint32_t bytes, fg_t
 static void discharge(fg_switch *sw, const fg_packet *packet)
 {
     sw->stats.buffered_bytes -= packet->length;
-    if (packet->note == NO_INGRESS) {
+    if (packet->ingress == NO_INGRESS) {
         sw->shared_bytes -= packet->length;
         return;
     }
-    fg_switch_port *port = &sw->ports[packet->note];
+    fg_switch_port *port = &sw->ports[packet->ingress];
     uint64_t from_headroom = (uint64_t)fg_min((int64_t)port->in_headroom, packet->length);
     port->in_headroom -= from_headroom;
     sw->shared_bytes -= packet->length - from_headroom;
     port->held -= packet->length;
     if (port->pausing && (!port->held || !is_over_share(sw, port, RESUME_MARGIN)))
-        announce(sw, packet->note, false, 0);
+        announce(sw, packet->ingress, false, 0);
 }
 
 bool fg_queues_add(fg_switch *sw, unsigned ingress, unsigned egress, const fg_transit *transit)
@@ -104,13 +104,13 @@ bool fg_queues_add(fg_switch *sw, unsigned ingress, unsigned egress, const fg_tr
         if (queue->bytes > MAX_QUEUE_BYTES ||
             !charge_ingress(sw, ingress, packet->length, transit->now))
             return false;
-        packet->note = ingress;
+        packet->ingress = (uint16_t)ingress;
     } else {
         uint64_t ahead = transit->tag.flags & FG_TAG_FIRST ? 0 : queue->bytes;
         if (ahead + packet->length > free_bytes(sw))
             return false;
         sw->shared_bytes += packet->length;
-        packet->note = NO_INGRESS;
+        packet->ingress = NO_INGRESS;
     }
     sw->stats.buffered_bytes += packet->length;
     if (sw->stats.buffered_bytes > sw->stats.peak_buffered_bytes)

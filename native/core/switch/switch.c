@@ -112,6 +112,12 @@ static bool is_multicast(const fg_packet *packet)
     return packet->data[0] & 1;
 }
 
+static void prefetch(const fg_node *node, unsigned port, fg_packet *const *packets, unsigned count)
+{
+    (void)port;
+    fg_table_prefetch(&((const fg_switch *)node)->exact_flowlets, fg_tuple_key, packets, count);
+}
+
 static void receive(fg_node *node, unsigned port, fg_packet *packet, fg_time now)
 {
     fg_switch *sw = (fg_switch *)node;
@@ -176,7 +182,7 @@ static void destroy(fg_node *node)
 }
 
 static const fg_node_ops ops = {
-    .expect = fg_flowlets_expect,
+    .prefetch = prefetch,
     .receive = receive,
     .transmit = fg_queues_transmit,
     .advance = fg_queues_advance,

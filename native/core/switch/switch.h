@@ -89,8 +89,6 @@ void fg_switch_inject(fg_switch *sw, fg_packet *packet, fg_tag tag, fg_time now)
 /* flowlets.c */
 /* With no entries, the exact table takes over. */
 bool fg_flowlets_resize(fg_switch *sw, uint32_t entries);
-void fg_flowlets_expect(const fg_node *node, unsigned port, fg_packet *const *packets,
-                        unsigned count);
 unsigned fg_flowlets_route(fg_switch *sw, const fg_transit *transit);
 /* For a packet that is not balanced, but keeps its 5-tuple's flowlet alive. */
 void fg_flowlets_refresh(fg_switch *sw, const fg_transit *transit);

@@ -4,9 +4,8 @@
 
 typedef struct fg_feeder fg_feeder;
 
-/* 1 KiB WRITE packets of so many QPs in turn, as headers only, with an ACK for one in sixteen.
- * If `queued`, an agent's short cut is not used. */
-fg_feeder *fg_feeder_new(uint32_t qps, bool queued);
+/* 1 KiB WRITE packets of so many QPs in turn, as headers only, with an ACK for one in sixteen. */
+fg_feeder *fg_feeder_new(uint32_t qps);
 void fg_feeder_free(fg_feeder *feeder);
 /* Parses about `count` more data packets and their ACKs, and returns how many frames that was.
  * An agent, if one is given, takes them in batches, and sends them on. */

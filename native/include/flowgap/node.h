@@ -58,19 +58,13 @@ typedef struct {
 typedef struct fg_node fg_node;
 
 typedef struct {
-    /* Optional. These packets are about to come on the port, so their state is worth fetching.
-     * The node may leave a hint in each one's `note`, which the driver keeps. */
-    void (*expect)(const fg_node *node, unsigned port, fg_packet *const *packets, unsigned count);
+    /* Optional. These packets are about to come on the port, so their state is worth fetching. */
+    void (*prefetch)(const fg_node *node, unsigned port, fg_packet *const *packets, unsigned count);
     /* Takes a parsed packet. */
     void (*receive)(fg_node *node, unsigned port, fg_packet *packet, fg_time now);
-    /* Optional, for a node of two ports: a short cut through `receive` and `transmit`. It is for
-     * expected packets that come, each at its `time`, while nothing is ready or due, and that find
-     * the other port's link free. Returns how many of them, from the first on, leave by that port
-     * as they come. The rest are untouched, and have yet to be received. */
-    unsigned (*forward)(fg_node *node, unsigned port, fg_packet *const *packets, unsigned count);
     /* A ready port is free: gives its next packet, or NULL if it has none after all. */
     fg_packet *(*transmit)(fg_node *node, unsigned port, fg_time now);
-    /* Optional. All that `transmit` and `forward` have given for the port has left by `left`. A
+    /* Optional. All that `transmit` has given for the port has left by `left`. A
      * driver that emulates the link knows this ahead of time. */
     void (*sent)(fg_node *node, unsigned port, fg_time left);
     /* Does the work that is due, and moves the deadline past `now`. */
@@ -97,7 +91,5 @@ void fg_node_set_link(fg_node *node, unsigned port, const fg_link *link, fg_time
 
 /* For Python. Drivers in C use the inline forms in core/driver.h. */
 void fg_node_put(fg_node *node, unsigned port, fg_packet *packet, fg_time now);
-/* Receives the packet, or gives it back if the node's short cut has it leave at once. */
-fg_packet *fg_node_offer(fg_node *node, unsigned port, fg_packet *packet, fg_time now);
 /* The port's next packet if its link is free, with `time` set to when it will have left. */
 fg_packet *fg_node_take(fg_node *node, unsigned port, fg_time now);

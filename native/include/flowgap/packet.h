@@ -50,10 +50,11 @@ typedef struct {
 /* Passing a packet passes its ownership. */
 typedef struct fg_packet {
     struct fg_packet *next;
-    fg_time time;    /* for the present owner: when it came, or when it is due */
-    uint32_t length; /* of the frame on the wire, without preamble and FCS */
-    uint32_t stored; /* bytes in `data`: fewer where the payload is left out */
-    uint32_t note;   /* for the present owner */
+    fg_time time;     /* for the present owner: when it came, or when it is due */
+    uint32_t length;  /* of the frame on the wire, without preamble and FCS */
+    uint32_t stored;  /* bytes in `data`: fewer where the payload is left out */
+    uint16_t ingress; /* in a switch: the port whose share of the buffer it uses */
+    bool cut;         /* in an agent: a pause is to precede it */
     fg_headers headers;
     uint8_t data[];
 } fg_packet;
