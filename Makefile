@@ -3,7 +3,7 @@ BIN := .venv/bin
 NATIVE := $(shell find native -name '*.[ch]') native/binding/build.py pyproject.toml
 C_FILES = $(shell git ls-files '*.c' '*.h')
 
-.PHONY: demo install test lint sanitize clean
+.PHONY: demo install test lint sanitize docs clean
 
 demo: install
 	@$(BIN)/flowgap demo
@@ -23,6 +23,10 @@ lint: .venv/installed-lint
 # The tests that need no root, in a copy of the tree whose C is built with ASan and UBSan.
 sanitize: .venv/installed-test .venv/installed-lint
 	.ci/sanitize $(abspath $(BIN))/python
+
+# The pages that are made from the code.
+docs: .venv/installed
+	$(BIN)/flowgap algorithms --markdown >docs/algorithms.md
 
 clean:
 	rm -rf .venv build dist *.egg-info native/*.so

@@ -10,11 +10,16 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from flowgap._api import (
         BadInput,
+        Balancer,
+        Counter,
+        Parameter,
+        Policy,
         Result,
         RunFailed,
         Scenario,
         Study,
         compare,
+        load_plugin,
         load_result,
         load_scenario,
         load_study,
@@ -24,11 +29,16 @@ if TYPE_CHECKING:
 
 __all__ = [
     "BadInput",
+    "Balancer",
+    "Counter",
+    "Parameter",
+    "Policy",
     "Result",
     "RunFailed",
     "Scenario",
     "Study",
     "compare",
+    "load_plugin",
     "load_result",
     "load_scenario",
     "load_study",

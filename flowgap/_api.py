@@ -4,6 +4,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from native.algorithms.classes import Balancer as Balancer
+from native.algorithms.classes import Counter as Counter
+from native.algorithms.classes import Parameter as Parameter
+from native.algorithms.classes import Policy as Policy
+from native.algorithms.plugins import load_plugin as load_plugin
 from native.base.errors import BadInput as BadInput
 from native.base.errors import RunFailed as RunFailed
 from testbed.run import results

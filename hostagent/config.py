@@ -4,16 +4,19 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from native.base.settings import Duration, Settings, Size, one_of
-from native.binding.agent import POLICIES, REPATHS, Agent
+from native.algorithms.settings import AlgorithmSettings
+from native.base.settings import Duration, Size, one_of
+from native.binding.agent import REPATHS, Agent
 from native.binding.packet import Pool
 
 MILLISECOND = 10**6
 SECOND = 10**9
 
 
-class AgentConfig(Settings):
-    policy: Annotated[str, one_of(POLICIES)] = "drain"
+class AgentConfig(AlgorithmSettings):
+    kind = "policy"
+
+    policy: str = "drain"
     repath: Annotated[str, one_of(REPATHS)] = "gap"
     timeout: Annotated[Duration, Field(gt=0)] = 100_000  # the switch's flowlet timeout
     guard: Annotated[Duration, Field(gt=0)] | None = None  # added to every gap
@@ -23,13 +26,10 @@ class AgentConfig(Settings):
     pause_nic_at: Annotated[Size, Field(gt=0)] | None = None  # held bytes that send PFC to the NIC
     priority: Annotated[int, Field(ge=0, le=7)] = 3  # the PFC class of RoCEv2 data
 
-    # hf2t and stepwise. T is `threshold`, or else that percentile of the first `training` gaps.
+    # What counts as a long gap: `threshold`, or else that percentile of the first `training` gaps.
     threshold: Annotated[Duration, Field(gt=0)] | None = None
     percentile: Annotated[float, Field(gt=0, le=100)] = 99.0
     training: Annotated[int, Field(ge=1, le=10**12)] = 10_000
-    alpha: bool = True
-    steps: Annotated[int, Field(ge=1, le=1000)] = 3  # stepwise: rises that make a staircase
-    period: Annotated[Size, Field(gt=0)] = 256 * 2**10  # periodic
 
     @property
     def guard_in_force(self) -> int:

@@ -73,6 +73,9 @@ class AgentDaemon(Daemon[AgentDaemonConfig, Agent]):
             for side in (HOST, FABRIC):
                 loop.attach(agent, side, self.ports[side], shares[side][thread])
             self.workers.append(Worker(agent, loop))
+            agent.share_nic(self.workers[0].node)
+        for side in (HOST, FABRIC) if threads > 1 else ():
+            Loop.share_link([(worker.loop, worker.node) for worker in self.workers], side)
 
     def _apply(self, config: AgentDaemonConfig, worker: Worker[Agent]) -> None:
         agent, now = worker.node, worker.loop.now
@@ -89,7 +92,7 @@ class AgentDaemon(Daemon[AgentDaemonConfig, Agent]):
         return asdict(node.stats())
 
     def _details(self, flows: int, cuts: int) -> Document:
-        # Flows and cuts never move in memory, so the worst of reading them now is a stale count.
+        # Flows never move in memory, so the worst of reading them now is a stale count.
         agents = [worker.node for worker in self.workers]
         if cuts:
             new = [cut for agent in agents for cut in agent.take_cuts()]

@@ -4,18 +4,21 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from native.algorithms.settings import AlgorithmSettings
 from native.base.errors import BadInput
-from native.base.settings import Duration, Probability, Settings, Size, one_of
+from native.base.settings import Duration, Probability, Size, one_of
 from native.base.units import SIZE
 from native.binding.packet import Pool
-from native.binding.switch import BALANCERS, Routes, Switch
+from native.binding.switch import Routes, Switch
 
 RECOVERIES = ("pfc", "go-back-n", "lightning", "selective")
 MIN_BUFFER, MAX_BUFFER = 16 * 2**10, 2**30
 
 
-class SwitchConfig(Settings):
-    balancer: Annotated[str, one_of(BALANCERS)] = "letflow"
+class SwitchConfig(AlgorithmSettings):
+    kind = "balancer"
+
+    balancer: str = "letflow"
     timeout: Duration = 100_000
     flowlet_entries: Annotated[int, Field(ge=0, le=2**20)] = 0  # 0 is an exact table
     max_flows: Annotated[int, Field(ge=1, le=2**22)] = 2**16  # in each exact table

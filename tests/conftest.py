@@ -5,6 +5,7 @@ import signal
 import pytest
 from hypothesis import HealthCheck, settings
 
+from native.binding.algorithms import KNOWN
 from tests.support import SHARED
 
 settings.register_profile(
@@ -35,6 +36,15 @@ def pytest_runtest_makereport():
     if report.skipped and os.environ.get("FLOWGAP_NO_SKIPS"):
         report.outcome = "failed"
     return report
+
+
+@pytest.fixture
+def forget_plugins():
+    """The test may load plug-ins, and later ones will not see them."""
+    known = dict(KNOWN)
+    yield
+    KNOWN.clear()
+    KNOWN.update(known)
 
 
 @pytest.fixture(scope="session")

@@ -17,6 +17,7 @@ from native.binding.node import NEVER
 
 ROOT = Path(__file__).parent.parent
 FIXTURES = ROOT / "tests" / "fixtures"
+EXAMPLES = ROOT / "examples"
 SHARED = ROOT.parent / "shared"
 COMMAND = [sys.executable, "-m", "flowgap"]
 US, MS, SECOND = 10**3, 10**6, 10**9

@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from flowgap.cli.daemon_options import DaemonOptions, Timeout, daemon_options, text_option
+from flowgap.cli.options import listed
 from native.base.console import JsonFlag
 from native.base.errors import BadInput
 
@@ -17,7 +18,7 @@ def agent(
     host: Annotated[str | None, typer.Argument(help="The interface toward the RDMA host.")] = None,
     fabric: Annotated[str | None, typer.Argument(help="The interface toward the switch.")] = None,
     policy: Annotated[
-        str | None, text_option("NAME", "When to cut a flow: off, hf2t, stepwise, periodic, drain.")
+        str | None, text_option("NAME", f"When to cut a flow: {listed('policy')}.")
     ] = None,
     repath: Annotated[
         str | None, text_option("NAME", "How a cut changes the path: gap or port.")

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from flowgap.cli.options import shared_options
+from flowgap.cli.options import Plugins, shared_options
 from native.base.overrides import parse_assignment
 
 if TYPE_CHECKING:
@@ -55,6 +55,7 @@ class DaemonOptions:
     assignments: Assignments
     control: ControlSocket
     metrics: Metrics
+    plugin: Plugins
 
     def serve(self, kind: "type[Daemon[Any, Any]]", own: Mapping[str, Any], as_json: bool) -> None:
         """`own` has the command's other options, by the key of the file that each one sets."""

@@ -20,7 +20,7 @@ _Which = Annotated[str | None, typer.Argument(metavar="NAME", help="The same as 
 
 
 @app.command()
-@scenario_options(without=("flows", "scheduler"))
+@scenario_options(without=("flows", "scheduler", "cc"))
 def up(
     overrides: Overrides,
     source: ScenarioName = "lab",
@@ -107,7 +107,7 @@ def status(
 
 
 @app.command()
-@scenario_options(without=("flows", "scheduler", "recovery", "seed", "topology"))
+@scenario_options(without=("flows", "scheduler", "recovery", "seed", "topology", "cc", "plugin"))
 def change(overrides: Overrides, name: _Name = None, as_json: JsonFlag = False) -> None:
     """Change the policy, timeout or balancer of a running lab, without losing a packet."""
     from native.base.units import DURATION

@@ -15,6 +15,7 @@ from typing import Annotated, Any
 import typer
 
 from native.base.overrides import parse_assignment
+from native.binding.algorithms import names
 from testbed.scenario.shorthands import Overrides as Overrides
 from testbed.scenario.shorthands import option_keys
 
@@ -37,14 +38,36 @@ Jobs = Annotated[
     typer.Option("--jobs", "-j", metavar="N", help="Runs at a time; by default one for each core."),
 ]
 
+
+def listed(kind: str) -> str:
+    """The built-in algorithms of a kind, for help."""
+    *others, last = names(kind)
+    return f"{', '.join(others)} or {last}"
+
+
+def _load_plugins(paths: list[str] | None) -> list[str] | None:
+    for path in paths or ():
+        from native.algorithms.plugins import load_plugin
+
+        load_plugin(path)
+    return paths
+
+
+Plugins = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--plugin",
+        metavar="FILE",
+        callback=_load_plugins,
+        help="Load your own algorithm from a .c or .py file, to choose by name. May be repeated.",
+    ),
+]
+
 # For each shorthand: its type, what stands for the value in the help, and the help.
 _OPTIONS: dict[str, tuple[type, str, str]] = {
-    "balancer": (
-        str,
-        "NAME",
-        "How switches choose a path: ecmp, letflow, quality, conga, spray or drill.",
-    ),
-    "policy": (str, "NAME", "When the agent cuts a flow: off, hf2t, stepwise, periodic or drain."),
+    "balancer": (str, "NAME", f"How switches choose a path: {listed('balancer')}."),
+    "policy": (str, "NAME", f"When the agent cuts a flow: {listed('policy')}."),
+    "cc": (str, "NAME", f"The NICs' congestion control: {listed('cc')}."),
     "repath": (str, "NAME", "How a cut changes the path: gap, port, or none as the control."),
     "timeout": (str, "TIME", "The flowlet timeout of agents and switches, such as 16us."),
     "recovery": (str, "NAME", "Loss recovery: pfc, go-back-n, lightning or selective."),
@@ -100,10 +123,15 @@ def scenario_options(without: Collection[str] = ()) -> Callable[[Command], Comma
         for name, (kind, metavar, text) in _OPTIONS.items()
         if name not in without
     }
-    return shared_options("overrides", annotations | {"assignments": _Assignments}, _overrides)
+    annotations["assignments"] = _Assignments
+    if "plugin" not in without:
+        annotations["plugin"] = Plugins
+    return shared_options("overrides", annotations, _overrides)
 
 
-def _overrides(assignments: list[str] | None, **options: object) -> Overrides:
+def _overrides(
+    assignments: list[str] | None, plugin: object = None, **options: object
+) -> Overrides:
     given = {name: value for name, value in options.items() if value is not None}
     overrides = {key: value for name, value in given.items() for key in option_keys(name)}
     return overrides | dict(map(parse_assignment, assignments or ()))

@@ -24,7 +24,7 @@ SLOWEST, FASTEST = 1e-6, 1e6
 
 
 @app.command()
-@scenario_options(without=("flows", "scheduler"))
+@scenario_options(without=("flows", "scheduler", "cc"))
 def replay(
     capture: CaptureArgument,
     overrides: Overrides,

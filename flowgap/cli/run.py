@@ -1,5 +1,6 @@
 """`flowgap run` and `flowgap scenarios`."""
 
+import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -45,6 +46,7 @@ def run(
     as_json: JsonFlag = False,
 ) -> None:
     """Run a scenario, or a saved result's scenario again: in virtual time, or --live."""
+    from native.algorithms.registry import plugins
     from testbed.run.display import print_result, progress_bar
     from testbed.run.runner import Watch, run_virtual
     from testbed.scenario.scenario import scenario_path
@@ -52,6 +54,8 @@ def run(
     if dilation is not None and not live:
         raise BadInput("--dilation slows a live run; add --live, or leave it out")
     scenario = _load(name, overrides)
+    if plugins() and not any(algorithm.sha256 for algorithm in scenario.algorithms):
+        warn(f"no plug-in is chosen; add --{plugins()[0].kind} {plugins()[0].name}")
     captures = [_capture(scenario, text) for text in pcap or ()]
     if len({frozenset(ends) for ends, _ in captures}) < len(captures):
         raise BadInput("--pcap names one link twice; a single file holds both directions")
@@ -116,6 +120,10 @@ def _load(name: str, overrides: Overrides) -> "Scenario":
     if not isinstance(saved, dict) or not isinstance(inputs, dict):
         raise BadInput(f"{name}: holds no scenario; give a TOML file or a result of `flowgap run`")
     scenario = scenario_from(saved, name, overrides)
+    recorded = json.dumps(document.get("plugins"))
+    for plugin in scenario.plugins:
+        if json.dumps(plugin.name) in recorded and str(plugin.sha256) not in recorded:
+            warn(f"the plug-in {plugin.name} has changed since {name} was saved")
     for path, digest in digests(scenario).items():
         if inputs.get(path, digest) != digest:
             warn(f"{path} has changed since {name} was saved")

@@ -8,6 +8,7 @@ import typer
 from flowgap.cli.agent_tables import print_agent_summary, print_cuts
 from flowgap.cli.capture_options import CaptureArgument, TrainFlag, positive
 from flowgap.cli.daemon_options import gather, text_option
+from flowgap.cli.options import Plugins, listed
 from native.base.console import JsonFlag, print_json, warn
 from native.base.files import check_output
 from native.base.units import DURATION, RATE
@@ -20,7 +21,7 @@ def shape(
     capture: CaptureArgument,
     output: Annotated[Path, typer.Argument(metavar="OUTPUT", help="The pcap file to write.")],
     policy: Annotated[
-        str, text_option("NAME", "When to cut: off, hf2t (the default), stepwise, periodic, drain.")
+        str, text_option("NAME", f"When to cut: {listed('policy')}; hf2t by default.")
     ] = "hf2t",
     timeout: Annotated[
         str, text_option("TIME", "The switch's flowlet timeout; 100us by default.")
@@ -40,6 +41,7 @@ def shape(
             "--set", metavar="KEY=VALUE", help="Set any agent setting, such as threshold=20us."
         ),
     ] = None,
+    plugin: Plugins = None,
     train: TrainFlag = False,
     json: JsonFlag = False,
 ) -> None:
@@ -47,13 +49,14 @@ def shape(
     from hostagent.capture import shaping
     from hostagent.capture.analysis import doubts
     from hostagent.config import AgentConfig
+    from native.base.overrides import overridden
     from native.base.settings import validate
     from native.binding.capture import create_capture, open_capture
     from native.binding.survey import Survey
 
     given = {"policy": policy, "timeout": timeout, "max_delay": max_delay, "repath": repath}
     table = {key.removeprefix("agent."): value for key, value in gather(given, assignments).items()}
-    config = validate(AgentConfig, table, "options")
+    config = validate(AgentConfig, overridden({}, table), "options")
     link_rate = positive(RATE, rate, "--rate") if rate else None
     with open_capture(capture) as opened:
         check_output(output, [opened.path])

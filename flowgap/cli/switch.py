@@ -5,6 +5,7 @@ from typing import Annotated, Any
 import typer
 
 from flowgap.cli.daemon_options import DaemonOptions, Timeout, daemon_options, gather, text_option
+from flowgap.cli.options import listed
 from native.base.console import JsonFlag
 from native.base.errors import BadInput
 
@@ -31,9 +32,7 @@ def switch(
             _ROUTE, "The ways to a host; with its MAC, answer ARP for it. May be repeated."
         ),
     ] = None,
-    balancer: Annotated[
-        str | None, text_option("NAME", "ecmp, letflow, quality, conga, spray or drill.")
-    ] = None,
+    balancer: Annotated[str | None, text_option("NAME", f"{listed('balancer')}.")] = None,
     timeout: Timeout = None,
     recovery: Annotated[
         str | None, text_option("NAME", "pfc, go-back-n, lightning or selective.")

@@ -68,16 +68,21 @@ def _listed(text: str) -> list[str]:
     return list(dict.fromkeys(filter(None, map(str.strip, text.split(",")))))
 
 
+def _is_not_the_agents(key: str) -> bool:
+    return key == "seed" or ("." in key and not key.startswith("agent."))
+
+
 def _tune_capture(
     path: Path, overrides: Overrides, policies: list[str], timeouts: list[int], as_json: bool
 ) -> None:
     from hostagent.capture.tradeoff import weigh
     from hostagent.config import AgentConfig
+    from native.base.overrides import overridden
     from native.base.settings import validate
     from native.binding.capture import open_capture
 
-    table = {key.removeprefix("agent."): value for key, value in overrides.items()}
-    if other := next((key for key in table if "." in key or key == "seed"), None):
+    table = overridden({}, {key.removeprefix("agent."): at for key, at in overrides.items()})
+    if other := next((key for key in overrides if _is_not_the_agents(key)), None):
         raise BadInput(f"{other} applies only to a scenario, and {path} is read as a capture")
     configs = [validate(AgentConfig, table | {"policy": at}, "options") for at in policies]
     with open_capture(path) as capture:

@@ -22,7 +22,7 @@ DEFAULT_TIME_LIMIT = 600 * 10**9
 
 
 @app.command()
-@scenario_options(without=("flows", "scheduler"))
+@scenario_options(without=("flows", "scheduler", "cc"))
 def vm(
     overrides: Overrides,
     words: Annotated[

@@ -8,6 +8,7 @@ from hostagent.config import AgentConfig, make_agent
 from native.base.errors import BadInput
 from native.base.units import DURATION
 from native.binding.agent import FABRIC, Agent, AgentStats, Cut
+from native.binding.algorithms import of_kind
 from native.binding.capture import ETHERNET, Capture, write_header
 from native.binding.node import NEVER, Link
 from native.binding.packet import Pool
@@ -17,7 +18,7 @@ from native.binding.survey import Host, Survey
 MAX_HOSTS = 4096
 MAX_BUFFERS = 2**16
 LEARNING_POLICIES = ("hf2t", "stepwise")
-CLOSED_LOOP_POLICIES = ("drain",)
+CLOSED_LOOP_POLICIES = tuple(policy.name for policy in of_kind("policy") if policy.closed_loop)
 
 
 @dataclass(frozen=True)
@@ -117,7 +118,7 @@ def shape(
 
 
 def open_loop_warnings(config: AgentConfig) -> list[str]:
-    if config.policy not in CLOSED_LOOP_POLICIES:
+    if not config.algorithm.closed_loop:
         return []
     return [
         f"{config.policy} waits for ACKs, and recorded ones keep their times whatever it holds. "

@@ -16,6 +16,10 @@ def at_home(path: str | Path) -> Path:
     return Path(os.path.expanduser(path))  # noqa: PTH111
 
 
+def cache_folder(name: str) -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "flowgap" / name
+
+
 def read_text(path: Path, max_bytes: int) -> str:
     """UTF-8, with or without a byte-order mark, and with any kind of line ending."""
     try:

@@ -56,7 +56,7 @@ def _assign(table: dict[str, Any], key: str, value: Any) -> None:
             at: str | int = int(step)
         elif isinstance(place, dict):
             at = step
-            place.setdefault(at, {})
+            place[at] = place.pop(at, {})  # last, so that it wins over another spelling of the key
         else:
             raise BadInput(f"{key}: {reached} is a value, not a table; set {reached} itself")
         if depth == len(steps) - 1:

@@ -4,14 +4,16 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from native.binding.extension import CData, address_text, enum_names, ffi, fields, lib, table_names
+from native.binding.algorithms import names
+from native.binding.choice import Choice
+from native.binding.extension import CData, address_text, enum_names, ffi, fields, lib
 from native.binding.histogram import by_floor, percentile
 from native.binding.node import Node
 from native.binding.packet import Pool
 
 HOST: int = lib.FG_AGENT_HOST
 FABRIC: int = lib.FG_AGENT_FABRIC
-POLICIES = table_names(lib.fg_policy_name)
+POLICIES = names("policy")  # those built in
 REPATHS = enum_names("enum fg_repath", "FG_REPATH_")
 CUT_LOG: int = lib.FG_CUT_LOG
 
@@ -76,23 +78,30 @@ def _addressed(struct: CData) -> dict[str, Any]:
     return {"src": address_text(struct.src), "dst": address_text(struct.dst), **fields(struct)}
 
 
-def _settings(values: Mapping[str, Any]) -> CData:
-    numbered = {
-        "policy": POLICIES.index(values["policy"]),
-        "repath": REPATHS.index(values["repath"]),
-    }
-    return ffi.new("fg_agent_settings *", {**values, **numbered})
+def _settings(choice: Choice, values: Mapping[str, Any]) -> CData:
+    return choice.into("fg_agent_settings", {**values, "repath": REPATHS.index(values["repath"])})
 
 
 class Agent(Node):
     def __init__(
         self, pool: Pool, settings: Mapping[str, Any], flows: int, keep: int, seed: int
     ) -> None:
-        super().__init__(pool, lib.fg_agent_new(pool.c, _settings(settings), flows, keep, seed))
+        self.choice = Choice("policy", settings, seed)
+        struct = _settings(self.choice, settings)
+        super().__init__(pool, lib.fg_agent_new(pool.c, struct, flows, keep, seed))
         self._cuts_taken = 0
+        self._nic_pause = ffi.new("fg_nic_pause *")
+        lib.fg_agent_share_nic(self.c, self._nic_pause)
+
+    def share_nic(self, other: "Agent") -> None:
+        """Before any packet. The NIC then stays paused while either agent wants it so."""
+        self._nic_pause = other._nic_pause
+        lib.fg_agent_share_nic(self.c, self._nic_pause)
 
     def configure(self, settings: Mapping[str, Any], now: int) -> None:
-        lib.fg_agent_configure(self.c, _settings(settings), now)
+        choice = Choice("policy", settings, before=self.choice)
+        lib.fg_agent_configure(self.c, _settings(choice, settings), now)
+        self.choice = choice
 
     def release_all(self, now: int) -> None:
         """Lets everything go, in order, and holds nothing more until configured again."""
@@ -106,7 +115,8 @@ class Agent(Node):
         made = lib.fg_agent_get_stats(self.c).gaps_injected
         numbers = range(max(self._cuts_taken, made - CUT_LOG), made)
         self._cuts_taken = made
-        return [Cut(**_addressed(lib.fg_agent_cut(self.c, number))) for number in numbers]
+        copy = ffi.new("fg_cut *")
+        return [Cut(**_addressed(copy)) for at in numbers if lib.fg_agent_cut(self.c, at, copy)]
 
     @property
     def flow_count(self) -> int:

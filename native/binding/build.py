@@ -6,6 +6,7 @@ Where pkg-config finds libdpdk, the DPDK port becomes a second extension, `nativ
 import re
 from contextlib import suppress
 from pathlib import Path
+from runpy import run_path
 
 from cffi import FFI, PkgConfigError
 from cffi.pkgconfig import flags_from_pkgconfig
@@ -15,7 +16,13 @@ INCLUDE = NATIVE / "include"
 DPDK = NATIVE / "dpdk"
 HEADERS = sorted(str(path) for path in NATIVE.rglob("*.h"))
 # Without contraction, a seed gives the same result on every CPU.
-FLAGS = ["-std=gnu11", "-O2", "-ffp-contract=off", "-fno-strict-aliasing", "-fvisibility=hidden"]
+FLAGS = ["-std=gnu11", "-O2", "-ffp-contract=off", "-fno-strict-aliasing"]
+# Plug-ins link against our functions. These keep our own calls to them direct.
+DIRECT_CALLS = ["-fno-semantic-interposition", "-Wl,-Bsymbolic"]
+# What cffi reads, with those first that the others need.
+_FIRST = [INCLUDE / "flowgap" / name for name in ("packet.h", "algorithm.h", "node.h")]
+BOUND = _FIRST + sorted(set(INCLUDE.glob("flowgap/*.h")) - {*_FIRST, INCLUDE / "flowgap/plugin.h"})
+INCLUDES = "".join(f'#include "flowgap/{part.name}"\n' for part in BOUND)
 
 
 def declarations(*headers: Path) -> str:
@@ -25,18 +32,20 @@ def declarations(*headers: Path) -> str:
 
 
 def data_plane() -> FFI:
-    parts = [INCLUDE / "flowgap" / name for name in ("packet.h", "node.h")]
-    parts += sorted(set(INCLUDE.glob("flowgap/*.h")) - set(parts))
     ffi = FFI()
-    ffi.cdef(declarations(*parts))
+    ffi.cdef(declarations(*BOUND) + "static const char *const built_with, *const built_against;")
+    # A plug-in must be compiled as we were, and against the same headers.
+    digest = run_path("native/base/headers.py")["headers_digest"]()
+    facts = {"built_with": " ".join(FLAGS), "built_against": digest}
     ffi.set_source(
         "native._flowgap",
-        "".join(f'#include "flowgap/{part.name}"\n' for part in parts),
+        INCLUDES + "".join(f'#define {name} "{text}"\n' for name, text in facts.items()),
         sources=sorted(str(path) for path in NATIVE.rglob("*.c") if path.parent != DPDK),
         depends=HEADERS,
         include_dirs=[str(INCLUDE), str(NATIVE)],
         libraries=["m"],
-        extra_compile_args=FLAGS,
+        extra_compile_args=FLAGS + DIRECT_CALLS[:1],
+        extra_link_args=DIRECT_CALLS[1:],
     )
     return ffi
 
@@ -48,8 +57,7 @@ def dpdk_port(beside: FFI) -> FFI:
     ffi.cdef(declarations(DPDK / "port.h"))
     ffi.set_source(
         "native._dpdk",
-        "".join(f'#include "flowgap/{part.name}"\n' for part in sorted(INCLUDE.glob("flowgap/*.h")))
-        + '#include "dpdk/port.h"\n',
+        INCLUDES + '#include "dpdk/port.h"\n',
         sources=[str(DPDK / "port.c")],
         depends=HEADERS,
         include_dirs=[str(INCLUDE), str(NATIVE), *found["include_dirs"]],

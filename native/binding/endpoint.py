@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from native.base.errors import BadInput
+from native.binding.choice import Choice
 from native.binding.connections import MAX_WEIGHT, Plan, Rows, struct_dtype
 from native.binding.extension import CData, ffi, fields, lib
 from native.binding.node import Node
@@ -38,7 +39,9 @@ class Endpoint(Node):
             "results": ffi.from_buffer("fg_stream_result[]", self._results),
             "log": ffi.from_buffer("fg_message_times[]", self._log),
         }
-        self._endpoint: CData = lib.fg_endpoint_new(pool.c, [dict(settings)], [borrowed])
+        self.choice = Choice("cc", {"cc": "dcqcn", **settings})
+        struct = self.choice.into("fg_endpoint_settings", settings)
+        self._endpoint: CData = lib.fg_endpoint_new(pool.c, struct, [borrowed])
         super().__init__(pool, self._endpoint)
         self._stats = lib.fg_endpoint_get_stats(self._endpoint)
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 
-from native.binding.extension import CData, lib, owned
+from native.binding.extension import CData, ffi, lib, owned
 from native.binding.histogram import percentile
 from native.binding.node import NEVER, Link, Node
 from native.binding.port import Port
@@ -43,6 +43,7 @@ class Loop:
     ) -> None:
         self._index = {node: index for index, node in enumerate(nodes)}
         self._ports: list[Port] = []
+        self._shared_links: list[CData] = []
         config = {
             "dilation": dilation,
             "seed": seed,
@@ -61,6 +62,14 @@ class Loop:
         for device in share or port.queues:
             if not lib.fg_loop_attach(self._c, *self._place(node, number), device):
                 raise MemoryError
+
+    @staticmethod
+    def share_link(senders: Sequence[tuple["Loop", Node]], number: int) -> None:
+        """This port of each node sends on one link, and they divide its rate."""
+        link = ffi.new("fg_shared_link *", {"loops": len(senders)})
+        for loop, node in senders:
+            loop._shared_links.append(link)
+            lib.fg_loop_share_link(loop._c, *loop._place(node, number), link)
 
     def set_ingress(self, node: Node, number: int, link: Link) -> None:
         """Emulates a link on the way in, for a sender that cannot."""

@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass
 from typing import BinaryIO
 
 from native.base.errors import RunFailed
+from native.binding.choice import Choice
 from native.binding.extension import CData, enum_names, ffi, fields, lib, owned
 from native.binding.packet import Pool
 
@@ -68,6 +69,8 @@ class Tap:
 class Node:
     """A C node. Times are nanoseconds, and never go back."""
 
+    choice: Choice  # its policy, balancer or congestion control
+
     def __init__(self, pool: Pool, pointer: CData) -> None:
         self.pool = pool
         self.c: CData = owned(ffi.cast("fg_node *", pointer), lib.fg_node_free)
@@ -84,6 +87,17 @@ class Node:
     def counters(self) -> Counters:
         drops = dict(zip(DROP_REASONS, self.c.counters.drops, strict=True))
         return Counters(**fields(self.c.counters), held=self.c.ops.held(self.c), drops=drops)
+
+    def algorithm_counters(self) -> dict[str, int]:
+        return self.choice.counters(self.c)
+
+    def fault(self) -> str | None:
+        """How its algorithm has failed, or asked for the impossible."""
+        return self.choice.fault(self.c)
+
+    def check(self) -> None:
+        if fault := self.fault():
+            raise RunFailed(fault)
 
     def port_counters(self, port: int) -> PortCounters:
         counted = self.c.ports[self.checked(port)]

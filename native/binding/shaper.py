@@ -47,6 +47,8 @@ def drive_agents(
         unfinished = True
         while unfinished:
             unfinished = lib.fg_shaper_run(shaper, reader.c, ended)
+            for agent in agents.values():
+                agent.check()
             cuts.extend(cut for agent in agents.values() for cut in agent.take_cuts())
             if output:
                 output.write(ffi.buffer(buffer, tap.used))

@@ -5,11 +5,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from native.base.errors import BadInput
-from native.binding.extension import CData, address_bytes, ffi, fields, lib, owned, table_names
+from native.binding.algorithms import names
+from native.binding.choice import Choice
+from native.binding.extension import CData, address_bytes, ffi, fields, lib, owned
 from native.binding.node import MAX_PORTS, Node
 from native.binding.packet import Pool
 
-BALANCERS = table_names(lib.fg_balancer_name)
+BALANCERS = names("balancer")  # those built in
 
 
 @dataclass(frozen=True)
@@ -103,12 +105,18 @@ class Switch(Node):
         super().__init__(pool, pointer)
         self._switch = ffi.cast("fg_switch *", self.c)
         self._watches: dict[tuple[str, int], CData] = {}
-        self.configure(settings)
+        self._choose(Choice("balancer", settings, seed * 2**16 + routes.number), settings)
         self.set_routes(routes)
 
     def configure(self, settings: dict[str, Any]) -> None:
-        config = settings | {"balancer": BALANCERS.index(settings["balancer"])}
-        if not lib.fg_switch_configure(self._switch, [config]):
+        self._choose(Choice("balancer", settings, before=self.choice), settings)
+
+    def _choose(self, choice: Choice, settings: dict[str, Any]) -> None:
+        configured = lib.fg_switch_configure(
+            self._switch, choice.into("fg_switch_config", settings)
+        )
+        self.choice = choice
+        if not configured:
             raise MemoryError
 
     def set_routes(self, routes: Routes) -> None:

@@ -1,4 +1,5 @@
 #include <stdlib.h>
+#include <string.h>
 
 #include "core/driver.h"
 #include "core/memory.h"
@@ -15,6 +16,24 @@ void fg_node_free(fg_node *node)
 {
     free(node->ports);
     node->ops->destroy(node);
+}
+
+bool fg_node_choose(fg_node *node, const fg_choice *choice)
+{
+    bool other =
+        choice->algorithm != node->choice.algorithm || choice->python != node->choice.python;
+    if (other)
+        memset(node->algorithm_counters, 0, sizeof node->algorithm_counters);
+    node->choice = *choice;
+    return other;
+}
+
+void fg_node_fault(fg_node *node, const char *fault, int64_t value)
+{
+    if (!node->fault) {
+        node->fault = fault;
+        node->fault_value = value;
+    }
 }
 
 void fg_node_set_link(fg_node *node, unsigned port, const fg_link *link, fg_time now)

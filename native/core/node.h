@@ -6,6 +6,10 @@
 /* False if memory ran out; fg_node_free is safe either way. */
 bool fg_node_init(fg_node *node, const fg_node_ops *ops, fg_pool *pool, unsigned port_count);
 
+/* Returns whether it is another algorithm than before, whose state must then start afresh. */
+bool fg_node_choose(fg_node *node, const fg_choice *choice);
+void fg_node_fault(fg_node *node, const char *fault, int64_t value);
+
 /* Clearing the mark with the last packet saves the driver from asking again. */
 static inline void fg_node_set_ready(fg_node *node, unsigned port, bool ready)
 {

@@ -30,9 +30,9 @@ class Control:
         """An agent lists at most so many flows, and so many of its latest cuts."""
         return self._ask({"command": "status", "flows": flows, "cuts": cuts})
 
-    def change(self, changes: Mapping[str, Any]) -> Document:
+    def change(self, changes: Mapping[str, Any], dry_run: bool = False) -> Document:
         """Merges part of a config file, or keys such as "agent.policy". Returns all settings."""
-        return self._ask({"command": "change", "changes": changes})
+        return self._ask({"command": "change", "changes": changes, "dry_run": dry_run})
 
     def wait_until_ready(self, popen: Popen[Any] | None = None, timeout: float = 30) -> None:
         """A daemon answers only once it is forwarding."""

@@ -116,6 +116,7 @@ class Daemon(ABC, Generic[Config, NodeType]):
                 | {"losses": port.losses(), "bypassed": port.bypassed()}
                 for number, port in enumerate(self.ports)
             ]
+            algorithm = self.workers[0].node.choice.algorithm
             return {
                 "daemon": self.name,
                 "pid": os.getpid(),
@@ -129,20 +130,33 @@ class Daemon(ABC, Generic[Config, NodeType]):
                 "ports": ports,
                 "timing": combined(timing, largest=timing[0]),
                 "stats": combined(stats, largest=self.unsummed),
+                "algorithm": {
+                    "name": algorithm.name,
+                    "sha256": algorithm.sha256,
+                    "fault": next(filter(None, (at.node.fault() for at in self.workers)), None),
+                    "counters": algorithm.combined([part["algorithm"] for part in parts]),
+                },
                 **self._details(flows, cuts),
             }
 
-    def change(self, changes: Mapping[str, Any]) -> Document:
+    def change(self, changes: Mapping[str, Any], dry_run: bool = False) -> Document:
         with self._lock:
             table = overridden(self.config.model_dump(mode="json"), dict(flattened(changes)))
-            self.reconfigure(validate(type(self.config), table, ""))
-            return self.config.model_dump(mode="json")
+            config = validate(type(self.config), table, "")
+            (self._check_change if dry_run else self.reconfigure)(config)
+            return config.model_dump(mode="json")
 
     def reconfigure(self, config: Config) -> None:
         with self._lock:
             self._check_change(config)
             self._everywhere(lambda worker: self._apply(config, worker))
             self.config = config
+
+    def check(self) -> None:
+        """Raises if its algorithm has failed."""
+        with self._lock:
+            for worker in self.workers:
+                worker.node.check()
 
     def watch_interfaces(self) -> None:
         """Says when one goes down or comes back, and fails if one is gone for good."""
@@ -184,6 +198,7 @@ class Daemon(ABC, Generic[Config, NodeType]):
             "now": worker.loop.now,
             "counters": asdict(node.counters()),
             "stats": self._stats(node),
+            "algorithm": node.algorithm_counters(),
             "timing": asdict(worker.loop.timing()),
             "ports": [
                 vars(node.port_counters(number)) | self._port_stats(node, number)

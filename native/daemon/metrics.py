@@ -7,7 +7,9 @@ from prometheus_client import CollectorRegistry, Metric, start_http_server
 from prometheus_client.registry import Collector
 
 from native.base.console import note
+from native.base.declarations import TABLES
 from native.base.errors import BadInput, RunFailed
+from native.binding.algorithms import find
 from native.daemon.control import Document
 
 # Each flow is several time series, which a Prometheus server keeps for weeks.
@@ -15,6 +17,8 @@ MAX_FLOWS = 100
 
 _TIMES = ("delay_total", "delay_max", "threshold", "late_p50", "late_p99", "late_max", "skipped")
 _GAUGE_WORDS = ("held", "queued", "buffered", "max", "threshold", "late", "busy")
+_KINDS = {table: kind for kind, table in TABLES.items()}
+_UNITS = {"time": ("_seconds", 1e9), "size": ("_bytes", 1), "rate": ("_bits_per_second", 1)}
 
 Sample = tuple[str, dict[str, str], float]
 
@@ -41,7 +45,20 @@ class StatusCollector(Collector):
                     name, key.replace("_", " "), "gauge" if gauge else "counter"
                 )
             families[name].add_sample(name if gauge else f"{name}_total", labels, value)
-        return list(families.values())
+        return [*families.values(), *_algorithm_metrics(status)]
+
+
+def _algorithm_metrics(status: Document) -> Iterator[Metric]:
+    kind, running = _KINDS[status["daemon"]], status["algorithm"]
+    for counter in find(kind, running["name"]).counters:
+        suffix, scale = _UNITS.get(counter.unit, ("", 1))
+        name = f"flowgap_{status['daemon']}_{kind}_{counter.name.removesuffix(suffix)}{suffix}"
+        family = Metric(name, counter.about, "gauge" if counter.gauge else "counter")
+        value = running["counters"][counter.name] / scale
+        family.add_sample(
+            name if counter.gauge else f"{name}_total", {kind: running["name"]}, value
+        )
+        yield family
 
 
 def _samples(status: Document) -> Iterator[Sample]:

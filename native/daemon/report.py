@@ -20,6 +20,8 @@ def print_status(status: Mapping[str, Any]) -> None:
     print("packets:", ", ".join(f"{counters[key]} {key}" for key in ("received", "sent", "held")))
     print("drops:", _nonzero(counters["drops"]))
     print("counts:", _nonzero(status["stats"]))
+    if counted := status.get("algorithm", {}).get("counters"):
+        print(f"{method}:", _nonzero(counted))
     print()
     print_table(
         ["interface", "packets sent", "bytes sent", "losses"],

@@ -52,12 +52,14 @@ def serve(
         finally:
             status = daemon.stop()
             (print_json if as_json else print_status)(status)
+        daemon.check()
 
 
 def _next_signal(signals: SimpleQueue[int], daemon: Daemon[Any, Any]) -> int:
     while True:
         with suppress(Empty):
             return signals.get(timeout=_WATCH_SECONDS)
+        daemon.check()
         daemon.watch_interfaces()
 
 
@@ -80,7 +82,7 @@ def _announce(daemon: Daemon[Any, Any]) -> None:
 def _answer(daemon: Daemon[Any, Any], request: Document) -> Document:
     match request:
         case {"command": "change", "changes": dict(changes)}:
-            return daemon.change(changes)
+            return daemon.change(changes, dry_run=bool(request.get("dry_run")))
         case {"command": "status"}:
             limits = {key: request[key] for key in ("flows", "cuts") if key in request}
             if all(isinstance(limit, int) and limit >= 0 for limit in limits.values()):

@@ -261,6 +261,11 @@ bool fg_loop_attach(fg_loop *loop, unsigned node, unsigned port, fg_device *devi
     return wait_on(loop, device->fd);
 }
 
+void fg_loop_share_link(fg_loop *loop, unsigned node, unsigned port, fg_shared_link *link)
+{
+    loop->members[node].outlets[port].shared = link;
+}
+
 void fg_loop_set_ingress(fg_loop *loop, unsigned node, unsigned port, const fg_link *link)
 {
     fg_port *ingress = &loop->members[node].outlets[port].ingress;

@@ -90,6 +90,18 @@ static fg_time next_arrival(const fg_member *member, fg_inlet **first)
     return at;
 }
 
+/* Loops run at different moments, so they cannot take turns on a link. Each instead waits out the
+ * time that the others have used, but keeps at least an equal share. */
+static void yield_link(fg_outlet *outlet, fg_port *port, fg_time idle, fg_time taken)
+{
+    fg_time used = __atomic_fetch_add(&outlet->shared->used, taken, __ATOMIC_RELAXED);
+    outlet->owed = fg_max(outlet->owed + used - outlet->seen_used - idle, 0);
+    outlet->seen_used = used + taken;
+    fg_time wait = fg_min(outlet->owed, taken * (outlet->shared->loops - 1));
+    outlet->owed -= wait;
+    port->free_at += wait;
+}
+
 static void transmit(fg_member *member, unsigned number, fg_time now)
 {
     fg_packet *packet = fg_node_transmit(member->node, number, now);
@@ -99,8 +111,10 @@ static void transmit(fg_member *member, unsigned number, fg_time now)
     fg_outlet *outlet = &member->outlets[number];
     outlet->burst++;
     outlet->unreported = true;
-    fg_link_occupy(port, packet->length, now);
+    fg_time idle = now - port->free_at, taken = fg_link_occupy(port, packet->length, now) - now;
     packet->time = fg_link_arrival(port, now);
+    if (outlet->shared)
+        yield_link(outlet, port, idle, taken);
     if (!outlet->device || fg_link_loses(port, &member->random))
         fg_pool_give(member->node->pool, packet);
     else

@@ -1,6 +1,7 @@
 /* A node in the live loop, with its devices and the frames on their way to and from them. */
 #pragma once
 #include "core/packet.h"
+#include "flowgap/loop.h"
 #include "live/clock.h"
 
 typedef struct {
@@ -13,11 +14,13 @@ typedef struct {
 /* What the loop keeps for each port of a node. */
 typedef struct {
     fg_device *device;
-    fg_queue leaving; /* the delay line */
-    unsigned burst;   /* frames taken from the node in this turn */
-    bool unflushed;   /* the device has frames that have not left */
-    bool stalled;     /* the device would take or send no more */
-    bool unreported;  /* the node has yet to be told that its frames have left */
+    fg_queue leaving;        /* the delay line */
+    unsigned burst;          /* frames taken from the node in this turn */
+    bool unflushed;          /* the device has frames that have not left */
+    bool stalled;            /* the device would take or send no more */
+    bool unreported;         /* the node has yet to be told that its frames have left */
+    fg_shared_link *shared;  /* NULL if the link is this loop's alone */
+    fg_time seen_used, owed; /* its `used` at the last look, and what of that is yet to be waited */
     fg_port ingress;
 } fg_outlet;
 

@@ -54,6 +54,9 @@ class Daemons:
                 statuses[node] = self.control(node).status(**limits)
             except RunFailed:
                 faults[node] = self._fault(node) or "has died or hangs"
+        for node, status in statuses.items():
+            if fault := status.get("algorithm", {}).get("fault"):  # it is about to stop
+                faults[node] = f"has failed ({fault})"
         agents = {host: agent_name(host) for host in self.record.hosts}
         return {
             "agents": {host: statuses[node] for host, node in agents.items() if node in statuses},
@@ -66,35 +69,30 @@ class Daemons:
 
         A bad value changes nothing anywhere.
         """
-        from hostagent.config import AgentConfig
-        from native.base.overrides import flattened, overridden
-        from native.base.settings import Settings, validate
-        from softswitch.config import SwitchConfig
+        from native.base.overrides import flattened
 
         self.check()
         changes = dict(flattened(overrides))
         if "agent.repath" in changes:
             changes["switch.pin"] = changes["agent.repath"] == "none"
-        groups: dict[str, tuple[type[Settings], list[Control]]] = {
-            "agent": (AgentConfig, list(map(self.agent, self.record.hosts))),
-            "switch": (SwitchConfig, list(map(self.switch, self.record.switches))),
+        groups = {
+            "agent": list(map(self.agent, self.record.hosts)),
+            "switch": list(map(self.switch, self.record.switches)),
         }
         for key in changes:
             if key.partition(".")[0] not in groups or "." not in key:
                 raise BadInput(f"{key}: only agent.* and switch.* can change while a lab runs")
-        present = {
-            table: controls[0].status(flows=0, cuts=0)["config"][table]
-            for table, (_, controls) in groups.items()
+        own = {
+            table: {key: value for key, value in changes.items() if key.startswith(f"{table}.")}
+            for table in groups
         }
-        wanted = overridden(present, changes)
-        for table, (model, _) in groups.items():
-            wanted[table] = validate(model, wanted[table], table).model_dump(mode="json")
-            if wanted[table]["max_flows"] != present[table]["max_flows"]:
-                raise BadInput(f"{table}.max_flows cannot change while a lab runs; start it again")
-        for table, (_, controls) in groups.items():
-            own = {key: value for key, value in changes.items() if key.startswith(f"{table}.")}
+        # The daemons judge, since only they have the lab's plug-ins.
+        wanted = {
+            table: groups[table][0].change(own[table], dry_run=True)[table] for table in groups
+        }
+        for table, controls in groups.items():
             for control in controls:
-                control.change(own)
+                control.change(own[table])
         return wanted
 
     def _fault(self, node: str) -> str | None:

@@ -6,9 +6,11 @@ import subprocess
 import time
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from native.algorithms.registry import plugins
 from native.base.console import warn
 from native.base.errors import BadInput, RunFailed, suggestion
 from native.daemon.ports import PORT_KINDS
@@ -88,7 +90,8 @@ class Lab(Daemons):
 
     def _launch(self, jobs: dict[str, dict[str, Any]]) -> None:
         plan, log = self.directory / "launcher.json", self.directory / "launcher.log"
-        plan.write_text(json.dumps(list(jobs.values())))
+        sources = [asdict(each.source) for each in plugins() if each.source]
+        plan.write_text(json.dumps({"plugins": sources, "jobs": list(jobs.values())}))
         with log.open("wb") as errors:
             launcher = self.popen(
                 next(iter(jobs)),  # inside the lab, so that it goes with it

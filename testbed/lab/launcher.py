@@ -1,8 +1,9 @@
 """Starts a lab's daemons by forking, and stays to note how each one ends.
 
 Loading Python's libraries takes most of a daemon's start-up and memory, so they share one load.
-The argument is a JSON list of jobs: a namespace's descriptor, the kind of daemon, and the paths of
-its settings, control socket and log. Standard output gets the process numbers, in one line.
+The argument is a JSON file of plug-ins and jobs. A job is a namespace's descriptor, the kind of
+daemon, and the paths of its settings, control socket and log. Standard output gets the daemons'
+process numbers, in one line.
 """
 
 import json
@@ -16,7 +17,9 @@ from typing import Any
 
 import native.binding.xdp_port  # noqa: F401  (the daemons would each load it)
 from hostagent.daemon import AgentDaemon
+from native.algorithms.plugins import load_source
 from native.base.console import exit_on_error
+from native.base.declarations import Source
 from native.daemon.config import load_config
 from native.daemon.daemon import Daemon
 from native.daemon.service import serve
@@ -26,7 +29,10 @@ from testbed.lab.namespace import Namespace
 _DAEMONS: dict[str, type[Daemon[Any, Any]]] = {"agent": AgentDaemon, "switch": SwitchDaemon}
 
 
-def _launch(jobs: list[dict[str, Any]]) -> None:
+def _launch(plugins: list[dict[str, str]], jobs: list[dict[str, Any]]) -> None:
+    with exit_on_error():
+        for source in plugins:
+            load_source(Source(**source))
     namespaces = [Namespace(job["namespace"]) for job in jobs]
     logs = {}
     for job, namespace in zip(jobs, namespaces, strict=True):
@@ -67,4 +73,4 @@ def _become_daemon(job: dict[str, Any]) -> None:
 
 
 if __name__ == "__main__":
-    _launch(json.loads(Path(sys.argv[1]).read_text()))
+    _launch(**json.loads(Path(sys.argv[1]).read_text()))

@@ -98,6 +98,7 @@ def replay(
     return {
         "mode": "live",
         "scenario": lab.scenario.resolved(),
+        "plugins": [each.identity() for each in lab.scenario.algorithms if each.sha256],
         "port": lab.port,
         "sender": sender,
         "speed": plan.speed,

@@ -62,6 +62,7 @@ class Fabric:
 
         agents = {agent_name(host): agent for host, agent in self.agents.items()}
         self.nodes: dict[str, Node] = {**self.endpoints, **agents, **self.switches}
+        self._plugged = [node for node in self.nodes.values() if node.choice.algorithm.sha256]
         self._links = {cable: cable.link for cable in network.cables}
         self.wires = [wire for cable in network.cables for wire in self._wires(cable)]
         for wire in self.wires:
@@ -100,8 +101,14 @@ class Fabric:
             drops["link_loss"] += sum(node.port_counters(at).lost for at in range(node.port_count))
         return dict(+drops)
 
+    def check_plugins(self) -> None:
+        for node in self._plugged:
+            node.check()
+
     def check(self) -> None:
         """Refuses a run whose figures would not be the scenario's."""
+        for node in self.nodes.values():
+            node.check()
         if self.pool.ran_out:
             raise RunFailed(
                 f"the fabric held more packets than fit in memory ({self.pool.in_use:,} now); "
@@ -112,9 +119,9 @@ class Fabric:
 
     def _add_host(self, host: Host, plan: Plan) -> None:
         scenario = self.scenario
-        bandwidth_delay = self.idle_paths.bandwidth_delay
+        paths = self.idle_paths
         self.endpoints[host.name] = make_endpoint(
-            scenario.endpoint, self.pool, plan, bandwidth_delay
+            scenario.endpoint, self.pool, plan, paths.bandwidth_delay, int(paths.longest_rtt)
         )
         flows = min(scenario.agent.max_flows, len(plan.connections) + _SPARE_FLOWS)
         self.agents[host.name] = make_agent(

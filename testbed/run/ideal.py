@@ -24,10 +24,13 @@ class IdlePaths:
         self._own = np.array([(_round_trip(at.link, mtu), at.link.rate) for at in network.hosts])
 
     @property
+    def longest_rtt(self) -> float:
+        return float(self._between[..., 0].max() + 2 * self._own[:, 0].max())
+
+    @property
     def bandwidth_delay(self) -> int:
         """The bytes that the fastest host sends in the longest base round trip."""
-        round_trip = self._between[..., 0].max() + 2 * self._own[:, 0].max()
-        return int(round_trip * self._own[:, 1].max() / 8e9)
+        return int(self.longest_rtt * self._own[:, 1].max() / 8e9)
 
     def times(self, flows: Flows, wire_bytes: Floats) -> Floats:
         src, dst = flows["src"], flows["dst"]

@@ -53,10 +53,11 @@ class Result:
     flows: Rows  # of FLOW_ROW
     traces: dict[str, Any] = field(default_factory=dict)  # see testbed.run.traces
     notes: dict[str, Any] = field(default_factory=dict)  # from the driver
+    plugins: list[dict[str, Any]] = field(default_factory=list)  # name, kind, file and sha256
 
     def overview(self) -> dict[str, Any]:
         """What `--json` prints."""
-        shown = ("mode", "version", "scenario", "summary")
+        shown = ("mode", "version", "scenario", "summary", "plugins")
         return {name: getattr(self, name) for name in shown} | self.notes
 
     def save(self, path: str | Path, inputs: Iterable[Path] = ()) -> None:
@@ -103,6 +104,7 @@ def load_result(path: Path) -> Result:
     try:
         columns = document.pop("flows")
         flows = np.rec.fromarrays([columns[name] for name in FLOW_ROW.names or ()], dtype=FLOW_ROW)
+        document.setdefault("plugins", [])
         head = {key: document[key] for key in Result.__annotations__ if key != "flows"}
         result = Result(**head, flows=flows.view(FLOW_ROW, np.ndarray))
         _check_shape(result)

@@ -81,6 +81,7 @@ def drive(traffic: Traffic, fabric: Fabric, driver: Driver, watch: Watch, mode: 
         groups=[group.name for group in scenario.workload.all_groups],
         flows=rows,
         traces=traces.collected() if traces else {},
+        plugins=[each.identity() for each in scenario.algorithms if each.sha256],
     )
 
 
@@ -130,6 +131,7 @@ class _Run:
             last |= not self._driver.run(until, _TAPPED_BUDGET if self._taps else _BUDGET)
             for tap in self._taps:
                 tap.flush()
+            self._fabric.check_plugins()
             if self._fabric.pool.ran_out:
                 self._fabric.check()
             if self._watch.progress and time.monotonic() >= self._next_report:

@@ -43,6 +43,7 @@ def summarise(
         return _flow_figures(rows[chosen], outcomes["timely_bytes"][chosen], ends[chosen])
 
     summary = figures(slice(None)) | _fabric_figures(fabric) | _agent_figures(fabric)
+    summary["counters"] = _algorithm_counters(fabric)
     summary["paths"] = path_shares(_carried(fabric))
     if not workload.groups or workload.file:
         return summary
@@ -101,6 +102,16 @@ def _agent_figures(fabric: Fabric) -> dict[str, Any]:
             "mean": sum(stats.delay_total for stats in agents) / max(packets, 1) / 1e3,
             "max": max(stats.delay_max for stats in agents) / 1e3,
         },
+    }
+
+
+def _algorithm_counters(fabric: Fabric) -> dict[str, dict[str, int]]:
+    nodes = fabric.nodes.values()
+    return {
+        algorithm.kind: algorithm.combined(
+            [node.algorithm_counters() for node in nodes if node.choice.algorithm is algorithm]
+        )
+        for algorithm in fabric.scenario.algorithms
     }
 
 

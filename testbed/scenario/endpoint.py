@@ -4,7 +4,9 @@ from typing import TYPE_CHECKING, Annotated, Literal, get_args
 
 from pydantic import Field
 
-from native.base.settings import Duration, Rate, Settings, Size, one_of
+from native.algorithms.settings import AlgorithmSettings, parameters_of
+from native.base.settings import Duration, Size, one_of
+from native.binding.algorithms import find
 from native.binding.packet import Pool
 from softswitch.config import RECOVERIES
 
@@ -21,19 +23,13 @@ _RETRANSMIT_TIMEOUT = 4_000_000
 _Period = Annotated[Duration, Field(gt=0)]
 
 
-class DcqcnConfig(Settings):
-    enabled: bool = True
-    gain: Annotated[float, Field(gt=0, le=1)] = 1 / 256
-    cnp_interval: Duration = 0
-    alpha_interval: _Period = 1_000
-    cut_interval: _Period = 4_000
-    raise_interval: _Period = 300_000
-    min_rate: Annotated[Rate, Field(gt=0)] = 100 * 10**6
-    additive_step: Rate = 40 * 10**6
-    hyper_step: Annotated[Rate, Field(gt=0)] = 100 * 10**6
+DcqcnConfig = parameters_of(find("cc", "dcqcn"))
 
 
-class EndpointConfig(Settings):
+class EndpointConfig(AlgorithmSettings):
+    kind = "cc"
+
+    cc: str = "dcqcn"
     mtu: Mtu = 1024
     recovery: Annotated[str, one_of(RECOVERIES)] = "pfc"
     retransmit_timeout: _Period = _RETRANSMIT_TIMEOUT
@@ -47,7 +43,6 @@ class EndpointConfig(Settings):
     scheduler: Annotated[str, one_of(SCHEDULERS)] = "round-robin"
     chunk: Annotated[Size, Field(ge=256, le=2**30)] = 1500
     priority_limit: Annotated[Size, Field(le=2**30)] = 4096
-    dcqcn: DcqcnConfig = Field(default_factory=DcqcnConfig)
 
     @property
     def patience(self) -> int:
@@ -55,8 +50,10 @@ class EndpointConfig(Settings):
         return (self.retries + 2) * self.retransmit_timeout
 
 
-def make_endpoint(config: EndpointConfig, pool: Pool, plan: "Plan", bdp: int = 0) -> "Endpoint":
-    """`bdp` is the fabric's bandwidth-delay product in bytes: `selective`'s default window."""
+def make_endpoint(
+    config: EndpointConfig, pool: Pool, plan: "Plan", bdp: int = 0, base_rtt: int = 0
+) -> "Endpoint":
+    """`bdp` is the fabric's bandwidth-delay product in bytes, and `base_rtt` its longest RTT."""
     from native.binding.endpoint import MAX_SELECTIVE_WINDOW, Endpoint
 
     selective = config.recovery == "selective"
@@ -64,6 +61,7 @@ def make_endpoint(config: EndpointConfig, pool: Pool, plan: "Plan", bdp: int = 0
     if selective:
         window = min(window or MAX_SELECTIVE_WINDOW, MAX_SELECTIVE_WINDOW)
     settings = config.model_dump(exclude={"recovery", "scheduler"})
+    settings["base_rtt"] = base_rtt
     settings |= {"window": window, "selective": selective, "palos": config.scheduler == "palos"}
     # IRN's two timeouts. They grow with a longer retransmit_timeout, which means a slower fabric.
     timeout = config.retransmit_timeout

@@ -9,10 +9,12 @@ from pydantic import Field, model_validator
 
 from hostagent.config import AgentConfig
 from native.base.console import warn
+from native.base.declarations import Algorithm
 from native.base.errors import BadInput, blaming, suggestion
 from native.base.files import at_home
 from native.base.overrides import overridden
 from native.base.settings import Duration, Settings, read_toml, validate
+from native.binding.algorithms import of_kind
 from softswitch.config import SwitchConfig
 from testbed.scenario.endpoint import EndpointConfig
 from testbed.scenario.events import Event
@@ -85,6 +87,22 @@ class Scenario(Settings):
     def files(self) -> list[Path]:
         """The other files that it reads."""
         return [path for table, key in FILE_KEYS if (path := getattr(getattr(self, table), key))]
+
+    @property
+    def algorithms(self) -> list[Algorithm]:
+        return [table.algorithm for table in (self.agent, self.switch, self.endpoint)]
+
+    @property
+    def plugins(self) -> list[Algorithm]:
+        """Those that it chooses or has settings for."""
+        tables = self.agent, self.switch, self.endpoint
+        return [
+            algorithm
+            for table in tables
+            for algorithm in of_kind(table.kind)
+            if algorithm.sha256
+            and (algorithm is table.algorithm or algorithm.name in (table.model_extra or ()))
+        ]
 
     def resolved(self) -> dict[str, Any]:
         """Every setting, in the form that `scenario_from` reads back."""

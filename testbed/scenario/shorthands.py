@@ -10,6 +10,7 @@ Overrides = dict[str, Any]
 SHORTHANDS = {
     "balancer": ("switch.balancer",),
     "policy": ("agent.policy",),
+    "cc": ("endpoint.cc",),
     "repath": ("agent.repath",),
     "timeout": ("agent.timeout", "switch.timeout"),
     "recovery": ("endpoint.recovery", "switch.recovery"),

@@ -11,11 +11,12 @@ from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import version
-from importlib.util import find_spec
 from pathlib import Path
 
+from native.algorithms.plugins import portable
 from native.base.errors import BadInput
 from native.base.files import check_output, make_folder
+from native.binding.algorithms import LIBRARY
 from testbed.run.results import load_result
 from testbed.run.runner import digests
 from testbed.scenario.scenario import Scenario
@@ -85,12 +86,14 @@ class Batch:
                 problem = "each run reads it, so save it" if path.exists() else "check the path"
                 raise BadInput(f"{path}: is not a file; {problem}")
         resolved, inputs, code = scenario.resolved(), digests(scenario), _code()
+        hashes, plugins = [at.sha256 for at in scenario.plugins], portable(scenario.plugins)
         jobs = {}
         for seed in range(scenario.seed, scenario.seed + self.seeds):
             settings = resolved | {"seed": seed}
-            digest = hashlib.sha256(json.dumps([settings, inputs, code]).encode()).hexdigest()
+            recipe = json.dumps([settings, inputs, code, hashes], sort_keys=True)
+            digest = hashlib.sha256(recipe.encode()).hexdigest()
             traces = self.folder is not None and seed == scenario.seed  # a report plots one seed
-            jobs[f"runs/{digest[:16]}.json.gz"] = Job(settings, inputs, code[0], traces)
+            jobs[f"runs/{digest[:16]}.json.gz"] = Job(settings, inputs, code[0], traces, plugins)
         return jobs
 
     def _saved(self, jobs: dict[str, Job]) -> dict[str, Run]:
@@ -116,6 +119,4 @@ class Batch:
 @cache
 def _code() -> tuple[str, str]:
     """The version, and the data plane's digest: whoever edits a policy keeps the version."""
-    spec = find_spec("native._flowgap")
-    assert spec and spec.origin
-    return version("flowgap"), hashlib.sha256(Path(spec.origin).read_bytes()).hexdigest()
+    return version("flowgap"), hashlib.sha256(LIBRARY.read_bytes()).hexdigest()

@@ -15,6 +15,7 @@ from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 from typing import Any
 
+from native.algorithms.plugins import Portable, load_portable
 from native.base.console import note
 from native.base.errors import BadInput, RunFailed
 from testbed.run.results import Result
@@ -33,6 +34,7 @@ class Job:
     inputs: dict[str, str]
     version: str
     traces: bool
+    plugins: Sequence[Portable] = ()
 
 
 def run_job(job: Job, parent: int | None = None) -> Outcome:
@@ -45,6 +47,8 @@ def run_job(job: Job, parent: int | None = None) -> Outcome:
     try:
         if (own := version("flowgap")) != job.version:
             return f"the worker has flowgap {own}; install {job.version} there"
+        for plugin in job.plugins:
+            load_portable(plugin)
         scenario = scenario_from(job.scenario, job.scenario["name"])
         for path, _ in job.inputs.items() - digests(scenario).items():
             return f"{path} has changed, or the worker lacks it; every run needs the same file"

@@ -12,7 +12,7 @@ from typing import Any
 
 from native.base.errors import BadInput, RunFailed
 from native.base.units import DURATION
-from native.binding.agent import POLICIES
+from native.binding import algorithms
 from testbed.scenario.scenario import Scenario
 from testbed.scenario.shorthands import expanded
 from testbed.study.batch import MAX_SEEDS, Batch
@@ -21,7 +21,6 @@ from testbed.study.estimates import Estimate, ratio_of
 from testbed.study.study import Configuration, Study
 
 LEAST_GAIN = 0.03  # to be worth a change
-_FLOWLET_BALANCERS = ("letflow", "quality", "conga")
 
 Options = dict[str, str]  # as the command line names them
 
@@ -49,7 +48,7 @@ def tune(
     if scenario.agent.repath == "none":
         raise BadInput("repath none is a control, not a setting to deploy; choose gap or port")
     goal = goal_of(scenario)
-    candidates = _candidates(scenario, policies or POLICIES, timeouts)
+    candidates = _candidates(scenario, policies or algorithms.names("policy"), timeouts)
 
     def trial(title: str, names: Sequence[str], seed: int, seeds: int) -> Study:
         scenarios = {
@@ -84,7 +83,7 @@ def _candidates(
     """By name. The first is the fabric as it stands, with the agent off."""
     if not set(policies) - {OFF}:
         raise BadInput("there is no policy to try; name one, such as --policy drain")
-    own, flowlets = scenario.switch.timeout, scenario.switch.balancer in _FLOWLET_BALANCERS
+    own, flowlets = scenario.switch.timeout, scenario.switch.algorithm.per_flowlet
     timeouts = timeouts or ([max(own // 4, 1), own, 4 * own] if flowlets else [own])
     candidates = {}
     for policy, timeout in (OFF, own), *product((OFF, *policies), timeouts):

@@ -6,13 +6,13 @@ loads, uncompressed and numbered in the order of loading.
 
 import gzip
 import lzma
-import os
 import re
 import shutil
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
+from native.base import files
 from native.base.console import note
 from native.base.errors import RunFailed
 from testbed.lab.packages import require, run_tool
@@ -30,7 +30,7 @@ class Kernel:
 
 
 def cache_folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "flowgap" / "guest"
+    return files.cache_folder("guest")
 
 
 def guest_kernel() -> Kernel:

@@ -4,20 +4,15 @@
 
 static fg_agent_settings pick_settings(script *script)
 {
-    unsigned policies = 0;
-    while (fg_policy_name(policies))
-        policies++;
-    fg_agent_settings settings = {.priority = 3, .percentile = 90, .training = 4, .steps = 2};
-    settings.policy = pick(script, policies);
+    fg_agent_settings settings = {.priority = 3, .percentile = 90, .training = 4};
+    settings.policy = PICK_ALGORITHM(script, policy);
     settings.repath = pick(script, 3);
-    settings.alpha = pick(script, 2);
     settings.timeout = 1 + pick_scale(script, 30);
     settings.guard = 1 + settings.timeout / 10;
     settings.max_delay = pick_scale(script, 32);
     settings.threshold = pick_scale(script, 30);
     settings.max_held = 1 + (uint64_t)pick_scale(script, 16);
     settings.pause_nic_at = (uint64_t)pick_scale(script, 12);
-    settings.period = 1 + (uint64_t)pick_scale(script, 12);
     return settings;
 }
 

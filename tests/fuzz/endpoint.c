@@ -25,7 +25,8 @@ static fg_endpoint_settings pick_settings(script *script)
         .pfc_priority = 3,
         .chunk = 600,
         .priority_limit = 256,
-        .dcqcn = {modes & 128, 1.0 / 256, 0, 1000, 4000, 300000, 100000000, 40000000, 100000000},
+        .base_rtt = 8000,
+        .cc = PICK_ALGORITHM(script, congestion_control),
     };
     return settings;
 }

@@ -182,3 +182,22 @@ void script_play(script *script)
     fg_node_free(script->node);
     fg_pool_free(script->pool);
 }
+
+fg_choice pick_algorithm(script *script, size_t hooks_offset)
+{
+    const fg_algorithm *found[64], *each;
+    unsigned count = 0;
+    for (unsigned index = 0; (each = fg_built_in(index)); index++)
+        if (*(void *const *)((const char *)each + hooks_offset))
+            found[count++] = each;
+    fg_choice choice = {.algorithm = found[pick(script, count)]};
+    for (unsigned index = 0; choice.algorithm->parameters[index].name; index++) {
+        const fg_parameter *parameter = &choice.algorithm->parameters[index];
+        /* A timer of a nanosecond would only make the run slow. */
+        unsigned how = parameter->unit == FG_TIME ? 0 : pick(script, 8);
+        choice.parameters[index] = how == 6   ? parameter->least
+                                   : how == 7 ? (parameter->most < 1e12 ? parameter->most : 1e12)
+                                              : parameter->by_default;
+    }
+    return choice;
+}

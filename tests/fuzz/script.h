@@ -36,3 +36,8 @@ int64_t pick_scale(script *script, unsigned bits);
 fg_address host_address(unsigned host);
 /* Plays the rest, checking after each step that no packet is lost track of, and frees the node. */
 void script_play(script *script);
+
+/* One of the built-in algorithms that have this table of hooks, often with parameters at a bound.
+ */
+fg_choice pick_algorithm(script *script, size_t hooks_offset);
+#define PICK_ALGORITHM(script, hooks) pick_algorithm(script, offsetof(fg_algorithm, hooks))

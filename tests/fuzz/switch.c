@@ -16,9 +16,7 @@ static void set_routes(script *script)
 
 static void configure(script *script)
 {
-    unsigned balancers = 0, modes = pick(script, 256);
-    while (fg_balancer_name(balancers))
-        balancers++;
+    unsigned modes = pick(script, 256);
     fg_switch_config config = {
         .pfc = modes % 3 == 0,
         .lightning = modes % 3 == 1,
@@ -29,7 +27,7 @@ static void configure(script *script)
         .pfc_alpha = 0.25,
         .ecn_probability = 0.5,
     };
-    config.balancer = pick(script, balancers);
+    config.balancer = PICK_ALGORITHM(script, balancer);
     config.timeout = pick_scale(script, 30);
     config.buffer = (uint64_t)pick_scale(script, 14);
     config.ecn_min = (uint64_t)pick_scale(script, 10);

@@ -147,6 +147,18 @@ def test_a_pause_stops_every_thread_and_is_relayed_once(rig):
     assert agent.status()["stats"]["pfc_relayed"] == 2
 
 
+@pytest.mark.parametrize("hosts", [1, 24])
+def test_threads_divide_the_links_rate(rig, hosts):
+    rig.line(queues=2)
+    left, right = rig.wires()
+    rig.agent(threads=2, fabric_link={"rate": "4Mbps"}, agent={"policy": "off"})
+    frames = [roce(n, src=f"192.0.2.{10 + n % hosts}", payload=1000 - 58) for n in range(480)]
+    left.send(*frames)
+    right.receive(len(frames))
+    # The emulated link sets this time, not the machine's speed.
+    assert right.times[-1] - right.times[0] == pytest.approx(480 * 0.002, rel=0.2)
+
+
 def test_the_agent_from_a_file_with_control_metrics_and_reload(rig):
     rig.line()
     rig.set_state("lo", "up")

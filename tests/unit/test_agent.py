@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 from scapy.layers.l2 import Dot1AD, Dot1Q, Ether
 
 from hostagent.config import AgentConfig, make_agent, reconfigure
-from native.binding.agent import FABRIC, HOST, POLICIES
+from native.binding import agent as agent_module
+from native.binding.agent import CUT_LOG, FABRIC, HOST, POLICIES
 from native.binding.feeder import Feeder
 from native.binding.node import NEVER
 from native.binding.packet import Pool, parse
@@ -266,3 +267,36 @@ def test_a_gap_runs_from_the_end_of_a_frame():
     agent = agent_with(rate=GBPS // 10)  # 87 us a frame, so the gaps are 63 us
     drive(agent, flow([150 * US] * 20, payload=1024))
     assert agent.flows()[0].flowlets == 1
+
+
+def test_the_nic_stays_paused_while_another_threads_agent_wants_it():
+    first, second = (agent_with(pause_nic_at=200, **STRETCH) for _ in range(2))
+    second.share_nic(first)
+
+    def quanta(agent, arrivals, start, until):
+        sent = drive(agent, arrivals, until, start)
+        return [int.from_bytes(frame[24:26]) for _, port, frame in sent if port == HOST]
+
+    assert quanta(first, flow([20 * US, US]), 0, 50 * US) == [0xFFFF]
+    assert quanta(second, flow([20 * US, US], start=50 * US), 0, 100 * US) == [0xFFFF]
+    assert quanta(first, [], 50 * US, 120 * US) == []
+    assert quanta(first, [(125 * US, FABRIC, pfc(0))], 120 * US, 130 * US) == [0, 0xFFFF]
+    assert quanta(second, [], 100 * US, 200 * US) == [0]
+
+
+def test_a_cut_that_is_overwritten_while_it_is_read_is_left_out(monkeypatch):
+    agent = agent_with(policy="periodic", period=1, timeout=US)
+    drive(agent, flow([1] * 4))
+    spell = agent_module.address_text
+
+    def meanwhile(address):
+        monkeypatch.undo()
+        for start in range(1, CUT_LOG // 200 + 2):
+            drive(
+                agent, flow([1] * 200, start * SECOND, first_psn=start * 1000), start=start * SECOND
+            )
+        return spell(address)
+
+    monkeypatch.setattr(agent_module, "address_text", meanwhile)
+    assert [cut.psn for cut in agent.take_cuts()] == [1]
+    assert len(agent.take_cuts()) == CUT_LOG

@@ -1,9 +1,7 @@
 /* The agent as a node. Only data from the host is ever held; all else passes straight through. */
-#include "core/agent/agent.h"
-
 #include <stdlib.h>
 
-#include "core/agent/feedback.h"
+#include "core/agent/policy.h"
 #include "core/memory.h"
 #include "core/pfc.h"
 #include "flowgap/histogram.h"
@@ -26,10 +24,8 @@ static inline void publish(fg_agent *agent, fg_time now)
     agent->node.deadline = deadline;
 }
 
-static void tell_nic(fg_agent *agent, uint16_t quanta, fg_time now)
+static void tell_nic(fg_agent *agent, uint16_t quanta)
 {
-    fg_time lasts = fg_pfc_duration(&agent->node.ports[FG_AGENT_HOST], quanta);
-    agent->renew_nic_pause = quanta ? now + lasts / 2 : FG_NEVER;
     fg_packet *frame = fg_node_make(&agent->node);
     if (!frame)
         return;
@@ -38,18 +34,26 @@ static void tell_nic(fg_agent *agent, uint16_t quanta, fg_time now)
     agent->stats.pfc_to_nic += quanta > 0;
 }
 
-/* Pauses the NIC at the mark and resumes it at half of that, unless the fabric wants it paused. */
+/* Pauses the NIC at the mark. Resumes it at half of that, unless the fabric or another thread wants
+ * it paused. */
 static void regulate_nic(fg_agent *agent, fg_time now)
 {
     uint64_t mark = agent->settings.pause_nic_at, held = agent->stats.held_bytes;
     if (agent->renew_nic_pause == FG_NEVER) {
-        if (mark && held >= mark)
-            tell_nic(agent, FG_PFC_MAX_QUANTA, now);
+        if (!mark || held < mark)
+            return;
+        __atomic_add_fetch(&agent->nic_pause->wanted_by, 1, __ATOMIC_RELAXED);
     } else if ((!mark || held <= mark / 2) && agent->sides[FG_AGENT_FABRIC].paused_until <= now) {
-        tell_nic(agent, 0, now);
-    } else if (agent->renew_nic_pause <= now) {
-        tell_nic(agent, FG_PFC_MAX_QUANTA, now);
+        agent->renew_nic_pause = FG_NEVER;
+        if (!__atomic_sub_fetch(&agent->nic_pause->wanted_by, 1, __ATOMIC_RELAXED))
+            tell_nic(agent, 0);
+        return;
+    } else if (agent->renew_nic_pause > now) {
+        return;
     }
+    agent->renew_nic_pause =
+        now + fg_pfc_duration(&agent->node.ports[FG_AGENT_HOST], FG_PFC_MAX_QUANTA) / 2;
+    tell_nic(agent, FG_PFC_MAX_QUANTA);
 }
 
 static void pass(fg_agent *agent, unsigned to, fg_packet *packet)
@@ -71,9 +75,6 @@ static void inspect(fg_agent *agent, unsigned port, const fg_packet *packet, fg_
         agent->stats.pfc_relayed++;
         fg_pfc_obey(packet, &agent->node.ports[port], agent->settings.priority, now,
                     &agent->sides[port].paused_until);
-        /* The NIC heeds only the latest frame, so a pause of our own must follow this one. */
-        if (port == FG_AGENT_FABRIC && agent->renew_nic_pause != FG_NEVER)
-            agent->renew_nic_pause = now;
     } else if (port == FG_AGENT_FABRIC) {
         fg_feedback_receive(agent, headers, now);
     }
@@ -118,8 +119,12 @@ static void receive(fg_node *node, unsigned port, fg_packet *packet, fg_time now
     if (port == FG_AGENT_HOST && packet->headers.kind == FG_KIND_DATA) {
         take_data(agent, packet, now);
     } else {
+        bool fabrics_pfc = port == FG_AGENT_FABRIC && packet->headers.kind == FG_KIND_PFC;
         inspect(agent, port, packet, now);
         pass(agent, !port, packet);
+        /* The NIC heeds only the latest frame, so a pause of ours must follow the fabric's. */
+        if (fabrics_pfc && __atomic_load_n(&agent->nic_pause->wanted_by, __ATOMIC_RELAXED))
+            tell_nic(agent, FG_PFC_MAX_QUANTA);
     }
     regulate_nic(agent, now);
     publish(agent, now);
@@ -203,7 +208,7 @@ fg_node *fg_agent_new(fg_pool *pool, const fg_agent_settings *settings, uint32_t
     if (!fg_node_init(&agent->node, &ops, pool, 2) || !fg_timers_init(&agent->timers, flows) ||
         !fg_table_init(&agent->flows, flows, sizeof(fg_flow), keep) ||
         !fg_table_init(&agent->tuples, flows, sizeof(fg_tuple), keep) ||
-        !(agent->cuts = calloc(FG_CUT_LOG, sizeof *agent->cuts)) ||
+        !(agent->cuts = calloc(FG_CUT_SLOTS, sizeof *agent->cuts)) ||
         !fg_feedback_init(agent, flows, keep)) {
         fg_node_free(&agent->node);
         return NULL;
@@ -213,6 +218,7 @@ fg_node *fg_agent_new(fg_pool *pool, const fg_agent_settings *settings, uint32_t
     agent->sides[FG_AGENT_HOST].paused_until = FG_LONG_AGO;
     agent->sides[FG_AGENT_FABRIC].paused_until = FG_LONG_AGO;
     agent->renew_nic_pause = FG_NEVER;
+    agent->nic_pause = &agent->own_pause;
     agent->random = seed;
     fg_agent_configure(&agent->node, settings, 0);
     return &agent->node;
@@ -233,17 +239,22 @@ static void end_pauses(fg_agent *agent, fg_time now)
 void fg_agent_configure(fg_node *node, const fg_agent_settings *settings, fg_time now)
 {
     fg_agent *agent = (fg_agent *)node;
-    const fg_policy *policy = fg_policy_at(settings->policy);
-    for (uint32_t index = 0; policy != agent->policy && index < agent->flows.count; index++) {
+    bool other = fg_node_choose(node, &settings->policy);
+    for (uint32_t index = 0; other && index < agent->flows.count; index++) {
         fg_flow *flow = fg_table_at(&agent->flows, index);
-        memset(flow->policy_state, 0, sizeof flow->policy_state);
+        memset(flow->state, 0, sizeof flow->state);
         fg_feedback_forget(flow);
     }
-    agent->policy = policy;
+    agent->policy = settings->policy.algorithm->policy;
     agent->settings = *settings;
     agent->stats.threshold = settings->threshold;
     agent->releasing = false;
     end_pauses(agent, now);
+}
+
+void fg_agent_share_nic(fg_node *node, fg_nic_pause *pause)
+{
+    ((fg_agent *)node)->nic_pause = pause;
 }
 
 void fg_agent_release_all(fg_node *node, fg_time now)

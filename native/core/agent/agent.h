@@ -4,24 +4,25 @@
  *   hold.c      the flows' queues, their pauses and the bounds on those
  *   feedback.c  follows each flow's ACKs, and measures round trips
  *   report.c    what Python reads
- *   policy.c    the table of policies, each of which has a file */
+ *   policy.h    the hooks of a policy; each has a file in policies/ */
 #pragma once
 #include "core/histogram.h"
 #include "core/list.h"
 #include "core/node.h"
 #include "core/pairing.h"
-#include "core/roce.h"
+#include "core/probes.h"
 #include "core/table.h"
 #include "core/timers.h"
 #include "flowgap/agent.h"
 
 enum {
-    FG_PROBES = 16,
-    FG_POLICY_STATE_BYTES = 56,
+    FG_POLICY_STATE_BYTES = 256,
+    FG_CUT_SLOTS = FG_CUT_LOG + 1, /* one is being written */
 };
 
 typedef struct fg_agent fg_agent;
 typedef struct fg_flow fg_flow;
+typedef struct fg_policy fg_policy;
 
 /* A 5-tuple toward the fabric. A switch sees a gap only if all of it is silent. */
 typedef struct {
@@ -38,13 +39,6 @@ typedef struct {
     uint16_t good_port; /* a source port whose path had no queue when last timed, or 0 */
 } fg_peer;
 
-/* A packet whose round trip is being timed. */
-typedef struct {
-    fg_time left;
-    uint32_t psn;
-    uint32_t in_flight; /* when it left, itself included */
-} fg_probe;
-
 /* What the wire tells of a flow's progress. It is kept only if the policy `reads_acks`. */
 typedef struct {
     uint32_t sent;   /* the PSN that left last */
@@ -52,13 +46,11 @@ typedef struct {
     bool recovering; /* from a NAK until the retransmission passes */
     fg_peer *peer;   /* NULL until the flow sends a packet that will be acknowledged */
     fg_pairing pairing;
-    uint32_t refused; /* the highest PSN when the last NAK came */
-    uint8_t oldest, probe_count;
+    uint32_t refused;    /* the highest PSN when the last NAK came */
     bool ecn_capable;    /* the last probe was */
     fg_time blind_until; /* packets that no ACK will confirm may be in flight until then */
     fg_time rtt;         /* the latest; 0 until measured */
-    fg_time next_probe;
-    fg_probe probes[FG_PROBES];
+    fg_probes probes;
 } fg_progress;
 
 struct fg_flow {
@@ -74,27 +66,10 @@ struct fg_flow {
     fg_list turn;         /* in `prompt` or `late` while it may send */
     fg_flow *unconfirmed; /* the next flow whose departure the driver has yet to confirm */
     fg_tuple *tuple;      /* the last that it sent on; the entry may since have been reused */
-    _Alignas(8) uint8_t policy_state[FG_POLICY_STATE_BYTES]; /* starts as zeros */
     fg_progress progress;
+    _Alignas(8) uint8_t state[FG_POLICY_STATE_BYTES];
     uint64_t gaps[FG_FLOW_GAP_BUCKETS];
 };
-
-/* A policy says when to cut a flow. Every hook is optional. */
-typedef struct {
-    const char *name;
-    bool reads_acks; /* so the flows' `progress` is kept */
-    /* A packet came `gap` after the one before: should a pause precede it? */
-    bool (*cuts_before)(fg_agent *agent, fg_flow *flow, const fg_packet *packet, fg_time gap);
-    /* When the pause of a flow that is `cutting` ends. By default, once the switch sees a gap. */
-    fg_time (*pause_ends)(fg_agent *agent, fg_flow *flow, fg_time now);
-    /* Between pauses, when the flow's next packet may leave. Asked again after each ACK. */
-    fg_time (*next_departure)(const fg_agent *agent, const fg_flow *flow, const fg_packet *packet,
-                              fg_time now);
-    /* A packet is leaving. Setting `cutting` here starts a pause behind it. */
-    void (*departs)(fg_agent *agent, fg_flow *flow, fg_packet *packet, fg_time now);
-    /* An ACK has ended this probe, and the flow has a new `rtt`. */
-    void (*measured)(fg_agent *agent, fg_flow *flow, const fg_probe *probe, fg_time now);
-} fg_policy;
 
 /* What waits for one port, but for the flows' own queues. */
 typedef struct {
@@ -120,10 +95,19 @@ struct fg_agent {
     uint64_t random;
     uint64_t gap_count;
     uint64_t gaps[FG_HISTOGRAM_BUCKETS(FG_HOST_GAP_BITS)];
-    fg_cut *cuts; /* FG_CUT_LOG of them */
+    fg_cut *cuts; /* a ring of FG_CUT_SLOTS */
+    fg_nic_pause own_pause, *nic_pause;
 };
 
-const fg_policy *fg_policy_at(unsigned index);
+/* report.c */
+void fg_agent_log_cut(fg_agent *agent, const fg_cut *cut);
+
+/* feedback.c */
+bool fg_feedback_init(fg_agent *agent, uint32_t flows, fg_time keep);
+void fg_feedback_departs(fg_agent *agent, fg_flow *flow, const fg_packet *packet, fg_time now);
+/* A frame came from the fabric. ACKs, NAKs and CNPs are of interest. */
+void fg_feedback_receive(fg_agent *agent, const fg_headers *headers, fg_time now);
+void fg_feedback_forget(void *flow);
 
 /* hold.c */
 void fg_hold_enqueue(fg_agent *agent, fg_flow *flow, fg_packet *packet, bool cut, fg_time now);
@@ -150,16 +134,4 @@ static inline bool fg_overflows(const fg_agent *agent, uint64_t queued_bytes)
 static inline fg_time fg_hold_bound(const fg_agent *agent, const fg_flow *flow)
 {
     return flow->queue.head->time + agent->settings.max_delay;
-}
-
-/* When the flow will have been silent for so long. */
-static inline fg_time fg_silent_for(const fg_flow *flow, fg_time silence, fg_time now)
-{
-    return (flow->left == FG_NEVER ? now : flow->left) + silence;
-}
-
-/* The shortest pause that a switch is sure to see as a gap. */
-static inline fg_time fg_flowlet_gap(const fg_agent *agent)
-{
-    return agent->settings.timeout + agent->settings.guard;
 }

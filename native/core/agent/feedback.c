@@ -1,8 +1,7 @@
 /* Follows what the ACKs say of each flow, and times round trips. */
-#include "core/agent/feedback.h"
+#include "core/agent/policy.h"
 
 enum {
-    PROBES_PER_RTT = 8,
     EPOCH_RTTS = 4096,
 };
 
@@ -34,18 +33,6 @@ static bool start(fg_agent *agent, fg_flow *flow, uint32_t psn, fg_time now)
     return true;
 }
 
-static void start_probe(fg_flow *flow, const fg_packet *packet, fg_time now)
-{
-    fg_progress *progress = &flow->progress;
-    if (now < progress->next_probe || progress->probe_count == FG_PROBES)
-        return;
-    uint32_t psn = packet->headers.psn;
-    progress->probes[(progress->oldest + progress->probe_count++) % FG_PROBES] =
-        (fg_probe){now, psn, (uint32_t)fg_psn_ahead(psn, progress->pairing.acked)};
-    progress->next_probe = now + fg_max(progress->rtt, progress->peer->base_rtt) / PROBES_PER_RTT;
-    progress->ecn_capable = fg_ecn(packet);
-}
-
 void fg_feedback_departs(fg_agent *agent, fg_flow *flow, const fg_packet *packet, fg_time now)
 {
     fg_progress *progress = &flow->progress;
@@ -61,13 +48,15 @@ void fg_feedback_departs(fg_agent *agent, fg_flow *flow, const fg_packet *packet
     progress->sent = psn;
     progress->ack_due = headers->ack_request;
     if (fg_psn_ahead(psn, progress->pairing.highest) <= 0) {
-        progress->probe_count = 0; /* an ACK cannot tell which copy it answers (Karn) */
+        progress->probes.count = 0;
         progress->recovering = false;
         return;
     }
     progress->pairing.highest = psn;
-    if (headers->ack_request)
-        start_probe(flow, packet, now);
+    fg_probe probe = {now, psn, (uint32_t)fg_psn_ahead(psn, progress->pairing.acked)};
+    if (headers->ack_request &&
+        fg_probes_start(&progress->probes, probe, fg_max(progress->rtt, fg_base_rtt(flow))))
+        progress->ecn_capable = fg_ecn(packet);
 }
 
 static bool awaits(const fg_progress *progress, uint32_t psn)
@@ -101,12 +90,7 @@ static const fg_probe *acknowledge(fg_flow *flow, const fg_headers *headers, fg_
     /* A switch's NAK can be followed by ACKs for packets ahead of the loss, which end nothing. */
     progress->recovering = (progress->recovering || refused) && awaits(progress, progress->refused);
 
-    const fg_probe *probe = NULL;
-    while (progress->probe_count && !awaits(progress, progress->probes[progress->oldest].psn)) {
-        probe = &progress->probes[progress->oldest];
-        progress->oldest = (progress->oldest + 1) % FG_PROBES;
-        progress->probe_count--;
-    }
+    const fg_probe *probe = fg_probes_end(&progress->probes, progress->pairing.acked);
     if (!probe || refused || now - probe->left > LONGEST_RTT)
         return NULL;
     progress->rtt = fg_max(1, now - probe->left);

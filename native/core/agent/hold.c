@@ -4,7 +4,7 @@
  * Flows with packets take turns on the link. When its turn comes a flow either
  * sends or is parked, until a timer or an ACK wakes it. A flow that was parked is `behind`, and
  * catches up only in the time that the other flows leave free, so its pause costs them nothing. */
-#include "core/agent/feedback.h"
+#include "core/agent/policy.h"
 
 /* Linux draws RoCEv2 source ports from the dynamic range, and so do we. */
 enum {
@@ -126,7 +126,7 @@ static void complete_cut(fg_agent *agent, fg_flow *flow, fg_time now)
         agent->stats.ports_changed++;
     }
     flow->gaps_injected++;
-    agent->cuts[agent->stats.gaps_injected++ % FG_CUT_LOG] = (fg_cut){
+    fg_cut cut = {
         .src = packet->headers.src,
         .dst = packet->headers.dst,
         .qp = packet->headers.qp,
@@ -136,6 +136,7 @@ static void complete_cut(fg_agent *agent, fg_flow *flow, fg_time now)
         .delay = now - packet->time,
         .source_port = flow->source_port ? flow->source_port : packet->headers.source_port,
     };
+    fg_agent_log_cut(agent, &cut);
 }
 
 /* When a flow that is cutting may go on. If that is now, the cut has been made or abandoned. */

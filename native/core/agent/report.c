@@ -13,9 +13,23 @@ const uint64_t *fg_agent_gaps(const fg_node *node)
     return ((const fg_agent *)node)->gaps;
 }
 
-const fg_cut *fg_agent_cut(const fg_node *node, uint64_t number)
+void fg_agent_log_cut(fg_agent *agent, const fg_cut *cut)
 {
-    return &((const fg_agent *)node)->cuts[number % FG_CUT_LOG];
+    uint64_t number = agent->stats.gaps_injected;
+    __atomic_thread_fence(__ATOMIC_RELEASE);
+    agent->cuts[number % FG_CUT_SLOTS] = *cut;
+    __atomic_store_n(&agent->stats.gaps_injected, number + 1, __ATOMIC_RELEASE);
+}
+
+/* The count serves as a seqlock's. */
+bool fg_agent_cut(const fg_node *node, uint64_t number, fg_cut *copy)
+{
+    const fg_agent *agent = (const fg_agent *)node;
+    if (number >= __atomic_load_n(&agent->stats.gaps_injected, __ATOMIC_ACQUIRE))
+        return false;
+    *copy = agent->cuts[number % FG_CUT_SLOTS];
+    __atomic_thread_fence(__ATOMIC_ACQUIRE);
+    return __atomic_load_n(&agent->stats.gaps_injected, __ATOMIC_RELAXED) - number <= FG_CUT_LOG;
 }
 
 uint32_t fg_agent_flow_count(const fg_node *node)

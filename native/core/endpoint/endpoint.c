@@ -7,7 +7,7 @@ enum {
     BUFFER_WAIT = 10000, /* ns before an empty pool is tried again */
 };
 
-/* DCQCN starts from this on a link with no rate. It is what a veth reports. */
+/* A congestion control starts from this on a link with no rate. It is what a veth reports. */
 #define UNKNOWN_LINE_RATE UINT64_C(10000000000)
 
 /* Tells the driver what the endpoint needs next. */
@@ -47,9 +47,9 @@ static bool take_data(fg_endpoint *endpoint, fg_qp *qp, const fg_packet *packet,
     fg_arrival arrival;
     if (!fg_wire_open(packet, &arrival))
         return false;
-    const fg_dcqcn_settings *dcqcn = &endpoint->settings.dcqcn;
-    if (fg_ecn(packet) == FG_ECN_CONGESTED && dcqcn->enabled && now >= qp->cnp_at) {
-        qp->cnp_at = now + dcqcn->cnp_interval;
+    if (fg_ecn(packet) == FG_ECN_CONGESTED && endpoint->cnp_interval != FG_NEVER &&
+        now >= qp->cnp_at) {
+        qp->cnp_at = now + endpoint->cnp_interval;
         fg_wire_notify(endpoint, qp);
     }
     if (!fg_opcode_is_read_response(packet->headers.opcode))
@@ -65,8 +65,11 @@ static void take_cnp(fg_endpoint *endpoint, fg_qp *qp, fg_time now)
 {
     if (is_requesting(qp))
         qp->sender->requester.result->cnps++;
-    if (qp->sender)
-        fg_sender_slow_down(endpoint, qp->sender, now);
+    if (!qp->sender)
+        return;
+    fg_sender_tell(endpoint, qp->sender, endpoint->cc->on_cnp, now);
+    if (qp->sender->congestion.window)
+        fg_sender_review(endpoint, qp->sender, now);
 }
 
 /* Returns why the packet is dropped, or FG_DROP_REASONS if it was of use. */
@@ -209,6 +212,11 @@ fg_endpoint *fg_endpoint_new(fg_pool *pool, const fg_endpoint_settings *settings
         fg_node_free(&endpoint->node);
         return NULL;
     }
+    fg_node_choose(&endpoint->node, &settings->cc);
+    const fg_congestion_control *cc = endpoint->cc = settings->cc.algorithm->congestion_control;
+    endpoint->cnp_interval = !cc->on_cnp        ? FG_NEVER
+                             : cc->cnp_interval ? cc->cnp_interval(endpoint)
+                                                : 0;
     for (size_t index = 0; index < count; index++) {
         endpoint->qps[index].connection = plan->connections[index];
         endpoint->qps[index].expected = plan->connections[index].peer_psn;

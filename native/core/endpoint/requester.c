@@ -25,7 +25,7 @@ void fg_requester_start(fg_endpoint *endpoint, uint32_t index, fg_time now)
 {
     const fg_endpoint_settings *settings = &endpoint->settings;
     const fg_stream *stream = &endpoint->plan.streams[index];
-    fg_sender *sender = fg_sender_of(endpoint, &endpoint->qps[stream->qp]);
+    fg_sender *sender = fg_sender_of(endpoint, &endpoint->qps[stream->qp], now);
     fg_requester *requester = &sender->requester;
     requester->stream = stream;
     requester->result = &endpoint->plan.results[index];
@@ -136,8 +136,10 @@ void fg_requester_advance(fg_endpoint *endpoint, fg_sender *sender, fg_time now)
 {
     fg_requester *requester = &sender->requester;
     fg_stream_result *result = requester->result;
-    if (expiry(&endpoint->settings, requester) <= now)
+    if (expiry(&endpoint->settings, requester) <= now) {
         time_out(&endpoint->settings, requester);
+        fg_sender_tell(endpoint, sender, endpoint->cc->on_timeout, now);
+    }
     fg_time post_at = post_messages(endpoint, requester, now);
     requester->wake_at = fg_min(post_at, expiry(&endpoint->settings, requester));
     if (result->messages == requester->count)
@@ -146,8 +148,20 @@ void fg_requester_advance(fg_endpoint *endpoint, fg_sender *sender, fg_time now)
         end_stream(endpoint, sender);
 }
 
-bool fg_requester_has_packet(const fg_requester *requester)
+/* How many packets may be in flight. */
+static uint64_t window_of(const fg_sender *sender)
 {
+    const fg_requester *requester = &sender->requester;
+    uint64_t bytes = sender->congestion.window;
+    if (!bytes)
+        return requester->window;
+    uint64_t packets = (bytes - 1) / fg_mean_payload(requester) + 1;
+    return packets < requester->window ? packets : requester->window;
+}
+
+bool fg_requester_has_packet(const fg_sender *sender)
+{
+    const fg_requester *requester = &sender->requester;
     if (!requester->stream)
         return false;
     if (requester->repair < requester->lost)
@@ -155,8 +169,9 @@ bool fg_requester_has_packet(const fg_requester *requester)
     uint64_t per_message = requester->packets_per_message;
     if (requester->next >= requester->posted * per_message)
         return false;
-    if (!is_reading(requester))
-        return requester->next - requester->acked < requester->window;
+    if (!is_reading(requester)) /* a window that has shrunk still lets a packet ask for an ACK */
+        return requester->next - requester->acked < window_of(sender) ||
+               requester->asked <= requester->acked;
     uint64_t message = requester->next / per_message;
     return message < requester->result->messages + FG_MAX_READS &&
            (message + 1) * per_message - requester->acked <= FG_PSN_HALF;
@@ -186,7 +201,7 @@ static fg_piece describe(const fg_endpoint *endpoint, const fg_sender *sender, u
         piece.opcode = opcodes[requester->stream->operation][!offset][last];
         piece.payload_bytes = last ? piece.remaining : mtu;
         piece.ack_request = last || (number + 1) % endpoint->settings.ack_request_every == 0 ||
-                            number + 1 - requester->acked >= requester->window;
+                            number + 1 - requester->acked >= window_of(sender);
     }
     return piece;
 }
@@ -201,8 +216,12 @@ uint32_t fg_requester_transmit(fg_endpoint *endpoint, fg_sender *sender, fg_pack
     piece.ack_request |= repairing;
     fg_wire_build(endpoint, sender->qp, packet, &piece);
 
-    if (number < requester->highest)
+    if (number < requester->highest) {
         requester->result->retransmitted_bytes += reading ? piece.remaining : piece.payload_bytes;
+        sender->probes.count = 0;
+    } else if (piece.ack_request && endpoint->cc->on_ack) {
+        fg_probes_start(&sender->probes, (fg_probe){.left = now, .psn = piece.psn}, sender->rtt);
+    }
     uint64_t end = number + (reading ? fg_packets_for(piece.remaining, endpoint->settings.mtu) : 1);
     if (repairing) {
         requester->repair = end;
@@ -219,9 +238,11 @@ uint32_t fg_requester_transmit(fg_endpoint *endpoint, fg_sender *sender, fg_pack
 }
 
 /* Every packet before `end` has arrived. */
-static void acknowledge(fg_endpoint *endpoint, fg_requester *requester, uint64_t end, fg_time now)
+static void acknowledge(fg_endpoint *endpoint, fg_sender *sender, uint64_t end, fg_time now)
 {
-    if (end == requester->acked)
+    fg_requester *requester = &sender->requester;
+    uint64_t confirmed = end - requester->acked;
+    if (!confirmed)
         return;
     for (uint64_t at = requester->acked; requester->selective && at < end; at++)
         fg_marks_put(&requester->arrived, at, false);
@@ -244,6 +265,8 @@ static void acknowledge(fg_endpoint *endpoint, fg_requester *requester, uint64_t
     result->bytes = completed * stream->size + packets * endpoint->settings.mtu;
     if (now - endpoint->origin <= stream->stop)
         result->timely_bytes = result->bytes;
+    if (!is_reading(requester)) /* it is the responder that sends a READ's data */
+        fg_sender_acknowledged(endpoint, sender, confirmed, now);
 }
 
 /* The packet that a PSN names, from `acked` on. An older PSN gives a number beyond `highest`. */
@@ -290,7 +313,7 @@ static void take_nak(fg_endpoint *endpoint, fg_sender *sender, const fg_packet *
     else if (expected < requester->next)
         go_back(requester, expected);
     if (endpoint->settings.nak_cuts_rate)
-        fg_sender_slow_down(endpoint, sender, now);
+        fg_sender_tell(endpoint, sender, endpoint->cc->on_nak, now);
 }
 
 void fg_requester_take_ack(fg_endpoint *endpoint, fg_sender *sender, const fg_packet *packet,
@@ -303,7 +326,7 @@ void fg_requester_take_ack(fg_endpoint *endpoint, fg_sender *sender, const fg_pa
     if (expected > requester->highest)
         return;
     if (!is_reading(requester))
-        acknowledge(endpoint, requester, expected, now);
+        acknowledge(endpoint, sender, expected, now);
     if (!positive && expected < requester->highest)
         take_nak(endpoint, sender, packet, expected, now);
     fg_sender_review(endpoint, sender, now);
@@ -319,7 +342,7 @@ void fg_requester_take_response(fg_endpoint *endpoint, fg_sender *sender, const 
         uint32_t remaining = describe(endpoint, sender, number).remaining;
         if (arrival->payload_bytes == fg_min(remaining, endpoint->settings.mtu)) {
             fg_wire_deliver(endpoint, sender->qp, arrival);
-            acknowledge(endpoint, requester, number + 1, now);
+            acknowledge(endpoint, sender, number + 1, now);
         } else {
             requester->result->failed = true; /* the peer's MTU is not ours */
         }

@@ -113,13 +113,13 @@ static void take_read(fg_endpoint *endpoint, fg_qp *qp, const fg_arrival *arriva
     uint32_t mtu = endpoint->settings.mtu;
     fg_read read = {.psn = arrival->packet->headers.psn,
                     .bytes = fg_get32(arrival->extension + 12)};
-    fg_sender *sender = fg_sender_of(endpoint, qp);
+    fg_sender *sender = fg_sender_of(endpoint, qp, now);
     sender->serves_reads = true;
     if (read.psn == qp->expected) {
         step(qp, fg_packets_for(read.bytes, mtu));
         complete_message(endpoint, qp, now);
     } else if (endpoint->settings.nak_cuts_rate) {
-        fg_sender_slow_down(endpoint, sender, now);
+        fg_sender_tell(endpoint, sender, endpoint->cc->on_nak, now);
     }
     for (; sender->read_count; sender->read_count--) {
         const fg_read *last = &sender->reads[sender->read_count - 1];

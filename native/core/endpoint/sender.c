@@ -1,13 +1,52 @@
 /* A QP's sending side: when it may use the link, and how fast. */
 #include "core/endpoint/state.h"
 
-fg_sender *fg_sender_of(fg_endpoint *endpoint, fg_qp *qp)
+static void run_timers(fg_endpoint *endpoint, fg_congestion *congestion, fg_time now)
+{
+    for (fg_time due; (due = congestion->timer) <= now;) {
+        congestion->timer = FG_NEVER;
+        if (endpoint->cc->on_timer)
+            endpoint->cc->on_timer(endpoint, congestion, due);
+        if (congestion->timer <= due) {
+            fg_node_fault(&endpoint->node, "set its timer for {} ns, which had passed",
+                          congestion->timer);
+            congestion->timer = FG_NEVER;
+        }
+    }
+}
+
+void fg_sender_tell(fg_endpoint *endpoint, fg_sender *sender, fg_congestion_hook *hook, fg_time now)
+{
+    if (!hook)
+        return;
+    run_timers(endpoint, &sender->congestion, now);
+    hook(endpoint, &sender->congestion, now);
+}
+
+void fg_sender_acknowledged(fg_endpoint *endpoint, fg_sender *sender, uint64_t packets, fg_time now)
+{
+    if (!endpoint->cc->on_ack)
+        return;
+    const fg_requester *requester = &sender->requester;
+    uint32_t psn = fg_psn_add(sender->qp->connection.psn, (int64_t)requester->acked - 1);
+    const fg_probe *probe = fg_probes_end(&sender->probes, psn);
+    if (probe)
+        sender->rtt = now - probe->left;
+    uint64_t size = fg_mean_payload(requester);
+    fg_ack ack = {packets * size, (requester->next - requester->acked) * size, sender->rtt};
+    run_timers(endpoint, &sender->congestion, now);
+    endpoint->cc->on_ack(endpoint, &sender->congestion, &ack, now);
+}
+
+fg_sender *fg_sender_of(fg_endpoint *endpoint, fg_qp *qp, fg_time now)
 {
     if (!qp->sender) {
         qp->sender = fg_slab_take(&endpoint->senders);
         qp->sender->qp = qp;
         qp->sender->turn.group = qp->connection.group;
         qp->sender->turn.weight = qp->connection.weight;
+        qp->sender->congestion.timer = FG_NEVER;
+        fg_sender_tell(endpoint, qp->sender, endpoint->cc->on_start, now);
     }
     return qp->sender;
 }
@@ -18,8 +57,12 @@ void fg_sender_review(fg_endpoint *endpoint, fg_sender *sender, fg_time now)
     if (requester->stream)
         fg_requester_advance(endpoint, sender, now);
     fg_time wake = requester->stream ? requester->wake_at : FG_NEVER;
+    if (sender->congestion.window) { /* a timer may open it */
+        run_timers(endpoint, &sender->congestion, now);
+        wake = fg_min(wake, sender->congestion.timer);
+    }
 
-    bool has_packet = sender->read_count || fg_requester_has_packet(requester);
+    bool has_packet = sender->read_count || fg_requester_has_packet(sender);
     if (has_packet && sender->send_at <= now)
         fg_scheduler_add(&endpoint->scheduler, &sender->turn);
     else
@@ -41,9 +84,11 @@ void fg_sender_review(fg_endpoint *endpoint, fg_sender *sender, fg_time now)
 
 static void pace(fg_endpoint *endpoint, fg_sender *sender, uint32_t length, fg_time now)
 {
-    uint64_t rate =
-        fg_dcqcn_rate(&sender->dcqcn, &endpoint->settings.dcqcn, endpoint->line_rate, now);
-    if (rate < endpoint->line_rate)
+    run_timers(endpoint, &sender->congestion, now);
+    if (endpoint->cc->on_send)
+        endpoint->cc->on_send(endpoint, &sender->congestion, length, now);
+    uint64_t rate = sender->congestion.rate;
+    if (rate && rate < endpoint->line_rate)
         sender->send_at = now + (fg_time)((length * UINT64_C(8000000000) + rate / 2) / rate);
 }
 
@@ -53,13 +98,6 @@ void fg_sender_transmit(fg_endpoint *endpoint, fg_sender *sender, fg_packet *pac
                                  ? fg_responder_transmit(endpoint, sender, packet)
                                  : fg_requester_transmit(endpoint, sender, packet, now);
     fg_scheduler_charge(&endpoint->scheduler, &sender->turn, payload_bytes);
-    if (fg_dcqcn_is_limiting(&sender->dcqcn))
-        pace(endpoint, sender, packet->length, now);
+    pace(endpoint, sender, packet->length, now);
     fg_sender_review(endpoint, sender, now);
-}
-
-void fg_sender_slow_down(fg_endpoint *endpoint, fg_sender *sender, fg_time now)
-{
-    if (endpoint->settings.dcqcn.enabled)
-        fg_dcqcn_notice(&sender->dcqcn, &endpoint->settings.dcqcn, endpoint->line_rate, now);
 }

@@ -6,16 +6,16 @@
  * whether it queues for the link, sleeps on its one timer or is given back.
  *
  *   endpoint.c   the node: dispatch, PFC, deadlines
- *   sender.c     a sender's life, and its pacing
+ *   sender.c     a sender's life, and the limits that its congestion control sets
  *   requester.c  posts a stream's messages, sends them and recovers from loss
  *   responder.c  receives and acknowledges, and answers READs
  *   wire.c       builds and checks packets */
 #pragma once
-#include "core/endpoint/dcqcn.h"
+#include "core/endpoint/congestion.h"
 #include "core/endpoint/scheduler.h"
 #include "core/endpoint/slab.h"
 #include "core/node.h"
-#include "core/roce.h"
+#include "core/probes.h"
 #include "core/timers.h"
 #include "core/util.h"
 
@@ -68,11 +68,13 @@ typedef struct fg_sender {
     struct fg_sender *next_follower;
     fg_timer timer;
     fg_time send_at; /* pacing */
-    fg_dcqcn dcqcn;
+    fg_congestion congestion;
     bool serves_reads; /* and is kept, so that its rate is not forgotten between them */
     uint32_t read_count;
     fg_requester requester;
     fg_read reads[FG_MAX_READS];
+    fg_time rtt;
+    fg_probes probes; /* only for a congestion control that reads ACKs */
 } fg_sender;
 
 /* What a selective responder has beyond the packet that it expects. */
@@ -96,6 +98,8 @@ typedef struct fg_qp {
 struct fg_endpoint {
     fg_node node;
     fg_endpoint_settings settings;
+    const fg_congestion_control *cc;
+    fg_time cnp_interval;
     fg_endpoint_plan plan;
     fg_endpoint_stats stats;
     fg_qp *qps;
@@ -116,6 +120,12 @@ static inline uint32_t fg_packets_for(uint32_t bytes, uint32_t mtu)
     return bytes ? (bytes - 1) / mtu + 1 : 1;
 }
 
+/* What a packet of the stream counts as in a congestion window. */
+static inline uint64_t fg_mean_payload(const fg_requester *requester)
+{
+    return fg_packets_for(requester->stream->size, requester->packets_per_message);
+}
+
 /* Whether to complain of a gap, again or for the first time. Progress sets `earliest` to 0. */
 static inline bool fg_nak_is_due(fg_time *earliest, const fg_endpoint_settings *settings,
                                  fg_time now)
@@ -127,11 +137,15 @@ static inline bool fg_nak_is_due(fg_time *earliest, const fg_endpoint_settings *
 }
 
 /* The QP's sender, new if it has none. */
-fg_sender *fg_sender_of(fg_endpoint *endpoint, fg_qp *qp);
+fg_sender *fg_sender_of(fg_endpoint *endpoint, fg_qp *qp, fg_time now);
 void fg_sender_review(fg_endpoint *endpoint, fg_sender *sender, fg_time now);
 void fg_sender_transmit(fg_endpoint *endpoint, fg_sender *sender, fg_packet *packet, fg_time now);
-/* A CNP, or something that counts as one. */
-void fg_sender_slow_down(fg_endpoint *endpoint, fg_sender *sender, fg_time now);
+/* Tells the congestion control of an event, if it has the hook. */
+void fg_sender_tell(fg_endpoint *endpoint, fg_sender *sender, fg_congestion_hook *hook,
+                    fg_time now);
+/* So many more of the requester's packets have been acknowledged. */
+void fg_sender_acknowledged(fg_endpoint *endpoint, fg_sender *sender, uint64_t packets,
+                            fg_time now);
 
 /* A data packet whose lengths add up. */
 typedef struct {
@@ -143,7 +157,7 @@ typedef struct {
 void fg_requester_start(fg_endpoint *endpoint, uint32_t stream, fg_time now);
 /* Posts the messages that may be, times out if it is due, and ends the stream when it is over. */
 void fg_requester_advance(fg_endpoint *endpoint, fg_sender *sender, fg_time now);
-bool fg_requester_has_packet(const fg_requester *requester);
+bool fg_requester_has_packet(const fg_sender *sender);
 /* This and fg_responder_transmit return the payload's size. */
 uint32_t fg_requester_transmit(fg_endpoint *endpoint, fg_sender *sender, fg_packet *packet,
                                fg_time now);

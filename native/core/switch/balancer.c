@@ -2,30 +2,6 @@
 
 #include <limits.h>
 
-#define BALANCERS(X)                                                                               \
-    X(ecmp)                                                                                        \
-    X(letflow)                                                                                     \
-    X(quality)                                                                                     \
-    X(conga)                                                                                       \
-    X(spray)                                                                                       \
-    X(drill)
-
-#define DECLARE(name) extern const fg_balancer fg_##name;
-#define LIST(name) &fg_##name,
-
-BALANCERS(DECLARE)
-static const fg_balancer *const balancers[] = {BALANCERS(LIST)};
-
-const fg_balancer *fg_balancer_at(unsigned index)
-{
-    return balancers[index];
-}
-
-const char *fg_balancer_name(unsigned index)
-{
-    return index < FG_COUNT(balancers) ? balancers[index]->name : NULL;
-}
-
 unsigned fg_cheapest_port(fg_switch *sw, const fg_transit *transit, fg_port_cost *cost)
 {
     unsigned best = 0, least = UINT_MAX, ties = 0;

@@ -1,9 +1,8 @@
-/* A balancer picks among next hops. Add one as a file in balancers/ and a line in balancer.c. */
+/* A balancer's hooks. It picks among next hops. */
 #pragma once
 #include "core/switch/switch.h"
 
 struct fg_balancer {
-    const char *name;
     bool per_flowlet; /* otherwise it is asked for every packet */
     /* One of the usable ports of the packet's group, which has at least two. */
     unsigned (*choose)(fg_switch *sw, const fg_transit *transit);
@@ -16,8 +15,6 @@ struct fg_balancer {
     /* A packet of the two lower classes is leaving. */
     void (*departs)(fg_switch *sw, unsigned port, fg_packet *packet, fg_time now);
 };
-
-const fg_balancer *fg_balancer_at(unsigned index);
 
 typedef unsigned fg_port_cost(fg_switch *sw, const fg_transit *transit, unsigned port);
 /* The usable port that costs least, with ties broken at random. */

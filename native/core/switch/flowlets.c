@@ -58,7 +58,13 @@ static bool is_alive(const fg_switch *sw, const fg_flowlet *flowlet, fg_time now
 static unsigned choose(fg_switch *sw, const fg_transit *transit)
 {
     const fg_group *group = transit->group;
-    return group->count == 1 ? group->ports[0] : sw->balancer->choose(sw, transit);
+    if (group->count == 1)
+        return group->ports[0];
+    unsigned port = sw->balancer->choose(sw, transit);
+    if (port < FG_MAX_PORTS && fg_group_has(group, port))
+        return port;
+    fg_node_fault(&sw->node, "chose port {}, which is not one of those offered", (int)port);
+    return fg_hashed_port(transit);
 }
 
 unsigned fg_flowlets_route(fg_switch *sw, const fg_transit *transit)

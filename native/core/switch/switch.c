@@ -214,9 +214,10 @@ fg_switch *fg_switch_new(fg_pool *pool, const fg_directory *directory, uint16_t 
     return sw;
 }
 
-static bool set_balancer(fg_switch *sw, const fg_balancer *balancer)
+static bool set_balancer(fg_switch *sw, const fg_choice *choice)
 {
-    if (balancer == sw->balancer)
+    const fg_balancer *balancer = choice->algorithm->balancer;
+    if (!fg_node_choose(&sw->node, choice))
         return true;
     size_t size = balancer->state_size ? balancer->state_size(sw) : 0;
     void *state = size ? calloc(1, size) : NULL;
@@ -242,8 +243,7 @@ bool fg_switch_configure(fg_switch *sw, const fg_switch_config *config)
     sw->config = *config;
     /* Flows that shared an entry could not each keep a first choice. */
     return fg_flowlets_resize(sw, config->pin ? 0 : config->flowlet_entries) &&
-           set_balancer(sw, fg_balancer_at(config->balancer)) &&
-           set_lightning(sw, config->lightning);
+           set_balancer(sw, &config->balancer) && set_lightning(sw, config->lightning);
 }
 
 bool fg_switch_set_routes(fg_switch *sw, const uint32_t *group_of, const uint16_t *sizes,

@@ -20,7 +20,6 @@ enum fg_repath {
 
 /* hostagent/config.py says what each setting means. */
 typedef struct {
-    unsigned policy;
     unsigned repath;
     fg_time timeout, guard, max_delay;
     uint64_t max_held;
@@ -29,9 +28,7 @@ typedef struct {
     fg_time threshold; /* 0: learn it */
     double percentile;
     uint64_t training;
-    bool alpha;
-    unsigned steps;
-    uint64_t period;
+    fg_choice policy;
 } fg_agent_settings;
 
 typedef struct {
@@ -70,17 +67,24 @@ typedef struct {
     uint64_t gaps[FG_FLOW_GAP_BUCKETS]; /* between arrivals */
 } fg_flow_report;
 
+/* Agents on several threads that serve one NIC share this. It starts as zeros. */
+typedef struct {
+    unsigned wanted_by;
+} fg_nic_pause;
+
 /* A flow that has been idle for `keep` may be forgotten. */
 fg_node *fg_agent_new(fg_pool *pool, const fg_agent_settings *settings, uint32_t flows,
                       fg_time keep, uint64_t seed);
 void fg_agent_configure(fg_node *node, const fg_agent_settings *settings, fg_time now);
+/* Before the first packet. The agent borrows it. */
+void fg_agent_share_nic(fg_node *node, fg_nic_pause *pause);
 /* Gives up every pause, and starts no more until the agent is configured again. */
 void fg_agent_release_all(fg_node *node, fg_time now);
 
-const char *fg_policy_name(unsigned policy); /* NULL past the last */
 const fg_agent_stats *fg_agent_get_stats(const fg_node *node);
 const uint64_t *fg_agent_gaps(const fg_node *node);
-/* Cuts are numbered from 0 up to `gaps_injected`, and the last FG_CUT_LOG are kept. */
-const fg_cut *fg_agent_cut(const fg_node *node, uint64_t number);
+/* Cuts are numbered from 0 up to `gaps_injected`, and the last FG_CUT_LOG are kept. Any thread may
+ * copy one. False if it had been overwritten, or was meanwhile. */
+bool fg_agent_cut(const fg_node *node, uint64_t number, fg_cut *copy);
 uint32_t fg_agent_flow_count(const fg_node *node);
 void fg_agent_flow(const fg_node *node, uint32_t index, fg_flow_report *report);

@@ -15,13 +15,6 @@ enum fg_operation {
 };
 
 typedef struct {
-    bool enabled;
-    double gain;
-    fg_time cnp_interval, alpha_interval, cut_interval, raise_interval;
-    uint64_t min_rate, additive_step, hyper_step;
-} fg_dcqcn_settings;
-
-typedef struct {
     uint32_t mtu;
     uint32_t window; /* packets in flight per QP; 0 sets no limit */
     uint32_t ack_request_every;
@@ -31,7 +24,8 @@ typedef struct {
     bool nak_cuts_rate, selective, palos;
     uint8_t pfc_priority;
     uint32_t chunk, priority_limit;
-    fg_dcqcn_settings dcqcn;
+    fg_time base_rtt; /* the fabric's longest, when idle; 0 if it is not known */
+    fg_choice cc;
 } fg_endpoint_settings;
 
 typedef struct {

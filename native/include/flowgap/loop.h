@@ -25,11 +25,19 @@ typedef struct {
     fg_time running, asleep;
 } fg_loop_timing;
 
+/* A link that ports in several loops send on. */
+typedef struct {
+    unsigned loops;
+    fg_time used; /* by all of them, so far */
+} fg_shared_link;
+
 /* The nodes outlive the loop. */
 fg_loop *fg_loop_new(fg_node **nodes, unsigned count, const fg_loop_config *config);
 void fg_loop_free(fg_loop *loop);
 /* A port receives from all of its devices, and sends on the first. False if memory ran out. */
 bool fg_loop_attach(fg_loop *loop, unsigned node, unsigned port, fg_device *device);
+/* The port then gets its share of the link's rate. The loop borrows `link`. */
+void fg_loop_share_link(fg_loop *loop, unsigned node, unsigned port, fg_shared_link *link);
 /* Emulates a link on the way in as well. */
 void fg_loop_set_ingress(fg_loop *loop, unsigned node, unsigned port, const fg_link *link);
 

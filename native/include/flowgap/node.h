@@ -4,7 +4,7 @@
  * its driver either: it marks the ports that have something to send and sets its deadline, and
  * the driver looks at both after each call. `now` never goes back. */
 #pragma once
-#include "flowgap/packet.h"
+#include "flowgap/algorithm.h"
 
 #define FG_MAX_PORTS 512
 #define FG_PORT_WORDS 8
@@ -84,6 +84,11 @@ struct fg_node {
     fg_time deadline;              /* when to call `advance`, or FG_NEVER */
     uint64_t ready[FG_PORT_WORDS]; /* a bit for each port that has something to send */
     fg_counters counters;
+    fg_choice choice; /* its policy, balancer or congestion control */
+    uint64_t algorithm_counters[FG_MAX_COUNTERS];
+    /* The first impossible thing that a hook asked for, with {} for the value. It was overruled. */
+    const char *fault;
+    int64_t fault_value;
 };
 
 void fg_node_free(fg_node *node);

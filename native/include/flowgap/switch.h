@@ -17,7 +17,6 @@ fg_directory *fg_directory_new(const fg_listing *listings, uint32_t count);
 void fg_directory_free(fg_directory *directory);
 
 typedef struct {
-    unsigned balancer;
     fg_time timeout;
     uint32_t flowlet_entries; /* 0 gives each 5-tuple its own */
     uint32_t max_flows;       /* in each exact table; only the first configuration sets it */
@@ -31,6 +30,7 @@ typedef struct {
 
     uint64_t ecn_min, ecn_max;
     double ecn_probability;
+    fg_choice balancer;
 } fg_switch_config;
 
 typedef struct {
@@ -69,9 +69,6 @@ typedef struct fg_watch {
 } fg_watch;
 
 typedef struct fg_switch fg_switch;
-
-/* NULL past the last. */
-const char *fg_balancer_name(unsigned index);
 
 /* The directory outlives the switch. Configure it and set its routes before the first packet. */
 fg_switch *fg_switch_new(fg_pool *pool, const fg_directory *directory, uint16_t number,

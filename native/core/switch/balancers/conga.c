@@ -4,7 +4,7 @@
  * A path is named by the first leaf's port. Data packets collect the highest level on their way,
  * and the last leaf hands it back on any RoCEv2 packet going the other way. A switch further in
  * that has a choice too, as in a fat tree, goes by its own ports' levels. */
-#include "core/switch/balancer.h"
+#include "flowgap/plugin.h"
 
 enum {
     PATHS = 64,           /* a leaf's further ports are judged by their own level alone */
@@ -106,11 +106,15 @@ static void departs(fg_switch *sw, unsigned egress, fg_packet *packet, fg_time n
         tag->level = (uint8_t)fg_max(tag->level, fg_load_level(load_of(port, now)->sent));
 }
 
-const fg_balancer fg_conga = {
+FG_ALGORITHM(conga) = {
     .name = "conga",
-    .per_flowlet = true,
-    .choose = choose,
-    .state_size = state_size,
-    .routed = routed,
-    .departs = departs,
+    .about = "For each flowlet, the path whose busiest link is least busy.",
+    .balancer =
+        &(const fg_balancer){
+            .per_flowlet = true,
+            .choose = choose,
+            .state_size = state_size,
+            .routed = routed,
+            .departs = departs,
+        },
 };

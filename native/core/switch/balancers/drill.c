@@ -1,8 +1,8 @@
 /* For each packet, the shortest queue among two random next hops and the last best: DRILL(2, 1). */
-#include "core/switch/balancer.h"
+#include "flowgap/plugin.h"
 
 enum {
-    SAMPLES = 2
+    SAMPLES
 };
 
 /* The last best port toward each leaf. */
@@ -14,7 +14,7 @@ static size_t state_size(const fg_switch *sw)
 static unsigned choose(fg_switch *sw, const fg_transit *transit)
 {
     uint16_t *best = (uint16_t *)sw->balancer_state + transit->target->leaf;
-    for (unsigned sample = 0; sample < SAMPLES; sample++) {
+    for (unsigned sample = 0; sample < FG_PARAMETER(sw, SAMPLES); sample++) {
         unsigned port = fg_random_port(sw, transit);
         if (!fg_group_has(transit->group, *best) ||
             fg_queued_bytes(&sw->ports[port]) < fg_queued_bytes(&sw->ports[*best]))
@@ -23,4 +23,10 @@ static unsigned choose(fg_switch *sw, const fg_transit *transit)
     return *best;
 }
 
-const fg_balancer fg_drill = {.name = "drill", .choose = choose, .state_size = state_size};
+FG_ALGORITHM(drill) = {
+    .name = "drill",
+    .about = "For each packet, the shortest of a few queues.",
+    .parameters = {[SAMPLES] = {"samples", FG_INTEGER, 2, 1, 512,
+                                "Random next hops that are looked at."}},
+    .balancer = &(const fg_balancer){.choose = choose, .state_size = state_size},
+};

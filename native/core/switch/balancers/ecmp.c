@@ -1,5 +1,4 @@
-/* A hash of the 5-tuple. */
-#include "core/switch/balancer.h"
+#include "flowgap/plugin.h"
 
 static unsigned choose(fg_switch *sw, const fg_transit *transit)
 {
@@ -7,4 +6,8 @@ static unsigned choose(fg_switch *sw, const fg_transit *transit)
     return fg_hashed_port(transit);
 }
 
-const fg_balancer fg_ecmp = {.name = "ecmp", .choose = choose};
+FG_ALGORITHM(ecmp) = {
+    .name = "ecmp",
+    .about = "A hash of the 5-tuple.",
+    .balancer = &(const fg_balancer){.choose = choose},
+};

@@ -1,4 +1,8 @@
-/* A random next hop for each flowlet (Vanini et al., NSDI 2017). */
-#include "core/switch/balancer.h"
+/* LetFlow (Vanini et al., NSDI 2017). */
+#include "flowgap/plugin.h"
 
-const fg_balancer fg_letflow = {.name = "letflow", .per_flowlet = true, .choose = fg_random_port};
+FG_ALGORITHM(letflow) = {
+    .name = "letflow",
+    .about = "A random next hop for each flowlet.",
+    .balancer = &(const fg_balancer){.per_flowlet = true, .choose = fg_random_port},
+};

@@ -1,6 +1,6 @@
 /* For each flowlet, the next hop in the lowest of eight bands of load, as in SAI's adaptive
  * routing. Load is the mean of the past (bytes sent) and the future (bytes queued). */
-#include "core/switch/balancer.h"
+#include "flowgap/plugin.h"
 
 /* SAI's sampling interval of 16 us, at 100 Gb/s. */
 static const fg_averaging averaging = {.period_bytes = 200000, .weight = 0.25};
@@ -27,9 +27,8 @@ static void departs(fg_switch *sw, unsigned port, fg_packet *packet, fg_time now
     fg_load_add(load_of(&sw->ports[port], now), averaging, packet->length);
 }
 
-const fg_balancer fg_quality = {
+FG_ALGORITHM(quality) = {
     .name = "quality",
-    .per_flowlet = true,
-    .choose = choose,
-    .departs = departs,
+    .about = "For each flowlet, the least loaded next hop.",
+    .balancer = &(const fg_balancer){.per_flowlet = true, .choose = choose, .departs = departs},
 };

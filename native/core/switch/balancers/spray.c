@@ -1,4 +1,7 @@
-/* A random next hop for each packet. */
-#include "core/switch/balancer.h"
+#include "flowgap/plugin.h"
 
-const fg_balancer fg_spray = {.name = "spray", .choose = fg_random_port};
+FG_ALGORITHM(spray) = {
+    .name = "spray",
+    .about = "A random next hop for each packet.",
+    .balancer = &(const fg_balancer){.choose = fg_random_port},
+};

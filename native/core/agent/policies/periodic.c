@@ -1,19 +1,22 @@
 /* A cut every so many bytes (our design, after the abstract of RoCELet; Luo et al., ToN 2025). */
-#include "core/agent/agent.h"
+#include "flowgap/plugin.h"
+
+enum {
+    PERIOD
+};
 
 typedef struct {
     uint64_t bytes; /* since the flowlet began */
     bool at_boundary;
 } periodic_state;
-_Static_assert(sizeof(periodic_state) <= FG_POLICY_STATE_BYTES, "the state must fit");
 
 static bool cuts_before(fg_agent *agent, fg_flow *flow, const fg_packet *packet, fg_time gap)
 {
-    periodic_state *state = (periodic_state *)flow->policy_state;
+    periodic_state *state = FG_STATE(periodic_state, flow);
     if (flow->packets == 1)
         state->bytes = flow->bytes;
     /* Between messages a pause delays no completion, so it is taken up to a quarter early. */
-    uint64_t period = agent->settings.period;
+    uint64_t period = (uint64_t)FG_PARAMETER(agent, PERIOD);
     bool natural = gap > agent->settings.timeout;
     bool cut = !natural && state->bytes >= (state->at_boundary ? period - period / 4 : period);
     state->bytes = (cut || natural ? 0 : state->bytes) + packet->length;
@@ -31,9 +34,12 @@ static fg_time pause_ends(fg_agent *agent, fg_flow *flow, fg_time now)
                          now);
 }
 
-const fg_policy fg_periodic = {
+FG_ALGORITHM(periodic) = {
     .name = "periodic",
-    .reads_acks = true,
-    .cuts_before = cuts_before,
-    .pause_ends = pause_ends,
+    .about = "Cuts every so many bytes.",
+    .parameters = {[PERIOD] = {"period", FG_SIZE, 256 << 10, 1, INFINITY, "Bytes between cuts."}},
+    .top_level_keys = true,
+    .policy = &(const fg_policy){.reads_acks = true,
+                                 .cuts_before = cuts_before,
+                                 .pause_ends = pause_ends},
 };

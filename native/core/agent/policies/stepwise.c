@@ -2,14 +2,18 @@
  *
  * Each DCQCN rate cut widens the pacing gap by a step, so several rises with no fall between them
  * mean congestion that lasts. The paper's detector is not public; this one is ours. */
-#include "core/agent/hf2t.h"
+#include "core/agent/policies/hf2t.h"
+
+enum {
+    ALPHA,
+    STEPS
+};
 
 typedef struct {
     uint64_t x;
     fg_time level; /* the gap at the last step */
     unsigned rises;
 } stepwise_state;
-_Static_assert(sizeof(stepwise_state) <= FG_POLICY_STATE_BYTES, "the state must fit");
 
 /* A change of less than an eighth is jitter, not a step. */
 static void climb(stepwise_state *state, fg_time gap)
@@ -27,10 +31,10 @@ static void climb(stepwise_state *state, fg_time gap)
 static bool cuts_before(fg_agent *agent, fg_flow *flow, const fg_packet *packet, fg_time gap)
 {
     (void)packet;
-    stepwise_state *state = (stepwise_state *)flow->policy_state;
+    stepwise_state *state = FG_STATE(stepwise_state, flow);
     climb(state, gap);
-    bool stretched = fg_hf2t_stretches(agent, &state->x, gap);
-    bool staircase = state->rises >= agent->settings.steps && gap < agent->settings.timeout;
+    bool stretched = fg_hf2t_stretches(agent, FG_PARAMETER(agent, ALPHA), &state->x, gap);
+    bool staircase = state->rises >= FG_PARAMETER(agent, STEPS) && gap < agent->settings.timeout;
     if (staircase)
         state->x = 0;
     if (state->x == 0) /* a flowlet begins, on what may be another path */
@@ -38,4 +42,14 @@ static bool cuts_before(fg_agent *agent, fg_flow *flow, const fg_packet *packet,
     return stretched || staircase;
 }
 
-const fg_policy fg_stepwise = {.name = "stepwise", .cuts_before = cuts_before};
+FG_ALGORITHM(stepwise) = {
+    .name = "stepwise",
+    .about = "As hf2t, and also cuts when DCQCN's rate cuts make the gaps climb.",
+    .parameters =
+        {
+            [ALPHA] = FG_HF2T_ALPHA,
+            [STEPS] = {"steps", FG_INTEGER, 3, 1, 1000, "Rises of the gap that make a staircase."},
+        },
+    .top_level_keys = true,
+    .policy = &(const fg_policy){.cuts_before = cuts_before},
+};

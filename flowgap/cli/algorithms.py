@@ -1,0 +1,37 @@
+"""`flowgap algorithms`."""
+
+from typing import Annotated
+
+import typer
+
+from flowgap.cli.options import Plugins
+from native.base.console import JsonFlag, print_json, print_table
+
+app = typer.Typer()
+
+
+@app.command()
+def algorithms(
+    name: Annotated[str | None, typer.Argument(help="Show this one's keys and counters.")] = None,
+    plugin: Plugins = None,
+    markdown: Annotated[bool, typer.Option("--markdown", help="Print the reference.")] = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """List the policies, balancers and congestion controls, with their parameters."""
+    from native.algorithms import reference
+
+    chosen = reference.select(name)
+    if as_json:
+        print_json({"algorithms": list(map(reference.document, chosen))})
+    elif markdown:
+        print(reference.markdown(chosen), end="")
+    elif name:
+        for algorithm in chosen:
+            print(f"--{algorithm.kind} {algorithm.name}: {algorithm.about}")
+            for columns, rows in reference.tables(algorithm):
+                print()
+                print_table(columns, rows, labels=len(columns))
+    else:
+        rows = [[f"--{each.kind}", each.name, each.about] for each in chosen]
+        print_table(["Option", "Name", "About"], rows, labels=3)
+        print("\n`flowgap algorithms NAME` shows one's parameters and counters.")

@@ -1,0 +1,1 @@
+"""What follows from algorithms' declarations: their settings, and the loading of plug-ins."""

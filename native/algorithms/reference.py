@@ -1,0 +1,96 @@
+"""The algorithms' declarations as JSON, as tables, and as the manual's reference page."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from native.base.declarations import TABLES, Algorithm, Parameter
+from native.base.errors import BadInput, suggestion
+from native.binding.algorithms import of_kind
+
+_HEADINGS = {"policy": "Policies", "balancer": "Balancers", "cc": "Congestion controls"}
+_PREFACE = """# Algorithms
+
+`flowgap algorithms --markdown` makes this page from the algorithms' own declarations. Set a key
+in a scenario, with `--set KEY=VALUE` or with `sweep --vary`. Counters are under `summary.counters`
+in a result, and under `algorithm` in a daemon's status. [Plug-ins](plugins.md) adds your own.
+"""
+
+
+def select(name: str | None) -> list[Algorithm]:
+    known = [algorithm for kind in TABLES for algorithm in of_kind(kind)]
+    chosen = [algorithm for algorithm in known if name in (None, algorithm.name)]
+    if not chosen:
+        raise BadInput(f"'{name}' is not known; {suggestion(str(name), [at.name for at in known])}")
+    return chosen
+
+
+def document(algorithm: Algorithm) -> dict[str, Any]:
+    return {
+        "name": algorithm.name,
+        "kind": algorithm.kind,
+        "description": algorithm.about,
+        "parameters": [
+            {
+                "name": at.name,
+                "key": algorithm.key(at),
+                "unit": at.unit,
+                "default": at.shown(at.default),
+                "min": at.shown(at.least),
+                "max": at.shown(at.most),
+                "description": at.about,
+            }
+            for at in algorithm.parameters
+        ],
+        "counters": [
+            {
+                "name": at.name,
+                "unit": at.unit,
+                "type": "gauge" if at.gauge else "counter",
+                "description": at.about,
+            }
+            for at in algorithm.counters
+        ],
+        "plugin": algorithm.identity() if algorithm.sha256 else None,
+    }
+
+
+def tables(algorithm: Algorithm) -> Iterator[tuple[list[str], list[list[str]]]]:
+    """The columns and rows of its parameters, and of its counters."""
+    if algorithm.parameters:
+        rows = [
+            [algorithm.key(at), _text(at, at.default) or "not set", _range(at), at.about]
+            for at in algorithm.parameters
+        ]
+        yield ["Key", "Default", "Range", "Meaning"], rows
+    if algorithm.counters:
+        yield ["Counter", "Meaning"], [[at.name, at.about] for at in algorithm.counters]
+
+
+def markdown(algorithms: Sequence[Algorithm]) -> str:
+    parts = [_PREFACE]
+    for kind, heading in _HEADINGS.items():
+        parts.append(f"## {heading} (`--{kind}`, `{TABLES[kind]}.{kind}`)\n")
+        for algorithm in (each for each in algorithms if each.kind == kind):
+            parts.append(f"### `{algorithm.name}`\n\n{algorithm.about}\n")
+            for columns, rows in tables(algorithm):
+                lines = [
+                    columns,
+                    ["---"] * len(columns),
+                    *([f"`{key}`", *rest] for key, *rest in rows),
+                ]
+                parts.append("".join(f"| {' | '.join(cells)} |\n" for cells in lines))
+    return "\n".join(parts)
+
+
+def _text(parameter: Parameter, value: float | None) -> str:
+    shown = parameter.shown(value)
+    if isinstance(shown, float):
+        return f"{shown:.6g}"
+    return "" if shown is None else str(shown).lower() if isinstance(shown, bool) else str(shown)
+
+
+def _range(parameter: Parameter) -> str:
+    least, most = _text(parameter, parameter.least), _text(parameter, parameter.most)
+    if parameter.unit == "flag" or not (least or most):
+        return "true, false" if parameter.unit == "flag" else "any"
+    return f"{least} to {most}" if least and most else f"from {least}" if least else f"up to {most}"

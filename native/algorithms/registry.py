@@ -1,0 +1,37 @@
+"""Adds a plug-in to the known algorithms, once its declaration has been found sound."""
+
+import re
+
+from native.base.declarations import Algorithm
+from native.base.errors import BadInput
+from native.binding.algorithms import BUILT_IN, KNOWN, MAX_PARAMETERS
+
+_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_-]{0,63}")
+_KEY = re.compile(r"(?!model_)[A-Za-z][A-Za-z0-9_]{0,63}")
+
+
+def register(algorithm: Algorithm) -> None:
+    """It replaces an earlier plug-in of its name, as when a notebook's cell is run again."""
+    if not _NAME.fullmatch(algorithm.name):
+        raise BadInput(f"{algorithm.name!r} is no name; use a letter, then letters, digits, _ or -")
+    taken = {at.name for at in BUILT_IN if at.kind == algorithm.kind}
+    taken |= {key.name for at in BUILT_IN if at.top_level_keys for key in at.parameters}
+    if algorithm.name in taken:
+        raise BadInput(f"the name '{algorithm.name}' is taken by a built-in; choose another")
+    if algorithm.top_level_keys:
+        raise BadInput("only built-ins have top_level_keys; remove that line")
+    if len(algorithm.parameters) > MAX_PARAMETERS:
+        raise BadInput(f"has over {MAX_PARAMETERS} parameters; use fewer")
+    for declared in algorithm.parameters, algorithm.counters:
+        names = [each.name for each in declared]
+        for name in names:
+            if not _KEY.fullmatch(name) or names.count(name) > 1:
+                raise BadInput(f"{name!r} is used twice, or is not of letters, digits and _")
+    for at in algorithm.parameters:
+        if not at.least <= (at.least if at.default is None else at.default) <= at.most:
+            raise BadInput(f"the default of '{at.name}' is outside its own range")
+    KNOWN[algorithm.kind, algorithm.name] = algorithm
+
+
+def plugins() -> list[Algorithm]:
+    return [algorithm for algorithm in KNOWN.values() if algorithm.sha256]

@@ -1,0 +1,130 @@
+"""The keys that algorithms add to a table of settings, made from their declarations."""
+
+import math
+from collections.abc import Mapping
+from functools import cache
+from typing import Annotated, Any, ClassVar
+
+from pydantic import (
+    AfterValidator,
+    ConfigDict,
+    Field,
+    ModelWrapValidatorHandler,
+    SerializationInfo,
+    SerializerFunctionWrapHandler,
+    ValidationInfo,
+    create_model,
+    model_serializer,
+    model_validator,
+)
+
+from native.base.declarations import Algorithm, Parameter
+from native.base.errors import BadInput
+from native.base.settings import Duration, Rate, Settings, Size
+from native.binding.algorithms import find, of_kind
+
+_TYPES: dict[str, Any] = {
+    "number": float,
+    "integer": int,
+    "flag": bool,
+    "time": Duration,
+    "rate": Rate,
+    "size": Size,
+}
+_LARGEST_WHOLE = 2**62  # so that a node can take any of them as an integer
+
+
+class AlgorithmSettings(Settings):
+    """A table whose key `kind` names an algorithm. It also takes every such algorithm's keys.
+
+    Those of a plug-in are kept only if it is chosen or they were given, so that settings which
+    make no use of it can be read again without it.
+    """
+
+    model_config = ConfigDict(extra="allow")
+    kind: ClassVar[str]
+
+    @classmethod
+    def known_keys(cls) -> list[str]:
+        return [*super().known_keys(), *_keys_of(of_kind(cls.kind)).model_fields]
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _read_parameters(
+        cls, table: Any, read: ModelWrapValidatorHandler[Any], info: ValidationInfo
+    ) -> Any:
+        if not isinstance(table, Mapping):
+            return read(table)
+        for algorithm in of_kind(cls.kind):
+            if algorithm.name in cls.model_fields:
+                raise BadInput(f"the plug-in '{algorithm.name}' has a setting's name; rename it")
+        table = _respelt(table, of_kind(cls.kind))
+        if isinstance(name := table.get(cls.kind), str):
+            _chosen(cls.kind).model_validate({cls.kind: name})  # before its keys are refused
+        settings = read(table)
+        given = settings.__pydantic_extra__
+        wanted = {*given, getattr(settings, cls.kind)}
+        algorithms = [at for at in of_kind(cls.kind) if not at.sha256 or at.name in wanted]
+        given.update(_keys_of(tuple(algorithms)).model_validate(given, context=info.context))
+        return settings
+
+    @model_serializer(mode="wrap")
+    def _write_parameters(
+        self, write: SerializerFunctionWrapHandler, info: SerializationInfo
+    ) -> Any:
+        table = write(self)
+        for algorithm in of_kind(self.kind) if info.mode_is_json() else ():
+            for parameter in algorithm.parameters if algorithm.top_level_keys else ():
+                if parameter.name in table:
+                    table[parameter.name] = parameter.shown(getattr(self, parameter.name))
+        return table
+
+    @property
+    def algorithm(self) -> Algorithm:
+        return find(self.kind, getattr(self, self.kind))
+
+
+def _respelt(table: Mapping[str, Any], algorithms: tuple[Algorithm, ...]) -> dict[str, Any]:
+    """Takes periodic.period for period, and the like. Of two spellings the later wins."""
+    flat = {algorithm.name for algorithm in algorithms if algorithm.top_level_keys}
+    respelt: dict[str, Any] = {}
+    for key, value in table.items():
+        respelt |= value if key in flat and isinstance(value, Mapping) else {key: value}
+    return respelt
+
+
+def _field(parameter: Parameter) -> tuple[Any, Any]:
+    kind = _TYPES[parameter.unit]
+    if parameter.unit != "flag":
+        largest = math.inf if parameter.unit == "number" else _LARGEST_WHOLE
+        least, most = max(parameter.least, -largest), min(parameter.most, largest)
+        kind = Annotated[kind, Field(ge=parameter.typed(least), le=parameter.typed(most))]
+    if parameter.default is None:
+        return kind | None, None
+    return kind, parameter.typed(parameter.default)
+
+
+@cache
+def _chosen(kind: str) -> type[Settings]:
+    field: dict[str, Any] = {
+        kind: (Annotated[str, AfterValidator(lambda at: find(kind, at).name)], ...)
+    }
+    return create_model(kind, __base__=Settings, **field)
+
+
+@cache
+def parameters_of(algorithm: Algorithm) -> type[Settings]:
+    fields: dict[str, Any] = {at.name: _field(at) for at in algorithm.parameters}
+    return create_model(algorithm.name, __base__=Settings, **fields)
+
+
+@cache
+def _keys_of(algorithms: tuple[Algorithm, ...]) -> type[Settings]:
+    fields: dict[str, Any] = {}
+    for algorithm in algorithms:
+        if algorithm.top_level_keys:
+            fields |= {at.name: _field(at) for at in algorithm.parameters}
+        elif algorithm.parameters:
+            table = parameters_of(algorithm)
+            fields[algorithm.name] = table, Field(default_factory=table)
+    return create_model("parameters", __base__=Settings, **fields)

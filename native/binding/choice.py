@@ -1,0 +1,58 @@
+"""An algorithm as one node runs it: its parameters, its counters and what went wrong in it."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from native.binding.algorithms import find
+from native.binding.extension import CData, ffi
+from native.binding.python_hooks import PythonHooks
+
+_NOUNS = {"policy": "policy", "balancer": "balancer", "cc": "congestion control"}
+
+
+class Choice:
+    """`settings` are a node's, with the algorithm's name under `kind`.
+
+    An algorithm in Python keeps its state if it is the same as that of the choice `before`.
+    """
+
+    def __init__(
+        self, kind: str, settings: Mapping[str, Any], seed: int = 0, before: "Choice | None" = None
+    ) -> None:
+        algorithm = self.algorithm = find(kind, settings[kind])
+        given = settings if algorithm.top_level_keys else settings.get(algorithm.name, {})
+        values = {at.name: given.get(at.name, at.default) for at in algorithm.parameters}
+        self._seed: int = before._seed if before else seed
+        self._python: PythonHooks | None = None
+        if isinstance(algorithm.code, type):
+            kept = before._python if before and before.algorithm is algorithm else None
+            self._python = kept or PythonHooks(algorithm, self._seed)
+            self._python.set_parameters(values)
+            self._c = self._python.choice
+        else:
+            numbers = [
+                declared.by_default if value is None else value
+                for declared, value in zip(algorithm.code.parameters, values.values(), strict=False)
+            ]
+            self._c = {"algorithm": algorithm.code, "parameters": numbers}
+
+    def into(self, struct: str, settings: Mapping[str, Any]) -> CData:
+        """A node's C settings, which have this choice in the place of all algorithms' keys."""
+        members = {name for name, _ in ffi.typeof(struct).fields}
+        own = {key: value for key, value in settings.items() if key in members}
+        return ffi.new(f"{struct} *", own | {self.algorithm.kind: self._c})
+
+    def counters(self, node: CData) -> dict[str, int]:
+        names = [counter.name for counter in self.algorithm.counters]
+        if self._python:
+            return {name: self._python.count(name) for name in names}
+        return dict(zip(names, node.algorithm_counters, strict=False))
+
+    def fault(self, node: CData) -> str | None:
+        if self._python and self._python.error:
+            fault = self._python.describe_error()
+        elif node.fault:
+            fault = ffi.string(node.fault).decode().format(node.fault_value)
+        else:
+            return None
+        return f"the {_NOUNS[self.algorithm.kind]} '{self.algorithm.name}' {fault}"

@@ -1,0 +1,7 @@
+#include "flowgap/plugin.h"
+
+FG_ALGORITHM(off) = {
+    .name = "off",
+    .about = "Measures the flows, and holds nothing.",
+    .policy = &(const fg_policy){0},
+};
