@@ -1,6 +1,7 @@
 /* Just enough of an assembler to write an eBPF program readably (RFC 9669 has the encoding). */
 #pragma once
 #include <linux/bpf.h>
+#include <stdbool.h>
 #include <stdint.h>
 
 enum {
@@ -12,12 +13,15 @@ enum {
 typedef struct program {
     struct bpf_insn code[MAX_INSTRUCTIONS];
     unsigned length;
-    unsigned labels[MAX_LABELS];
+    unsigned labels[MAX_LABELS]; /* each one's place, counted from 1 */
+    bool too_large;
 } program;
 
 static inline void put(program *p, int code, int dst, int src, int offset, int32_t value)
 {
-    p->code[p->length++] = (struct bpf_insn){code, dst, src, offset, value};
+    p->too_large |= p->length == MAX_INSTRUCTIONS;
+    if (!p->too_large)
+        p->code[p->length++] = (struct bpf_insn){code, dst, src, offset, value};
 }
 
 static inline void set(program *p, int dst, int32_t value)
@@ -66,9 +70,11 @@ static inline void leave(program *p)
     put(p, BPF_JMP | BPF_EXIT, 0, 0, 0, 0);
 }
 
-static inline void label(program *p, int name)
+static inline void label(program *p, unsigned name)
 {
-    p->labels[name] = p->length;
+    p->too_large |= name >= MAX_LABELS;
+    if (!p->too_large)
+        p->labels[name] = p->length + 1;
 }
 
 static inline void jump(program *p, int target)
@@ -86,12 +92,17 @@ static inline void jump_if_register(program *p, int left, int test, int right, i
     put(p, BPF_JMP | test | BPF_X, left, right, target, 0);
 }
 
-static inline void resolve(program *p)
+/* False if the program did not fit, or jumps to a label that was never placed. */
+static inline bool resolve(program *p)
 {
     for (unsigned index = 0; index < p->length; index++) {
         struct bpf_insn *at = &p->code[index];
         int operation = BPF_OP(at->code);
-        if (BPF_CLASS(at->code) == BPF_JMP && operation != BPF_CALL && operation != BPF_EXIT)
-            at->off = (int16_t)(p->labels[at->off] - index - 1);
+        if (BPF_CLASS(at->code) != BPF_JMP || operation == BPF_CALL || operation == BPF_EXIT)
+            continue;
+        if ((unsigned)at->off >= MAX_LABELS || !p->labels[at->off])
+            return false;
+        at->off = (int16_t)(p->labels[at->off] - index - 2);
     }
+    return !p->too_large;
 }

@@ -149,7 +149,7 @@ static void stamp(program *p)
     store(p, BPF_DW, STATE, offsetof(fg_queue_state, stamped), VALUE);
 }
 
-void fg_xdp_assemble(const fg_xdp *xdp, program *p)
+bool fg_xdp_assemble(const fg_xdp *xdp, program *p)
 {
     copy(p, CONTEXT, ARG1);
     if (xdp->take != FG_TAKE_ALL)
@@ -170,5 +170,5 @@ void fg_xdp_assemble(const fg_xdp *xdp, program *p)
     label(p, PASS);
     set(p, RESULT, XDP_PASS);
     leave(p);
-    resolve(p);
+    return resolve(p);
 }

@@ -57,7 +57,10 @@ static bool make_maps(fg_xdp *xdp)
 static bool load_program(fg_xdp *xdp)
 {
     program code = {0};
-    fg_xdp_assemble(xdp, &code);
+    if (!fg_xdp_assemble(xdp, &code)) {
+        errno = E2BIG;
+        return false;
+    }
     union bpf_attr load;
     zeroed(&load)->prog_type = BPF_PROG_TYPE_XDP;
     load.expected_attach_type = BPF_XDP;

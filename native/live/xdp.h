@@ -24,4 +24,4 @@ struct fg_xdp {
 bool fg_xdp_direct(fg_xdp *xdp, unsigned queue, int socket);
 
 struct program;
-void fg_xdp_assemble(const fg_xdp *xdp, struct program *program);
+bool fg_xdp_assemble(const fg_xdp *xdp, struct program *program);
