@@ -140,3 +140,15 @@ def test_a_failed_link_lifts_the_pauses_that_its_queue_caused():
     sent = drive(switch, [], until=MS, start=US)
     assert ports_of(sent) == [0]
     assert pfc_frames(sent) == [(US, pfc(0)[12:])]
+
+
+def test_a_switchs_marks_are_drawn_apart_from_its_paths():
+    """If they were not, the first mark would fall on the seeds that send the first packet left."""
+    agree = 0
+    for seed in range(200):
+        switch = leaf(far=(2, 3), seed=seed, ecn_min=0, ecn_max=2 * len(DATA), ecn_probability=1)
+        for _ in range(2):
+            switch.receive(0, DATA, 0)
+        port = ports_of(drive(switch, []))[0]
+        agree += (port == 2) == bool(switch.stats().ecn_marks)
+    assert 70 < agree < 130

@@ -205,7 +205,7 @@ fg_switch *fg_switch_new(fg_pool *pool, const fg_directory *directory, uint16_t 
     sw->number = number;
     sw->random = fg_mix(fg_mix(seed) + number);
     sw->salt = fg_random(&sw->random);
-    sw->path_random = sw->random;
+    sw->path_random = fg_random(&sw->random);
     for (unsigned port = 0, paths = 0; port < port_count; port++) {
         sw->ports[port].faces_host = faces_host[port];
         sw->ports[port].path = faces_host[port] ? FG_NO_PATH : (uint8_t)fg_min(paths++, FG_NO_PATH);
