@@ -73,6 +73,13 @@ static bool parse_ipv6(const uint8_t *ip, uint32_t stored, fg_headers *headers)
     return true;
 }
 
+static bool is_pause(const uint8_t *control, uint32_t stored)
+{
+    return stored >= FG_PAUSE_BYTES &&
+           (fg_get16(control) == FG_PAUSE_OPCODE ||
+            (fg_get16(control) == FG_PFC_OPCODE && stored >= FG_PFC_BYTES));
+}
+
 static enum fg_kind parse_frame(const uint8_t *frame, uint32_t stored, uint32_t length,
                                 fg_headers *headers)
 {
@@ -89,8 +96,8 @@ static enum fg_kind parse_frame(const uint8_t *frame, uint32_t stored, uint32_t 
     const uint8_t *start = frame + network;
     bool ipv4 = headers->ethertype == FG_ETHERTYPE_IPV4;
     if (!ipv4 && headers->ethertype != FG_ETHERTYPE_IPV6) {
-        bool pfc = headers->ethertype == FG_ETHERTYPE_MAC_CONTROL &&
-                   stored >= network + FG_PFC_BYTES && fg_get16(start) == FG_PFC_OPCODE;
+        bool pfc =
+            headers->ethertype == FG_ETHERTYPE_MAC_CONTROL && is_pause(start, stored - network);
         return pfc ? FG_KIND_PFC : FG_KIND_OTHER;
     }
     bool sound = ipv4 ? parse_ipv4(start, stored - network, headers)

@@ -1,7 +1,5 @@
 #include "core/pfc.h"
 
-#include "core/inet.h"
-
 enum {
     FRAME_BYTES = 60, /* Ethernet's minimum */
     QUANTUM_BYTES = 64,
@@ -10,7 +8,7 @@ enum {
 /* A link with no rate counts as 10 Gb/s, which is what a veth reports. */
 #define UNKNOWN_BYTE_TIME 0.8
 
-void fg_pfc_build(fg_packet *packet, unsigned priority, uint16_t quanta)
+void fg_pfc_build(fg_packet *packet, unsigned named, unsigned paused)
 {
     static const uint8_t addresses[] = {0x01, 0x80, 0xc2, 0, 0, 0x01, 0x02, 0, 0, 0, 0, 0x01};
     uint8_t *control = packet->data + FG_ETHERNET_BYTES;
@@ -19,8 +17,10 @@ void fg_pfc_build(fg_packet *packet, unsigned priority, uint16_t quanta)
     memcpy(packet->data, addresses, sizeof addresses);
     fg_put16(control - 2, FG_ETHERTYPE_MAC_CONTROL);
     fg_put16(control, FG_PFC_OPCODE);
-    fg_put16(control + 2, (uint16_t)(1u << priority));
-    fg_put16(control + 4 + 2 * priority, quanta);
+    fg_put16(control + 2, (uint16_t)named);
+    for (unsigned priority = 0; priority < FG_PRIORITIES; priority++)
+        if ((named & paused) >> priority & 1)
+            fg_put16(control + 4 + 2 * priority, FG_PFC_MAX_QUANTA);
     fg_parse(packet->data, FRAME_BYTES, FRAME_BYTES, &packet->headers);
 }
 
@@ -30,10 +30,12 @@ fg_time fg_pfc_duration(const fg_port *port, uint16_t quanta)
                      (port->link.rate ? port->byte_time : UNKNOWN_BYTE_TIME));
 }
 
-void fg_pfc_obey(const fg_packet *frame, const fg_port *port, unsigned priority, fg_time now,
-                 fg_time *paused_until)
+void fg_pfc_obey(const fg_packet *frame, const fg_port *port, fg_time now, fg_pauses *pauses)
 {
     const uint8_t *control = frame->data + frame->headers.network;
-    if (fg_get16(control + 2) >> priority & 1)
-        *paused_until = now + fg_pfc_duration(port, fg_get16(control + 4 + 2 * priority));
+    bool global = fg_get16(control) == FG_PAUSE_OPCODE;
+    for (unsigned priority = 0; priority < FG_PRIORITIES; priority++)
+        if (global || fg_get16(control + 2) >> priority & 1)
+            pauses->until[priority] =
+                now + fg_pfc_duration(port, fg_get16(control + (global ? 2 : 4 + 2 * priority)));
 }

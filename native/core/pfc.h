@@ -1,17 +1,39 @@
-/* Priority flow control frames (IEEE 802.1Qbb). */
+/* Priority flow control (IEEE 802.1Qbb), and the global pause of IEEE 802.3x. */
 #pragma once
+#include "core/inet.h"
 #include "flowgap/node.h"
 
 enum {
     FG_PFC_OPCODE = 0x0101,
     FG_PFC_BYTES = 20, /* the opcode, the class vector and eight times */
+    FG_PAUSE_OPCODE = 0x0001,
+    FG_PAUSE_BYTES = 4,
     FG_PFC_MAX_QUANTA = 0xffff,
 };
 
-/* Makes the packet a frame that pauses one priority; zero quanta resume it. */
-void fg_pfc_build(fg_packet *packet, unsigned priority, uint16_t quanta);
+/* What a port's neighbour has asked for. All zeros pauses nothing. */
+typedef struct {
+    fg_time until[FG_PRIORITIES];
+} fg_pauses;
+
+/* Makes the packet a frame that speaks of the priorities with a bit in `named`. It pauses those
+ * that also have one in `paused` for as long as a frame can, and resumes the others. */
+void fg_pfc_build(fg_packet *packet, unsigned named, unsigned paused);
 /* How long so many quanta last on the port's link. */
 fg_time fg_pfc_duration(const fg_port *port, uint16_t quanta);
-/* Sets `paused_until` if the frame, which came in on the port, speaks of this priority. */
-void fg_pfc_obey(const fg_packet *frame, const fg_port *port, unsigned priority, fg_time now,
-                 fg_time *paused_until);
+/* Notes a frame that came in on the port. A global pause stops every priority. */
+void fg_pfc_obey(const fg_packet *frame, const fg_port *port, fg_time now, fg_pauses *pauses);
+
+static inline unsigned fg_priority_of(const fg_priority_map *map, const fg_packet *packet)
+{
+    const fg_headers *headers = &packet->headers;
+    if (headers->network > FG_ETHERNET_BYTES) {
+        unsigned priority = map->of_pcp[packet->data[FG_ETHERNET_BYTES] >> 5];
+        if (priority != FG_BY_DSCP)
+            return priority;
+    }
+    if (headers->kind < FG_KIND_IP)
+        return 0;
+    uint16_t first = fg_get16(packet->data + headers->network);
+    return map->of_dscp[first >> (headers->ip_version == 4 ? 2 : 6) & 63];
+}

@@ -1,6 +1,7 @@
 """The `[endpoint]` table of a scenario. Its defaults are those of the ns-3 RDMA simulators."""
 
-from typing import TYPE_CHECKING, Annotated, Literal, get_args
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args
 
 from pydantic import Field
 
@@ -48,6 +49,11 @@ class EndpointConfig(AlgorithmSettings):
     def patience(self) -> int:
         """Longer than a QP can go without an answer and not have failed."""
         return (self.retries + 2) * self.retransmit_timeout
+
+
+def ready_for(scenario: Mapping[str, Any], overrides: Mapping[str, Any]) -> Mapping[str, Any]:
+    """A scenario's table, before these overrides are applied to it."""
+    return scenario
 
 
 def make_endpoint(

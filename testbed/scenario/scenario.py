@@ -16,7 +16,7 @@ from native.base.overrides import overridden
 from native.base.settings import Duration, Settings, read_toml, validate
 from native.binding.algorithms import of_kind
 from softswitch.config import SwitchConfig
-from testbed.scenario.endpoint import EndpointConfig
+from testbed.scenario.endpoint import EndpointConfig, ready_for
 from testbed.scenario.events import Event
 from testbed.topology.config import TopologyConfig
 from testbed.topology.network import Host, Topology
@@ -143,7 +143,7 @@ def load_scenario(name: str | Path, overrides: Mapping[str, Any] | None = None) 
 def scenario_from(
     table: Mapping[str, Any], source: str, overrides: Mapping[str, Any] | None = None
 ) -> Scenario:
-    changed = overridden(table, overrides or {})
+    changed = overridden(ready_for(table, overrides or {}), overrides or {})
     _tie_tables(changed, was_control=_is_control(table))
     if changed.get("format", FORMAT) != FORMAT:
         raise BadInput(

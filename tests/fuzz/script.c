@@ -111,7 +111,7 @@ static void receive(script *script, unsigned form)
     if (form == 0)
         build_raw(script, packet);
     else if (form == 1)
-        fg_pfc_build(packet, 3, (uint16_t)pick_scale(script, 15));
+        fg_pfc_build(packet, pick(script, 256), pick(script, 256));
     else
         build_roce(script, packet);
     deliver(script, packet);

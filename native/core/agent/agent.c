@@ -29,7 +29,7 @@ static void tell_nic(fg_agent *agent, uint16_t quanta)
     fg_packet *frame = fg_node_make(&agent->node);
     if (!frame)
         return;
-    fg_pfc_build(frame, agent->settings.priority, quanta);
+    fg_pfc_build(frame, 1u << agent->settings.priority, quanta ? ~0u : 0);
     fg_queue_push(&agent->sides[FG_AGENT_HOST].urgent, frame);
     agent->stats.pfc_to_nic += quanta > 0;
 }
@@ -73,8 +73,10 @@ static void inspect(fg_agent *agent, unsigned port, const fg_packet *packet, fg_
         agent->stats.malformed++;
     } else if (headers->kind == FG_KIND_PFC) {
         agent->stats.pfc_relayed++;
-        fg_pfc_obey(packet, &agent->node.ports[port], agent->settings.priority, now,
-                    &agent->sides[port].paused_until);
+        fg_pauses pauses;
+        pauses.until[agent->settings.priority] = agent->sides[port].paused_until;
+        fg_pfc_obey(packet, &agent->node.ports[port], now, &pauses);
+        agent->sides[port].paused_until = pauses.until[agent->settings.priority];
     } else if (port == FG_AGENT_FABRIC) {
         fg_feedback_receive(agent, headers, now);
     }

@@ -78,8 +78,10 @@ static enum fg_drop take(fg_endpoint *endpoint, const fg_packet *packet, fg_time
     const fg_headers *headers = &packet->headers;
     if (headers->kind == FG_KIND_PFC) {
         bool was_paused = now < endpoint->paused_until;
-        fg_pfc_obey(packet, endpoint->node.ports, endpoint->settings.pfc_priority, now,
-                    &endpoint->paused_until);
+        fg_pauses pauses;
+        pauses.until[endpoint->settings.pfc_priority] = endpoint->paused_until;
+        fg_pfc_obey(packet, endpoint->node.ports, now, &pauses);
+        endpoint->paused_until = pauses.until[endpoint->settings.pfc_priority];
         endpoint->stats.pauses += !was_paused && now < endpoint->paused_until;
         return FG_DROP_REASONS;
     }

@@ -173,7 +173,7 @@ fg_packet *fg_queues_transmit(fg_node *node, unsigned egress, fg_time now)
     fg_switch_port *port = &sw->ports[egress];
     fg_packet *packet = port->pfc_due ? fg_node_make(node) : NULL;
     if (packet) {
-        fg_pfc_build(packet, sw->config.pfc_priority, port->pausing ? FG_PFC_MAX_QUANTA : 0);
+        fg_pfc_build(packet, 1u << sw->config.pfc_priority, port->pausing ? ~0u : 0);
         port->pfc_due = false;
     } else if (!(packet = fg_queue_pop(&port->queues[FG_CLASS_CONTROL]))) {
         packet = take_buffered(sw, egress, now);
@@ -194,8 +194,10 @@ static void watch_pause(fg_switch *sw, unsigned egress, fg_time now)
 
 void fg_queues_obey(fg_switch *sw, unsigned port, const fg_packet *pfc, fg_time now)
 {
-    fg_pfc_obey(pfc, &sw->node.ports[port], sw->config.pfc_priority, now,
-                &sw->ports[port].paused_until);
+    fg_pauses pauses;
+    pauses.until[sw->config.pfc_priority] = sw->ports[port].paused_until;
+    fg_pfc_obey(pfc, &sw->node.ports[port], now, &pauses);
+    sw->ports[port].paused_until = pauses.until[sw->config.pfc_priority];
     watch_pause(sw, port, now);
 }
 

@@ -23,10 +23,10 @@ typedef union {
 enum fg_kind {
     FG_KIND_OTHER,     /* not IP */
     FG_KIND_MALFORMED, /* cut short, or at odds with its own lengths */
-    FG_KIND_PFC,
-    FG_KIND_IP,   /* IP, but not RoCEv2 */
-    FG_KIND_DATA, /* this and the next two are RoCEv2 */
-    FG_KIND_ACK,  /* also NAKs and atomic ACKs */
+    FG_KIND_PFC,       /* or a global pause */
+    FG_KIND_IP,        /* IP, but not RoCEv2 */
+    FG_KIND_DATA,      /* this and the next two are RoCEv2 */
+    FG_KIND_ACK,       /* also NAKs and atomic ACKs */
     FG_KIND_CNP,
 };
 
@@ -46,6 +46,14 @@ typedef struct {
     uint32_t qp, psn;
     fg_address src, dst;
 } fg_headers;
+
+#define FG_PRIORITIES 8
+#define FG_BY_DSCP 0xff
+
+/* A frame's priority, for PFC. Its VLAN tag decides, unless that maps to FG_BY_DSCP. */
+typedef struct {
+    uint8_t of_dscp[64], of_pcp[FG_PRIORITIES];
+} fg_priority_map;
 
 /* Passing a packet passes its ownership. */
 typedef struct fg_packet {
