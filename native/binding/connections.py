@@ -91,6 +91,7 @@ class Plan:
     connections: Rows
     streams: Rows
     flows: Rows
+    seed: int = 0
 
 
 class Connections:
@@ -101,10 +102,21 @@ class Connections:
     `depth` are under way. `trigger` names a flow to this one's source: message i then also waits
     until i - lead + 1 messages have come on it. The first `log` messages are timed. `group`,
     `weight` and `priority` are for the scheduler.
+
+    Every QP starts at `first_psn`, or else at random. With `shared_ports`, all QPs between two
+    hosts have one UDP source port.
     """
 
     def __init__(
-        self, hosts: Sequence[Host], src: ArrayLike, dst: ArrayLike, seed: int, **columns: ArrayLike
+        self,
+        hosts: Sequence[Host],
+        src: ArrayLike,
+        dst: ArrayLike,
+        seed: int,
+        *,
+        first_psn: int | None = None,
+        shared_ports: bool = False,
+        **columns: ArrayLike,
     ) -> None:
         self._hosts = _pack(hosts)
         # End 2i is flow i's requester, and end 2i + 1 its responder.
@@ -131,6 +143,13 @@ class Connections:
         self._qp = self._first_qp[self._owner] + self._place
         self._psn = random.integers(0, _PSNS, len(self._owner), dtype=np.uint32)
         self._port = random.integers(*_SOURCE_PORTS, len(self._owner), dtype=np.uint16)
+        self._seeds = random.integers(0, 2**63, len(hosts))
+        if first_psn is not None:
+            self._psn[:] = first_psn
+        if shared_ports:
+            pairs = np.sort(self._owner.reshape(-1, 2)) @ np.array([len(hosts), 1])
+            _, first, pair = np.unique(pairs, return_index=True, return_inverse=True)
+            self._port = np.repeat(self._port[2 * first[pair]], 2)
         self.src_qp: Rows = self._qp[0::2]
         self.dst_qp: Rows = self._qp[1::2]
 
@@ -149,7 +168,8 @@ class Connections:
         streams["qp"] = self._place[2 * flows]
         triggers = streams["trigger"]
         streams["trigger"] = np.where(triggers < 0, -1, self._place[2 * triggers + 1])
-        return Plan(self._hosts, host, int(self._first_qp[host]), connections, streams, flows)
+        first_qp, seed = int(self._first_qp[host]), int(self._seeds[host])
+        return Plan(self._hosts, host, first_qp, connections, streams, flows, seed)
 
 
 def foreign_plan(local: Peer, remote: Peer, fill: int = _PATTERN, **columns: int) -> Plan:

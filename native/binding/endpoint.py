@@ -29,6 +29,7 @@ class Endpoint(Node):
         self._log = np.full(int(plan.streams["log"].sum()), -1, _MESSAGE_TIMES)
         borrowed = {
             "host": plan.host,
+            "seed": plan.seed,
             "first_qp": plan.first_qp,
             "connection_count": len(plan.connections),
             "stream_count": len(plan.streams),

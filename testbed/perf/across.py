@@ -41,7 +41,9 @@ def run_across(request: Request, lab: Lab, report: Report) -> dict[str, Any]:
     sides = (0, len(hosts) - 1)
     about: dict[str, Any] = {"mode": "live" if lab.live else "virtual"}
     for size in request.sizes:
-        connections = request.connections(hosts, sides, size, scenario.seed)
+        connections = request.connections(
+            hosts, sides, size, scenario.seed, **scenario.endpoint.set_up
+        )
         with _fabric(request, lab, connections, about) as (fabric, driver):
             if size == request.sizes[0]:
                 report.begin(request, about["mode"], scenario.endpoint.mtu)

@@ -46,6 +46,7 @@ class _Hello(Settings):
     request: Request
     seed: Annotated[int, Field(ge=0, lt=2**63)]
     mtu: Mtu
+    first_psn: Annotated[int, Field(ge=0, lt=2**24)] | None = None
 
 
 class _Step(Settings):
@@ -171,10 +172,11 @@ def _largest_mtu(path: Path) -> int:
 
 
 def _agree(side: Side, role: int, channel: _Channel, path: Path) -> _Hello:
-    """The client's request and seed hold, and the smaller MTU."""
-    mtu = side.config(_largest_mtu(path)).mtu
-    own = _Hello(request=side.request, seed=secrets.randbits(62), mtu=mtu)
-    channel.send(own.model_dump())
+    """The client's request, seed and first PSN hold, and the smaller MTU."""
+    config = side.config(_largest_mtu(path))
+    mtu, first_psn = config.mtu, config.set_up["first_psn"]
+    own = _Hello(request=side.request, seed=secrets.randbits(62), mtu=mtu, first_psn=first_psn)
+    channel.send(own.model_dump(exclude={"first_psn"} if first_psn is None else None))
     other = channel.receive(_Hello)
     if other.request.test != own.request.test:
         raise BadInput(f"{channel.remote} runs {other.request.test}; run the same at both ends")
@@ -187,10 +189,13 @@ def _run(side: Side, role: int, channel: _Channel, report: Report) -> dict[str, 
         agreed = _agree(side, role, channel, path)
         request, config = agreed.request, side.config(agreed.mtu, agreed.request.qp)
         hosts: list[Host] = [path.local, path.remote][:: 1 if role == CLIENT else -1]
+        set_up = config.set_up | {"first_psn": agreed.first_psn}
         with open_ports([path.interface], take="roce")[0] as port:
             report.begin(request, path.interface, config.mtu)
             for size in request.sizes:
-                connections = request.connections(hosts, (CLIENT, SERVER), size, agreed.seed + size)
+                connections = request.connections(
+                    hosts, (CLIENT, SERVER), size, agreed.seed + size, **set_up
+                )
                 endpoint = make_endpoint(config, Pool(), connections.plan(role))
                 report.add(_exchange(request, size, role, endpoint, port, channel))
             return {"mode": "live", "port": port.kind}

@@ -1,7 +1,7 @@
 """What a user asks of `perf`, and the flows that carry it out."""
 
 from collections.abc import Sequence
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
 from pydantic import Field, model_validator
@@ -84,11 +84,11 @@ class Request(Settings):
         return not self.duration and (self.is_latency or (short and not self.no_peak))
 
     def connections(
-        self, hosts: Sequence[Host], sides: tuple[int, int], size: int, seed: int
+        self, hosts: Sequence[Host], sides: tuple[int, int], size: int, seed: int, **set_up: Any
     ) -> Connections:
-        """`sides` are the client's and the server's place in `hosts`."""
+        """`sides` are the client's and the server's place in `hosts`. `set_up` is the NIC's."""
         senders = np.repeat(self.measured_sides, self.qp)
-        columns: dict[str, int | list[int]] = {
+        columns: dict[str, Any] = {
             "operation": self.operation,
             "size": size,
             "depth": 1 if self.is_latency else self.tx_depth,
@@ -102,4 +102,4 @@ class Request(Settings):
             senders = np.append(senders, 1 - senders)
             columns |= {"trigger": [1, 0], "lead": [1, 0]}
         place = np.array(sides)
-        return Connections(hosts, place[senders], place[1 - senders], seed, **columns)
+        return Connections(hosts, place[senders], place[1 - senders], seed, **set_up, **columns)

@@ -29,6 +29,7 @@ class Traffic:
             flows["src"],
             flows["dst"],
             scenario.seed,
+            **scenario.endpoint.set_up,
             size=flows["size"],
             count=count,
             depth=np.clip(_AHEAD_BYTES // flows["size"], 2, MAX_DEPTH),

@@ -1,15 +1,18 @@
 """The `[endpoint]` table of a scenario. Its defaults are those of the ns-3 RDMA simulators."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args
 
-from pydantic import Field
+from pydantic import AfterValidator, Field, model_validator
 
-from native.algorithms.settings import AlgorithmSettings, parameters_of
-from native.base.settings import Duration, Size, one_of
-from native.binding.algorithms import find
+from native.algorithms.settings import AlgorithmSettings
+from native.base.errors import BadInput
+from native.base.settings import Duration, Size, one_of, validate
 from native.binding.packet import Pool
 from softswitch.config import RECOVERIES
+from testbed.scenario.nics import NICS, in_our_names
+from testbed.scenario.nics import DcqcnConfig as DcqcnConfig
 
 if TYPE_CHECKING:
     from native.binding.connections import Plan
@@ -24,26 +27,51 @@ _RETRANSMIT_TIMEOUT = 4_000_000
 _Period = Annotated[Duration, Field(gt=0)]
 
 
-DcqcnConfig = parameters_of(find("cc", "dcqcn"))
+def _check_psn(psn: Any) -> Any:
+    if psn != "random" and not (type(psn) is int and 0 <= psn < 2**24):
+        raise BadInput(f'give "random", or a number from 0 to {2**24 - 1:,}')
+    return psn
 
 
 class EndpointConfig(AlgorithmSettings):
     kind = "cc"
 
+    nic: Annotated[str, one_of(tuple(NICS))] = "ideal"
     cc: str = "dcqcn"
     mtu: Mtu = 1024
     recovery: Annotated[str, one_of(RECOVERIES)] = "pfc"
     retransmit_timeout: _Period = _RETRANSMIT_TIMEOUT
     retries: Annotated[int, Field(ge=0, le=1_000_000)] = 7
     window: Annotated[Size, Field(gt=0, le=2**30)] | None = None
+    first_psn: Annotated[Any, AfterValidator(_check_psn)] = "random"
+    source_ports: Annotated[str, one_of(("per-qp", "per-host"))] = "per-qp"
     ack_request_every: Annotated[int, Field(ge=1, le=2**20)] = 1
     ack_delay: Duration = 0
+    ack_jitter: Duration = 0
     nak_interval: Duration = 4_000
     nak_cuts_rate: bool = True
+    repace: bool = False
     pfc_priority: Annotated[int, Field(ge=0, le=7)] = 3
     scheduler: Annotated[str, one_of(SCHEDULERS)] = "round-robin"
     chunk: Annotated[Size, Field(ge=256, le=2**30)] = 1500
     priority_limit: Annotated[Size, Field(le=2**30)] = 4096
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fill_from_nic(cls, table: Any) -> Any:
+        if not isinstance(table, Mapping):
+            return table
+        preset = NICS.get(str(table.get("nic")), {})
+        filled = preset | dict(table)
+        if isinstance(dcqcn := filled.get("dcqcn"), Mapping):
+            filled["dcqcn"] = in_our_names(preset.get("dcqcn", {})) | in_our_names(dcqcn)
+        return filled
+
+    @property
+    def set_up(self) -> dict[str, Any]:
+        """What `Connections` takes of these settings."""
+        first_psn = None if self.first_psn == "random" else self.first_psn
+        return {"first_psn": first_psn, "shared_ports": self.source_ports == "per-host"}
 
     @property
     def patience(self) -> int:
@@ -52,8 +80,31 @@ class EndpointConfig(AlgorithmSettings):
 
 
 def ready_for(scenario: Mapping[str, Any], overrides: Mapping[str, Any]) -> Mapping[str, Any]:
-    """A scenario's table, before these overrides are applied to it."""
-    return scenario
+    """A scenario's table, before these overrides are applied to it.
+
+    A resolved scenario spells out every key. If the NIC changes, those that only repeat the old
+    one's values are dropped, or they would win over the new one's.
+    """
+    table = scenario.get("endpoint")
+    if not isinstance(table, Mapping):
+        return scenario
+    old = table.get("nic", "ideal")
+    if overrides.get("endpoint.nic", old) == old:
+        return scenario
+
+    def is_implied(setting: Mapping[str, Any]) -> bool:
+        with suppress(BadInput):  # it is reported later, unless an override mends it
+            given = validate(EndpointConfig, {"nic": old, **setting}, "")
+            return given.model_dump() == EndpointConfig(nic=old).model_dump()
+        return False
+
+    of_nics = set().union(*NICS.values())
+    kept = {key: at for key, at in table.items() if key not in of_nics or not is_implied({key: at})}
+    if isinstance(dcqcn := kept.get("dcqcn"), Mapping):
+        kept["dcqcn"] = {
+            key: at for key, at in dcqcn.items() if not is_implied({"dcqcn": {key: at}})
+        }
+    return {**scenario, "endpoint": kept}
 
 
 def make_endpoint(

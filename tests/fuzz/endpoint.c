@@ -18,6 +18,8 @@ static fg_endpoint_settings pick_settings(script *script)
         .nak_cuts_rate = modes & 4,
         .ack_request_every = modes & 8 ? 3 : 1,
         .ack_delay = modes & 16 ? 1000 : 0,
+        .ack_jitter = modes & 128 ? 3000 : 0,
+        .repace = modes & 128,
         .nak_interval = modes & 32 ? 4000 : 0,
         .window = modes & 64 ? 3 : FG_MAX_SELECTIVE_WINDOW,
         .retries = 2,

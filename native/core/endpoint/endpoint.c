@@ -19,9 +19,7 @@ static void settle(fg_endpoint *endpoint, fg_time now)
     fg_time deadline = fg_min(endpoint->start_at, fg_timers_next(&endpoint->timers));
     if (has_data && paused)
         deadline = fg_min(deadline, endpoint->paused_until);
-    if (endpoint->first_owing)
-        deadline = fg_min(deadline, endpoint->first_owing->ack_at);
-    endpoint->node.deadline = deadline;
+    endpoint->node.deadline = fg_min(deadline, fg_timers_next(&endpoint->ack_timers));
 }
 
 /* The source port plays no part, so the path may change under a live QP. */
@@ -179,6 +177,7 @@ static void destroy(fg_node *node)
     fg_endpoint *endpoint = (fg_endpoint *)node;
     fg_scheduler_destroy(&endpoint->scheduler);
     fg_timers_destroy(&endpoint->timers);
+    fg_timers_destroy(&endpoint->ack_timers);
     fg_slab_destroy(&endpoint->senders);
     fg_slab_destroy(&endpoint->earlies);
     free(endpoint->qps);
@@ -203,12 +202,14 @@ fg_endpoint *fg_endpoint_new(fg_pool *pool, const fg_endpoint_settings *settings
     size_t count = plan->connection_count;
     *endpoint = (fg_endpoint){.settings = *settings,
                               .plan = *plan,
+                              .random = plan->seed,
                               .line_rate = UNKNOWN_LINE_RATE,
                               .qps = calloc(count + 1, sizeof(fg_qp))};
     if (!fg_node_init(&endpoint->node, &OPS, pool, 1) || !endpoint->qps ||
         !fg_scheduler_init(&endpoint->scheduler, settings->palos ? settings->chunk : 0,
                            plan->group_count) ||
         !fg_timers_init(&endpoint->timers, count) ||
+        !fg_timers_init(&endpoint->ack_timers, count) ||
         !fg_slab_init(&endpoint->senders, count, sizeof(fg_sender)) ||
         !fg_slab_init(&endpoint->earlies, settings->selective ? count : 0, sizeof(fg_early))) {
         fg_node_free(&endpoint->node);

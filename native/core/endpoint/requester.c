@@ -303,6 +303,7 @@ static void take_nak(fg_endpoint *endpoint, fg_sender *sender, const fg_packet *
     requester->result->naks++;
     if ((syndrome & FG_SYNDROME_TYPE) == FG_SYNDROME_RNR) {
         sender->send_at = now + receiver_wait(syndrome);
+        sender->sent_bytes = 0;
         go_back(requester, expected);
         return;
     }

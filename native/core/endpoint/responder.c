@@ -15,26 +15,25 @@ static void send_ack(fg_endpoint *endpoint, const fg_qp *qp)
                         (uint32_t)qp->messages);
 }
 
-/* Every ACK is delayed alike, so the QPs that owe one fall due in the order that they queue. */
+/* A QP holds back one ACK at most, which covers all that has come by the time that it leaves. So
+ * jitter cannot reorder its ACKs, and one QP's wait is not another's. */
 static void owe_ack(fg_endpoint *endpoint, fg_qp *qp, fg_time now)
 {
-    if (!endpoint->settings.ack_delay) {
+    if (fg_timers_when(&endpoint->ack_timers, &qp->ack_timer) != FG_NEVER)
+        return;
+    fg_time wait = endpoint->settings.ack_delay, jitter = endpoint->settings.ack_jitter;
+    if (jitter)
+        wait += (fg_time)(fg_random(&endpoint->random) % (uint64_t)(jitter + 1));
+    if (wait)
+        fg_timers_set(&endpoint->ack_timers, &qp->ack_timer, now + wait);
+    else
         send_ack(endpoint, qp);
-    } else if (!qp->ack_at) {
-        qp->ack_at = now + endpoint->settings.ack_delay;
-        qp->next_owing = NULL;
-        *(endpoint->first_owing ? &endpoint->last_owing->next_owing : &endpoint->first_owing) = qp;
-        endpoint->last_owing = qp;
-    }
 }
 
 void fg_responder_send_delayed_acks(fg_endpoint *endpoint, fg_time now)
 {
-    for (fg_qp *qp; (qp = endpoint->first_owing) && qp->ack_at <= now;) {
-        endpoint->first_owing = qp->next_owing;
-        qp->ack_at = 0;
-        send_ack(endpoint, qp);
-    }
+    for (fg_timer *timer; (timer = fg_timers_pop(&endpoint->ack_timers, now));)
+        send_ack(endpoint, FG_CONTAINER(timer, fg_qp, ack_timer));
 }
 
 static void step(fg_qp *qp, uint32_t packets)

@@ -51,16 +51,27 @@ fg_sender *fg_sender_of(fg_endpoint *endpoint, fg_qp *qp, fg_time now)
     return qp->sender;
 }
 
+static fg_time pacing_gap(const fg_endpoint *endpoint, const fg_sender *sender, uint32_t length)
+{
+    uint64_t rate = sender->congestion.rate;
+    bool paced = rate && rate < endpoint->line_rate;
+    return paced ? (fg_time)((length * UINT64_C(8000000000) + rate / 2) / rate) : 0;
+}
+
 void fg_sender_review(fg_endpoint *endpoint, fg_sender *sender, fg_time now)
 {
     const fg_requester *requester = &sender->requester;
     if (requester->stream)
         fg_requester_advance(endpoint, sender, now);
     fg_time wake = requester->stream ? requester->wake_at : FG_NEVER;
-    if (sender->congestion.window) { /* a timer may open it */
+    bool repacing = sender->sent_bytes && sender->send_at > now;
+    if (sender->congestion.window || repacing) { /* a timer may open the one, or end the other */
         run_timers(endpoint, &sender->congestion, now);
         wake = fg_min(wake, sender->congestion.timer);
     }
+    if (repacing)
+        sender->send_at = fg_min(
+            sender->send_at, sender->sent_at + pacing_gap(endpoint, sender, sender->sent_bytes));
 
     bool has_packet = sender->read_count || fg_requester_has_packet(sender);
     if (has_packet && sender->send_at <= now)
@@ -87,9 +98,9 @@ static void pace(fg_endpoint *endpoint, fg_sender *sender, uint32_t length, fg_t
     run_timers(endpoint, &sender->congestion, now);
     if (endpoint->cc->on_send)
         endpoint->cc->on_send(endpoint, &sender->congestion, length, now);
-    uint64_t rate = sender->congestion.rate;
-    if (rate && rate < endpoint->line_rate)
-        sender->send_at = now + (fg_time)((length * UINT64_C(8000000000) + rate / 2) / rate);
+    sender->send_at = now + pacing_gap(endpoint, sender, length);
+    sender->sent_at = now;
+    sender->sent_bytes = endpoint->settings.repace ? length : 0;
 }
 
 void fg_sender_transmit(fg_endpoint *endpoint, fg_sender *sender, fg_packet *packet, fg_time now)

@@ -68,6 +68,8 @@ typedef struct fg_sender {
     struct fg_sender *next_follower;
     fg_timer timer;
     fg_time send_at; /* pacing */
+    fg_time sent_at;
+    uint32_t sent_bytes; /* the packet that `send_at` waits out, if `repace` may shorten that */
     fg_congestion congestion;
     bool serves_reads; /* and is kept, so that its rate is not forgotten between them */
     uint32_t read_count;
@@ -91,8 +93,7 @@ typedef struct fg_qp {
     fg_sender *sender;
     fg_sender *followers; /* whose streams this QP triggers */
     fg_early *early;
-    fg_time ack_at; /* of a delayed ACK; 0 if none is owed */
-    struct fg_qp *next_owing;
+    fg_timer ack_timer; /* set while an ACK is held back */
 } fg_qp;
 
 struct fg_endpoint {
@@ -109,9 +110,9 @@ struct fg_endpoint {
     fg_time paused_until;
     uint64_t line_rate;
     fg_queue replies; /* ACKs, NAKs and CNPs, which go before all data */
-    fg_qp *first_owing, *last_owing;
+    uint64_t random;
     fg_scheduler scheduler;
-    fg_timers timers;
+    fg_timers timers, ack_timers;
     fg_slab senders, earlies;
 };
 

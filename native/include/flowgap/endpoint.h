@@ -19,9 +19,10 @@ typedef struct {
     uint32_t window; /* packets in flight per QP; 0 sets no limit */
     uint32_t ack_request_every;
     uint32_t retries;
-    fg_time retransmit_timeout, ack_delay, nak_interval;
+    fg_time retransmit_timeout, ack_delay, ack_jitter, nak_interval;
     fg_time selective_timeout_low, selective_timeout_high; /* with few in flight, and with many */
     bool nak_cuts_rate, selective, palos;
+    bool repace; /* a rise of the rate shortens the wait that has begun */
     uint8_t pfc_priority;
     uint32_t chunk, priority_limit;
     fg_time base_rtt; /* the fabric's longest, when idle; 0 if it is not known */
@@ -76,6 +77,7 @@ typedef struct {
     uint32_t host;     /* itself, among `hosts` */
     uint32_t first_qp; /* the number of the first connection; the others follow it */
     uint32_t connection_count, stream_count, group_count;
+    uint64_t seed;
     const fg_host *hosts;
     const fg_connection *connections;
     const fg_stream *streams; /* in order of `start` */

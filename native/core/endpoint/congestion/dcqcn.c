@@ -11,7 +11,12 @@ enum {
     RAISE_INTERVAL,
     MIN_RATE,
     ADDITIVE_STEP,
-    HYPER_STEP
+    HYPER_STEP,
+    INITIAL_ALPHA,
+    CUT_DEPTH,
+    MIN_DECREASE_FACTOR,
+    BYTE_COUNTER,
+    STAGE_THRESHOLD
 };
 enum {
     CUTS
@@ -25,8 +30,9 @@ typedef struct {
     fg_time first_cnp; /* the alpha and cut timers tick from here */
     fg_time alpha_at;  /* the last tick that `alpha` includes */
     fg_time cut_at, raise_at;
-    uint8_t stage; /* raises since the last cut, up to 2 */
-    bool notified; /* since `alpha_at` */
+    int64_t time_stage, byte_stage; /* raises since the last cut, by their cause */
+    int64_t bytes;                  /* sent since the last cut, or the last raise for bytes */
+    bool notified;                  /* since `alpha_at` */
 } dcqcn_state;
 
 /* By squaring, because pow() differs between C libraries. */
@@ -55,33 +61,55 @@ static void cut_rate(fg_endpoint *endpoint, fg_congestion *qp, fg_time now)
 {
     dcqcn_state *state = FG_STATE(dcqcn_state, qp);
     update_alpha(endpoint, state, now);
-    if (state->stage)
+    if (state->time_stage || state->byte_stage)
         state->target = qp->rate;
-    qp->rate = fg_max(WHOLE(endpoint, MIN_RATE), (int64_t)(qp->rate * (1 - state->alpha / 2)));
-    state->stage = 0;
+    double factor = fmax(1 - state->alpha * FG_PARAMETER(endpoint, CUT_DEPTH),
+                         FG_PARAMETER(endpoint, MIN_DECREASE_FACTOR));
+    qp->rate = fg_max(WHOLE(endpoint, MIN_RATE), (int64_t)(qp->rate * factor));
+    state->time_stage = state->byte_stage = state->bytes = 0;
     state->raise_at = now + WHOLE(endpoint, RAISE_INTERVAL);
     state->cut_at = FG_NEVER;
     FG_COUNTER(endpoint, CUTS)++;
 }
 
-static void raise_rate(const fg_endpoint *endpoint, fg_congestion *qp, fg_time now)
+/* The target grows by the additive step when one count is past the threshold, and by the hyper
+ * step when both are. With no byte counter, its count is taken to follow one behind the timer's. */
+static void raise_rate(const fg_endpoint *endpoint, fg_congestion *qp)
 {
     dcqcn_state *state = FG_STATE(dcqcn_state, qp);
     const uint64_t steps[] = {0, WHOLE(endpoint, ADDITIVE_STEP), WHOLE(endpoint, HYPER_STEP)};
-    state->target = fg_min(state->target + steps[state->stage], endpoint->line_rate);
+    int64_t threshold = WHOLE(endpoint, STAGE_THRESHOLD);
+    int64_t byte_stage = WHOLE(endpoint, BYTE_COUNTER) ? state->byte_stage : state->time_stage - 1;
+    uint64_t step = steps[(state->time_stage > threshold) + (byte_stage > threshold)];
+    state->target = fg_min(state->target + step, endpoint->line_rate);
     qp->rate = (qp->rate + state->target + 1) / 2;
-    state->stage += state->stage < FG_COUNT(steps) - 1;
-    state->raise_at =
-        qp->rate < endpoint->line_rate ? now + WHOLE(endpoint, RAISE_INTERVAL) : FG_NEVER;
+    if (qp->rate >= endpoint->line_rate)
+        state->raise_at = FG_NEVER;
 }
 
 static void on_timer(fg_endpoint *endpoint, fg_congestion *qp, fg_time now)
 {
-    const dcqcn_state *state = FG_STATE(dcqcn_state, qp);
-    if (state->raise_at < state->cut_at)
-        raise_rate(endpoint, qp, now);
-    else
+    dcqcn_state *state = FG_STATE(dcqcn_state, qp);
+    if (state->raise_at < state->cut_at) {
+        state->time_stage++;
+        state->raise_at = now + WHOLE(endpoint, RAISE_INTERVAL);
+        raise_rate(endpoint, qp);
+    } else {
         cut_rate(endpoint, qp, now);
+    }
+    qp->timer = fg_min(state->cut_at, state->raise_at);
+}
+
+static void on_send(fg_endpoint *endpoint, fg_congestion *qp, uint32_t bytes, fg_time now)
+{
+    (void)now;
+    dcqcn_state *state = FG_STATE(dcqcn_state, qp);
+    int64_t counter = WHOLE(endpoint, BYTE_COUNTER);
+    if (!counter || !qp->rate || state->raise_at == FG_NEVER || (state->bytes += bytes) < counter)
+        return;
+    state->bytes %= counter;
+    state->byte_stage++;
+    raise_rate(endpoint, qp);
     qp->timer = fg_min(state->cut_at, state->raise_at);
 }
 
@@ -96,7 +124,7 @@ static void on_cnp(fg_endpoint *endpoint, fg_congestion *qp, fg_time now)
     } else {
         qp->rate = endpoint->line_rate;
         *state = (dcqcn_state){.target = qp->rate,
-                               .alpha = 1,
+                               .alpha = FG_PARAMETER(endpoint, INITIAL_ALPHA),
                                .first_cnp = now,
                                .alpha_at = now,
                                .raise_at = FG_NEVER};
@@ -113,7 +141,7 @@ static fg_time cnp_interval(const fg_endpoint *endpoint)
 
 FG_ALGORITHM(dcqcn) = {
     .name = "dcqcn",
-    .about = "Cuts the rate on CNPs, and raises it on a timer.",
+    .about = "Cuts the rate on CNPs, and raises it on a timer and a byte counter.",
     .parameters =
         {
             [ENABLED] = {"enabled", FG_FLAG, true, 0, 1, "If false, it acts as none does."},
@@ -128,10 +156,22 @@ FG_ALGORITHM(dcqcn) = {
             [RAISE_INTERVAL] = {"raise_interval", FG_TIME, 300000, 1, INFINITY,
                                 "The time without a cut that raises the rate."},
             [MIN_RATE] = {"min_rate", FG_RATE, 100e6, 1, INFINITY, "The floor of the rate."},
-            [ADDITIVE_STEP] = {"additive_step", FG_RATE, 40e6, 0, INFINITY,
-                               "What the second raise adds to the target."},
+            [ADDITIVE_STEP] =
+                {"additive_step", FG_RATE, 40e6, 0, INFINITY,
+                 "What a raise adds to the target when one count is past the threshold."},
             [HYPER_STEP] = {"hyper_step", FG_RATE, 100e6, 1, INFINITY,
-                            "What each later raise adds."},
+                            "What it adds when both are."},
+            [INITIAL_ALPHA] = {"initial_alpha", FG_NUMBER, 1, 0, 1, "Alpha at the first CNP."},
+            [CUT_DEPTH] = {"cut_depth", FG_NUMBER, 0.5, 0, 1,
+                           "The share of the rate that a cut takes when alpha is 1."},
+            [MIN_DECREASE_FACTOR] = {"min_decrease_factor", FG_NUMBER, 0.5, 0, 1,
+                                     "The least share of the rate that a cut leaves."},
+            [BYTE_COUNTER] =
+                {"byte_counter", FG_SIZE, 0, 0, INFINITY,
+                 "The bytes sent without a cut that raise the rate; 0 for no counter."},
+            [STAGE_THRESHOLD] =
+                {"stage_threshold", FG_INTEGER, 1, 0, INFINITY,
+                 "The raises, by the timer or by bytes, that leave the target as it is."},
         },
     .counters = {[CUTS] = {"cuts", FG_INTEGER, FG_TOTAL, "Cuts of a QP's rate."}},
     .congestion_control =
@@ -139,6 +179,7 @@ FG_ALGORITHM(dcqcn) = {
             .on_cnp = on_cnp,
             .on_nak = on_cnp,
             .on_timer = on_timer,
+            .on_send = on_send,
             .cnp_interval = cnp_interval,
         },
 };
