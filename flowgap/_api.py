@@ -41,12 +41,17 @@ def compare(
     scenario: Scenario,
     also: Mapping[str, Changes] | None = None,
     *,
-    seeds: int = 3,
+    seeds: int | None = None,
     jobs: int | None = None,
 ) -> Study:
-    """The agent off, the policy, its control, and each named set of changes in `also`."""
+    """The agent off, the policy, its control, and each named set of changes in `also`.
+
+    It runs as many seeds as `seeds` says, or else the scenario, or else 10.
+    """
     extras = {name: expanded(changes) for name, changes in (also or {}).items()}
-    found = comparison.compare(scenario, extras, Batch(seeds, jobs))
+    found = comparison.compare(
+        scenario, extras, Batch(comparison.seed_count(scenario, seeds), jobs)
+    )
     check_runs(found)
     return found
 

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from flowgap.cli.options import Jobs, Overrides, ScenarioName, Seeds, scenario_options
+from flowgap.cli.options import Jobs, Overrides, ScenarioName, scenario_options
 from native.base.console import JsonFlag, print_json
 from native.base.overrides import parse_assignment
 from testbed.scenario.shorthands import expanded
@@ -26,7 +26,13 @@ def compare(
             help="One more configuration, such as policy=hf2t,agent.alpha=false. May be repeated.",
         ),
     ] = None,
-    seeds: Seeds = 3,
+    seeds: Annotated[
+        int | None,
+        typer.Option(
+            metavar="N",
+            help="How many seeds, from --seed up; by default the scenario's `seeds`, or 10.",
+        ),
+    ] = None,
     jobs: Jobs = None,
     output: Annotated[
         Path | None,
@@ -44,7 +50,9 @@ def compare(
     scenario = load_scenario(name, overrides)
     extras = {text: _changes(text) for text in also or ()}
     with run_counter(scenario.name) as progress:
-        batch = Batch(seeds, jobs, folder=output, progress=progress)
+        batch = Batch(
+            comparison.seed_count(scenario, seeds), jobs, folder=output, progress=progress
+        )
         study = comparison.compare(scenario, extras, batch)
     if output:
         study.save(output)

@@ -67,7 +67,7 @@ class Daemons:
     def change(self, overrides: Mapping[str, Any]) -> Document:
         """Sets keys such as "agent.policy" everywhere. Returns the two tables as they now are.
 
-        A bad value changes nothing anywhere.
+        Hosts without an agent stay off. A bad value changes nothing anywhere.
         """
         from native.base.overrides import flattened
 
@@ -75,8 +75,11 @@ class Daemons:
         changes = dict(flattened(overrides))
         if "agent.repath" in changes:
             changes["switch.pin"] = changes["agent.repath"] == "none"
+        if "agent.hosts" in changes:
+            raise BadInput("agent.hosts: is fixed while a lab runs; give it to `flowgap up`")
+        bare = self.record.without_agent
         groups = {
-            "agent": list(map(self.agent, self.record.hosts)),
+            "agent": [self.agent(host) for host in self.record.hosts if host not in bare],
             "switch": list(map(self.switch, self.record.switches)),
         }
         for key in changes:
@@ -87,12 +90,16 @@ class Daemons:
             for table in groups
         }
         # The daemons judge, since only they have the lab's plug-ins.
+        idle = list(map(self.agent, bare))
         wanted = {
-            table: groups[table][0].change(own[table], dry_run=True)[table] for table in groups
+            table: (groups[table] or idle)[0].change(own[table], dry_run=True)[table]
+            for table in groups
         }
         for table, controls in groups.items():
             for control in controls:
                 control.change(own[table])
+        for control in idle:
+            control.change(own["agent"] | {"agent.policy": "off"})
         return wanted
 
     def _fault(self, node: str) -> str | None:

@@ -67,6 +67,7 @@ class Lab(Daemons):
             host.name: {key: getattr(host, key) for key in ("ipv4", "ipv6", "mac", "leaf")}
             for host in network.hosts
         }
+        record.without_agent = [at for at in record.hosts if at not in self.scenario.agent_hosts]
         record.switches = {
             name: [port.peer for port in ports] for name, ports in network.switches.items()
         }

@@ -38,10 +38,11 @@ def _report(record: Record, before: Document, after: Document) -> Document:
         for host, status in agents.items()
         for flow in _flows(host, before["agents"].get(host, status), status)
     ]
+    equipped = [status for host, status in agents.items() if host not in record.without_agent]
     return {
         **overview(record),
         "port": next((status["port"] for status in running.values()), None),
-        "agent": next((status["config"]["agent"] for status in agents.values()), None),
+        "agent": next((status["config"]["agent"] for status in equipped or agents.values()), None),
         "switch": next((status["config"]["switch"] for status in switches.values()), None),
         "daemons": [
             {"node": node, "pid": int(identity.partition("@")[0])}
@@ -64,7 +65,10 @@ def overview(record: Record) -> Document:
         "name": record.name,
         "scenario": record.scenario,
         "directory": str(record.directory),
-        "hosts": [{"name": name, **host} for name, host in record.hosts.items()],
+        "hosts": [
+            {"name": name, **host, "agent": name not in record.without_agent}
+            for name, host in record.hosts.items()
+        ],
     }
 
 
@@ -135,6 +139,8 @@ def print_report(record: Record, report: Document, with_hosts: bool) -> None:
     title = f"lab {record.name}"
     if report["agent"] and report["switch"]:
         title += f" on {report['port']}: {describe_settings(report['agent'], report['switch'])}"
+    if record.without_agent:
+        title += f"; no agent on {', '.join(record.without_agent)}"
     print(title, end="\n\n")
     if with_hosts:
         print_hosts(record)

@@ -117,7 +117,7 @@ def replay(
 
 def _teach_agent(lab: Lab, script: Script) -> None:
     """Gives it T from all that its host is about to send."""
-    config = lab.scenario.agent
+    config = lab.scenario.agent_of(script.host)
     with open_capture(script.path) as capture:
         learned = learn_thresholds(capture, Survey(capture, config.timeout), config)
     if learned:  # one for each IP version

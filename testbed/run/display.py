@@ -7,10 +7,11 @@ from typing import Any
 
 from native.base.console import describe_counts, print_table
 from native.base.units import DURATION, SIZE, format_us
-from testbed.run.results import Result
+from testbed.run.results import SIDES, Result
 from testbed.run.runner import Progress
 
 _MOST_PATHS = 16
+_FLOW_COLUMNS = ("Completed", "Gb/s", "Mean FCT", "p99 slowdown")
 
 
 @contextmanager
@@ -65,6 +66,9 @@ def print_result(result: Result) -> None:
             ["Slowdown", *map(_ratio, summary["slowdown"].values())],
         ],
     )
+    if SIDES.keys() <= summary.keys():
+        print()
+        _print_sides(summary)
     if "groups" in summary:
         print()
         _print_groups(summary["groups"])
@@ -93,16 +97,31 @@ def _lines(summary: Mapping[str, Any]) -> dict[str, str]:
     return lines
 
 
+def _flow_cells(figures: Mapping[str, Any]) -> list[str]:
+    return [
+        f"{figures['flows_completed']:,}/{figures['flows']:,}",
+        f"{figures['goodput_gbps']:.4g}",
+        format_us(figures["fct_us"]["mean"]),
+        _ratio(figures["slowdown"]["p99"]),
+    ]
+
+
+def _print_sides(summary: Mapping[str, Any]) -> None:
+    sides = {title: summary[key] for key, title in SIDES.items()}
+    rows = [
+        [title, len(side["hosts"]), *_flow_cells(side), f"{side['naks']:,}"]
+        for title, side in sides.items()
+    ]
+    print_table(["Senders", "Hosts", *_FLOW_COLUMNS, "NAKs"], rows)
+
+
 def _print_groups(groups: list[dict[str, Any]]) -> None:
-    columns = ["Group", "Weight", "Completed", "Gb/s", "Mean FCT", "p99 slowdown", "Message p99"]
+    columns = ["Group", "Weight", *_FLOW_COLUMNS, "Message p99"]
     rows = [
         [
             group["name"],
             group["weight"],
-            f"{group['flows_completed']:,}/{group['flows']:,}",
-            f"{group['goodput_gbps']:.4g}",
-            format_us(group["fct_us"]["mean"]),
-            _ratio(group["slowdown"]["p99"]),
+            *_flow_cells(group),
             format_us(group.get("message_latency_us", {}).get("p99")),
         ]
         for group in groups

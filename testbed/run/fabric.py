@@ -25,7 +25,7 @@ from testbed.topology.network import Cable, Host, agent_name
 _MOST_HEADERS, _MOST_FRAMES = 10 * 2**20, 2**18
 _SMALL_FRAME = 128
 # Tables of a daemon's size, a thousand times over, would not fit in memory.
-_SPARE_FLOWS = 4096
+_SPARE_FLOWS = 256
 _KEEP_IDLE_FLOWS = 10**6
 
 
@@ -123,9 +123,9 @@ class Fabric:
         self.endpoints[host.name] = make_endpoint(
             scenario.endpoint, self.pool, plan, paths.bandwidth_delay, int(paths.longest_rtt)
         )
-        flows = min(scenario.agent.max_flows, len(plan.connections) + _SPARE_FLOWS)
+        flows = min(scenario.agent.max_flows, 2 * len(plan.connections) + _SPARE_FLOWS)
         self.agents[host.name] = make_agent(
-            scenario.agent.model_copy(update={"max_flows": flows}),
+            scenario.agent_of(host).model_copy(update={"max_flows": flows}),
             self.pool,
             seed=scenario.agent_seed(host),
             keep=_KEEP_IDLE_FLOWS,

@@ -19,6 +19,8 @@ from native.base.files import write_atomically, write_packed
 FORMAT = 1
 KIND = "flowgap result"
 MAX_BYTES = 2**30
+# Where only some hosts have an agent, a summary has these keys, for the flows that each side sent.
+SIDES = {"with_agent": "with an agent", "without_agent": "without an agent"}
 _CSV_BATCH = 2**16
 
 FLOW_ROW = np.dtype(

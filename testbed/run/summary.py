@@ -43,8 +43,15 @@ def summarise(
         return _flow_figures(rows[chosen], outcomes["timely_bytes"][chosen], ends[chosen])
 
     summary = figures(slice(None)) | _fabric_figures(fabric) | _agent_figures(fabric)
+    summary["ended_us"] = now / 1e3
     summary["counters"] = _algorithm_counters(fabric)
     summary["paths"] = path_shares(_carried(fabric))
+    hosts, equipped = traffic.scenario.network.hosts, traffic.scenario.agent_hosts
+    if len(equipped) < len(hosts):
+        for side, wanted in ("with_agent", True), ("without_agent", False):
+            own = [host for host in hosts if (host.name in equipped) == wanted]
+            sent = np.isin(rows["src"], [host.index for host in own])
+            summary[side] = {"hosts": [host.name for host in own]} | figures(sent)
     if not workload.groups or workload.file:
         return summary
     summary["groups"] = []
@@ -58,16 +65,16 @@ def summarise(
 
 def _flow_figures(rows: Rows, delivered: Rows, ends: Rows) -> dict[str, Any]:
     completed = rows["fct_ns"] >= 0
-    first = int(rows["start_ns"].min())
-    last = int((rows["start_ns"] + rows["fct_ns"]).max())
+    first = int(rows["start_ns"].min()) if len(rows) else 0
+    last = int((rows["start_ns"] + rows["fct_ns"]).max(initial=0))
     return {
         "flows": len(rows),
         "flows_completed": int(completed.sum()),
         "flows_failed": int(rows["failed"].sum()),
-        "goodput_gbps": 8 * int(delivered.sum()) / max(int(ends.max()) - first, 1),
+        "goodput_gbps": 8 * int(delivered.sum()) / max(int(ends.max(initial=0)) - first, 1),
         "fct_us": spread(rows["fct_ns"][completed] / 1e3),
         "slowdown": spread(slowdowns(rows)[completed]),
-        "job_time_us": (last - first) / 1e3 if completed.all() else None,
+        "job_time_us": (last - first) / 1e3 if len(rows) and completed.all() else None,
         "naks": int(rows["naks"].sum()),
         "timeouts": int(rows["timeouts"].sum()),
         "cnps": int(rows["cnps"].sum()),
@@ -97,6 +104,7 @@ def _agent_figures(fabric: Fabric) -> dict[str, Any]:
         "data_packets": packets,
         "gaps_injected": sum(stats.gaps_injected for stats in agents),
         "gaps_given_up": sum(stats.gaps_given_up for stats in agents),
+        "gaps_masked": sum(stats.gaps_masked for stats in agents),
         "agent_table_full": sum(stats.untracked for stats in agents),
         "added_delay_us": {
             "mean": sum(stats.delay_total for stats in agents) / max(packets, 1) / 1e3,

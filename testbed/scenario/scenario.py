@@ -16,6 +16,7 @@ from native.base.overrides import overridden
 from native.base.settings import Duration, Settings, read_toml, validate
 from native.binding.algorithms import of_kind
 from softswitch.config import SwitchConfig
+from testbed.scenario.agent import Deployment
 from testbed.scenario.endpoint import EndpointConfig, ready_for
 from testbed.scenario.events import Event
 from testbed.topology.config import TopologyConfig
@@ -40,9 +41,10 @@ class Scenario(Settings):
     format: int = FORMAT
     name: str = "scenario"
     seed: Annotated[int, Field(ge=0, lt=2**63, strict=True)] = 1
+    seeds: Annotated[int, Field(ge=1, strict=True)] | None = None  # how many `compare` runs
     time_limit: Annotated[Duration, Field(gt=0)] | None = None
     topology: TopologyConfig = Field(default_factory=TopologyConfig)
-    agent: AgentConfig = Field(default_factory=AgentConfig)
+    agent: Deployment = Field(default_factory=Deployment)
     switch: SwitchConfig = Field(default_factory=SwitchConfig)
     endpoint: EndpointConfig = Field(default_factory=EndpointConfig)
     workload: WorkloadConfig = Field(default_factory=WorkloadConfig)
@@ -52,6 +54,8 @@ class Scenario(Settings):
     def _check_network_and_events(self) -> Self:
         with blaming("topology"):
             network = self.network
+        with blaming("agent.hosts"):
+            self.agent.chosen(network, self.seed)
         groups = [group.name for group in self.workload.groups]
         for index, event in enumerate(self.events):
             with blaming(f"events[{index}]"):
@@ -65,6 +69,17 @@ class Scenario(Settings):
     @cached_property
     def network(self) -> Topology:
         return self.topology.build()
+
+    @cached_property
+    def agent_hosts(self) -> frozenset[str]:
+        """The names of the hosts that have an agent."""
+        return self.agent.chosen(self.network, self.seed)
+
+    def agent_of(self, host: Host) -> AgentConfig:
+        """A host without an agent has one that is off, so that the wires are the same."""
+        if host.name in self.agent_hosts:
+            return self.agent
+        return self.agent.model_copy(update={"policy": "off"})
 
     def agent_seed(self, host: Host) -> int:
         return self.seed * len(self.network.hosts) % 2**63 + host.index
@@ -140,17 +155,23 @@ def load_scenario(name: str | Path, overrides: Mapping[str, Any] | None = None) 
     return scenario_from(table, str(name), overrides)
 
 
+def changed_table(table: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """A copy with the overrides, which means the same in any folder."""
+    changed = overridden(ready_for(table, overrides), overrides)
+    _anchor_paths(changed, Path.cwd())
+    return changed
+
+
 def scenario_from(
     table: Mapping[str, Any], source: str, overrides: Mapping[str, Any] | None = None
 ) -> Scenario:
-    changed = overridden(ready_for(table, overrides or {}), overrides or {})
+    changed = changed_table(table, overrides or {})
     _tie_tables(changed, was_control=_is_control(table))
     if changed.get("format", FORMAT) != FORMAT:
         raise BadInput(
             f"{source}: format: this flowgap reads format {FORMAT}, not {changed['format']!r}; "
             f"upgrade flowgap, or write format = {FORMAT}"
         )
-    _anchor_paths(changed, Path.cwd())
     scenario = validate(Scenario, changed, f"{source} with its options" if overrides else source)
     for name, config in ("topology", scenario.topology), ("workload", scenario.workload):
         for key in sorted({f"{name}.{idle}" for idle in config.idle_keys} & set(overrides or ())):

@@ -10,6 +10,8 @@ from testbed.study.estimates import Estimate, ratio_of
 from testbed.study.study import Configuration, Study
 
 OFF, CONTROL = "off", "control"
+SEEDS = 10  # unless the user or the scenario says otherwise
+_LEAST_GOODPUT = 1e-6  # so that delivering nothing still has an inverse
 _DECIDE_THE_FLOWS = ("seed", "topology", "workload")
 
 
@@ -34,7 +36,13 @@ def compare(scenario: Scenario, also: Mapping[str, Mapping[str, Any]], batch: Ba
     study = against_first(describe(scenario), scenarios, batch)
     off, policy, control, *_ = study.configurations
     study.findings = explain(off, policy, control, goal_of(scenario))
+    if score := score_of(off, policy, goal_of(scenario)):
+        study.score = score.mean
     return study
+
+
+def seed_count(scenario: Scenario, asked: int | None) -> int:
+    return (scenario.seeds or SEEDS) if asked is None else asked
 
 
 def against_first(title: str, scenarios: Mapping[str, Scenario], batch: Batch) -> Study:
@@ -62,6 +70,16 @@ def goal_of(scenario: Scenario) -> str:
     workload = scenario.workload
     backlogged = not workload.file and any(flow.backlogged for flow in workload.flows)
     return "goodput_gbps" if backlogged else "fct_us.mean"
+
+
+def score_of(off: Configuration, policy: Configuration, goal: str) -> Estimate | None:
+    """The policy's time over off's, with unfinished flows charged. None if a run failed."""
+    if off.failures or policy.failures:
+        return None
+    ours, theirs = (
+        [at or _LEAST_GOODPUT for at in each.values(f"charged.{goal}")] for each in (policy, off)
+    )
+    return ratio_of(theirs, ours) if goal == "goodput_gbps" else ratio_of(ours, theirs)
 
 
 GOAL_NAMES = {"goodput_gbps": "goodput", "fct_us.mean": "mean FCT"}

@@ -2,10 +2,13 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
 
 from native.base.units import DURATION
-from testbed.run.results import Result, slowdowns
+from testbed.run.results import SIDES, Result, slowdowns
 from testbed.run.summary import spread
 from testbed.study.estimates import Estimate
 
@@ -79,17 +82,26 @@ SIZE_MEASURES = {
     for key in ("flows_unfinished", "slowdown.mean", "slowdown.p99")
     for name, (title, _, _) in SIZE_CLASSES.items()
 }
-ALL_MEASURES = MEASURES | SIZE_MEASURES
+_OF_A_SIDE = ("flows_unfinished", "fct_us.mean", "slowdown.p99", "goodput_gbps", "naks")
+SIDE_MEASURES = {
+    f"{side}.{key}": replace(MEASURES[key], title=f"{MEASURES[key].title}, {title}")
+    for key in _OF_A_SIDE
+    for side, title in SIDES.items()
+}
+# The two goals, made so that leaving a flow unfinished cannot improve them.
+CHARGED_MEASURES = {
+    "charged.fct_us.mean": Measure("Mean FCT, unfinished flows charged", _microseconds),
+    "charged.goodput_gbps": Measure("Goodput, unfinished flows charged"),
+}
+ALL_MEASURES = MEASURES | SIZE_MEASURES | SIDE_MEASURES | CHARGED_MEASURES
 
 
 def figures_of(result: Result) -> Figures:
     """A figure is None where there is no completed flow to take it from."""
     summary = result.summary
-    summary = summary | {"flows_unfinished": summary["flows"] - summary["flows_completed"]}
-    figures: Figures = {}
-    for key in MEASURES:
-        name, _, part = key.partition(".")
-        figures[key] = summary[name][part] if part else summary[name]
+    figures = {key: _figure(summary, key) for key in MEASURES} | _charged(result)
+    for side in filter(summary.__contains__, SIDES):
+        figures |= {f"{side}.{key}": _figure(summary[side], key) for key in _OF_A_SIDE}
     sizes, completed = result.flows["size_bytes"], result.flows["fct_ns"] >= 0
     for name, (_, low, high) in SIZE_CLASSES.items():
         within = (low < sizes) & (sizes <= high)
@@ -97,3 +109,26 @@ def figures_of(result: Result) -> Figures:
         figures[f"{name}.flows_unfinished"] = int((within & ~completed).sum())
         figures |= {f"{name}.slowdown.{part}": found[part] for part in ("mean", "p99")}
     return figures
+
+
+def _figure(summary: dict[str, Any], key: str) -> float | None:
+    if key == "flows_unfinished":
+        return int(summary["flows"] - summary["flows_completed"])
+    name, _, part = key.partition(".")
+    figure: float | None = summary[name][part] if part else summary[name]
+    return figure
+
+
+def _charged(result: Result) -> Figures:
+    """An unfinished flow takes twice the time that it was allowed, or takes its share off goodput."""
+    flows, summary = result.flows, result.summary
+    completed = flows["fct_ns"] >= 0
+    limit = DURATION.parse(result.scenario["time_limit"] or "0s")
+    end = max(limit, summary.get("ended_us", 0) * 1e3, (flows["start_ns"] + flows["fct_ns"]).max())
+    allowed = np.maximum(end - flows["start_ns"], flows["ideal_ns"])
+    times = np.where(completed, flows["fct_ns"], 2.0 * allowed)
+    share = (int(completed.sum()) + 1) / (len(flows) + 1)  # never 0, so that it has an inverse
+    return {
+        "charged.fct_us.mean": float(times.mean()) / 1e3,
+        "charged.goodput_gbps": summary["goodput_gbps"] * share,
+    }

@@ -51,6 +51,11 @@ class Configuration:
         return sum(run.error is not None for run in self.runs)
 
     @property
+    def errors(self) -> list[str]:
+        failed = [run for run in self.runs if run.error is not None]
+        return [f"{self.name}, seed {run.seed}: {run.error}" for run in failed]
+
+    @property
     def unfinished(self) -> int:
         """Flows, in all its runs."""
         return int(sum(filter(None, self.values("flows_unfinished"))))
@@ -62,17 +67,13 @@ class Study:
     title: str
     configurations: list[Configuration]
     findings: list[str] = field(default_factory=list)  # sentences
+    score: float | None = None  # of a comparison's policy, as in a search
 
     def __getitem__(self, name: str) -> Configuration:
         return {each.name: each for each in self.configurations}[name]
 
     def failures(self) -> list[str]:
-        return [
-            f"{each.name}, seed {run.seed}: {run.error}"
-            for each in self.configurations
-            for run in each.runs
-            if run.error is not None
-        ]
+        return [error for each in self.configurations for error in each.errors]
 
     def document(self) -> dict[str, Any]:
         """What `--json` prints."""
@@ -123,7 +124,8 @@ def load_study(folder: Path) -> Study:
         ]
         for each, at in zip(found, listed, strict=True):
             each.baseline = None if at["baseline"] is None else found[at["baseline"]]
-        return Study(document["kind"], document["title"], found, document["findings"])
+        kind, title, findings = (document[key] for key in ("kind", "title", "findings"))
+        return Study(kind, title, found, findings, document.get("score"))
     except (LookupError, TypeError) as error:
         raise BadInput(f"{path}: is damaged ({error!r}); run its command again") from None
 

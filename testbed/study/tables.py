@@ -3,7 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from testbed.study.measures import ALL_MEASURES, MEASURES, SIZE_MEASURES, change_text, ratio_text
+from testbed.study.measures import (
+    ALL_MEASURES,
+    MEASURES,
+    SIDE_MEASURES,
+    SIZE_MEASURES,
+    change_text,
+    ratio_text,
+)
 from testbed.study.study import Configuration, Study
 
 _SWEPT = ("fct_us.mean", "slowdown.p50", "slowdown.p99", "flowlets", "naks", "pfc_pauses")
@@ -19,7 +26,15 @@ class Table:
 
 
 def table_of(study: Study) -> Table:
-    return _by_measure(study) if study.kind == "comparison" else by_configuration(study, _SWEPT)
+    if study.kind == "comparison":
+        return _by_measure(study)
+    sided = [key for key in _sided(study) if key.endswith("fct_us.mean")]
+    return by_configuration(study, (*_SWEPT, *sided))
+
+
+def _sided(study: Study) -> list[str]:
+    """The measures of hosts with and without an agent, if some have none."""
+    return [key for key in SIDE_MEASURES if any(at.mean(key) for at in study.configurations)]
 
 
 def _by_measure(study: Study) -> Table:
@@ -32,7 +47,7 @@ def _by_measure(study: Study) -> Table:
     for each in configurations:
         columns += [each.name, "ratio"] if each.baseline else [each.name]
     rows = []
-    for key in (*MEASURES, *sized):
+    for key in (*MEASURES, *sized, *_sided(study)):
         row = [ALL_MEASURES[key].title]
         for each in configurations:
             row.append(ALL_MEASURES[key].text(each.mean(key)))

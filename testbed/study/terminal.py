@@ -39,10 +39,16 @@ def print_study(study: Study, table: Table) -> None:
     print_table(table.columns, table.rows, f"{study.title}\n{table.legend}\n", table.labels)
     if study.findings:
         print("", *study.findings, sep="\n")
+    if study.score is not None:
+        print(f"Its score, as in `flowgap search`, is {study.score:.3f}; under 1 is a gain.")
 
 
 def check_runs(study: Study) -> None:
-    if failures := study.failures():
+    check_failures(study.failures())
+
+
+def check_failures(failures: list[str]) -> None:
+    if failures:
         lines = "".join(f"\n  {line}" for line in failures[:_MOST_FAILURES])
         more = "\n  and more, which --json lists" if len(failures) > _MOST_FAILURES else ""
         raise RunFailed(f"the figures leave out the runs that failed:{lines}{more}")

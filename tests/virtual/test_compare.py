@@ -15,6 +15,7 @@ from tests.support import FIXTURES, ROOT, flowgap, flowgap_json
 def test_compare_reports_what_single_runs_give(tmp_path):
     path = tiny(tmp_path)
     options = "--policy", "off", "--balancer", "ecmp", "--repath", "port", "--seed", 5
+    options += "--seeds", 3
     found = flowgap_json("compare", path, *options, "--also", "policy=periodic,timeout=8us")
     off, drain, control, extra = found["configurations"]
     assert [at["name"] for at in (off, drain, control)] == ["off", "drain", "control"]

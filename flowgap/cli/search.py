@@ -1,0 +1,84 @@
+"""`flowgap search`."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from flowgap.cli.options import Jobs, Overrides, scenario_options
+from native.base.console import JsonFlag, print_json, print_table
+from native.base.files import check_output, make_folder
+
+if TYPE_CHECKING:
+    from testbed.study.search import Case
+
+app = typer.Typer()
+
+
+@app.command()
+@scenario_options(without=("seed", "topology", "flows"))
+def search(
+    overrides: Overrides,
+    seed: Annotated[int, typer.Option(metavar="N", min=0, help="Chooses the scenarios.")] = 1,
+    count: Annotated[int, typer.Option(metavar="N", help="How many scenarios.")] = 300,
+    seeds: Annotated[int, typer.Option(metavar="N", help="How many seeds for each.")] = 5,
+    worst: Annotated[
+        int, typer.Option(metavar="N", min=0, help="How many of the worst to show and save.")
+    ] = 10,
+    jobs: Jobs = None,
+    output: Annotated[
+        Path, typer.Option("--output", "-o", metavar="FOLDER", help="Keeps the worst scenarios.")
+    ] = Path("worst-cases"),
+    as_json: JsonFlag = False,
+) -> None:
+    """Look for ordinary scenarios in which a policy is worse than the agent off."""
+    from testbed.study import search as searching
+    from testbed.study.batch import Batch
+    from testbed.study.terminal import check_failures, run_counter
+
+    if worst:
+        make_folder(output)
+        check_output(output / f"search-{seed}-0.toml")
+    with run_counter("search") as progress:
+        cases = searching.search(seed, count, overrides, Batch(seeds, jobs, progress=progress))
+    shown = searching.worst_first(cases)[:worst]
+    files = {case.index: str(case.save(output)) for case in shown}
+    policy, summary = cases[0].scenario["agent"]["policy"], searching.overall(cases)
+    if as_json:
+        rows = [asdict(case) | {"file": files.get(case.index)} for case in cases]
+        head = {"policy": policy, "seed": seed, "seeds": seeds}
+        print_json(head | {"summary": summary, "scenarios": rows})
+    else:
+        print(f"{policy} against off in {count:,} scenarios of seed {seed}, {seeds} seeds each.")
+        print("A score is the ratio of mean FCT, or of inverse goodput. Under 1 is a gain.\n")
+        _print_summary(summary)
+        if shown:
+            print()
+            columns = ["Worst cases", "Workload", "Balancer", "NIC", "Score", "NAKs", "NAKs off"]
+            print_table(columns, [[files[case.index], *_row(case)] for case in shown], labels=4)
+            print("\n`flowgap compare FILE` runs one again.")
+    check_failures([f"{case.scenario['name']}, {line}" for case in cases for line in case.errors])
+
+
+def _print_summary(summary: dict[str, Any]) -> None:
+    if scored := summary["scenarios"]:
+        print(f"Geometric mean  {summary['geometric_mean']:.3f}")
+        print(f"Worst           {summary['worst']:.3f}")
+        print(f"Over 1.10       {summary['share_over_1_10']:.1%} ({summary['over_1_10']:,})")
+        print(f"More NAKs       {summary['more_naks']:,} of {scored:,} scenarios")
+
+
+def _row(case: "Case") -> list[str]:
+    from testbed.study.estimates import Estimate
+    from testbed.study.measures import ratio_text
+
+    table = case.scenario
+    score = None if case.score is None else Estimate(case.score, case.margin, table["seeds"])
+    return [
+        table["workload"].get("kind", "flows"),
+        f"{table['switch']['balancer']}, {table['agent']['repath']}",
+        table["endpoint"].get("nic", "ideal"),
+        ratio_text(score),
+        *(f"{side['naks'] or 0:,.0f}" for side in (case.on, case.off)),
+    ]

@@ -1,0 +1,30 @@
+"""The `[agent]` table of a scenario: an agent's settings, and which hosts have one."""
+
+import random
+from typing import Any
+
+from pydantic import field_validator
+
+from hostagent.config import AgentConfig
+from native.base.errors import BadInput
+from testbed.topology.network import Topology
+
+
+class Deployment(AgentConfig):
+    hosts: tuple[str, ...] | float = 1.0  # their names, or their share
+
+    @field_validator("hosts", mode="before")
+    @classmethod
+    def _check_hosts(cls, hosts: Any) -> Any:
+        named = isinstance(hosts, list | tuple) and all(isinstance(at, str) for at in hosts)
+        if not named and not (type(hosts) in (int, float) and 0 <= hosts <= 1):
+            raise BadInput('list hosts, such as ["h0", "h3"], or give their share, from 0 to 1')
+        return hosts
+
+    def chosen(self, network: Topology, seed: int) -> frozenset[str]:
+        """A share goes to the nearest whole host, and a larger one keeps those of a smaller."""
+        if isinstance(self.hosts, tuple):
+            return frozenset(network.host(name).name for name in self.hosts)
+        draw = random.Random(f"agents {seed}")
+        names = sorted((host.name for host in network.hosts), key=lambda _: draw.random())
+        return frozenset(names[: int(self.hosts * len(names) + 0.5)])

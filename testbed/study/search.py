@@ -1,0 +1,136 @@
+"""Sets a policy beside the agent off in many ordinary scenarios, to find where it does harm."""
+
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import geometric_mean
+from typing import Any
+
+from native.base.errors import BadInput
+from native.base.files import write_atomically
+from testbed.scenario.scenario import Scenario, changed_table, scenario_from
+from testbed.study.batch import Batch
+from testbed.study.comparison import OFF, goal_of, score_of
+from testbed.study.ordinary import Table, ordinary_scenario
+from testbed.study.study import Configuration
+
+HARM = 1.10  # a score over this is counted
+_FIGURES = (
+    "fct_us.mean",
+    "goodput_gbps",
+    "flows_unfinished",
+    "naks",
+    "timeouts",
+    "drops",
+    "gaps_injected",
+)
+
+
+@dataclass(frozen=True)
+class Case:
+    """One scenario's row. `off` and `on` are means over its seeds."""
+
+    index: int
+    score: float | None  # under 1 is a gain; None if a run failed
+    margin: float | None  # half the width of its 95% confidence interval
+    goal: str
+    off: dict[str, float | None]
+    on: dict[str, float | None]
+    errors: list[str]
+    scenario: Table
+
+    @property
+    def more_naks(self) -> bool:
+        return (self.on["naks"] or 0) > (self.off["naks"] or 0)
+
+    def save(self, folder: Path) -> Path:
+        path = folder / f"{self.scenario['name']}.toml"
+        found = "A run failed" if self.score is None else f"It scored {self.score:.3f}"
+        heading = f"# From `flowgap search`. {found}; `flowgap compare` runs it again.\n"
+        with write_atomically(path) as file:
+            file.write((heading + toml_text(self.scenario)).encode())
+        return path
+
+
+def search(seed: int, count: int, overrides: Mapping[str, Any], batch: Batch) -> list[Case]:
+    if count < 1:
+        raise BadInput(f"count: {count} is no number of scenarios; use 1 or more")
+    batch.check(2 * count)
+    tables, scenarios = [], []
+    for index in range(count):
+        drawn = ordinary_scenario(seed, index)
+        name = drawn["name"]
+        table: Table = changed_table(drawn, overrides) | {"name": name, "seeds": batch.seeds}
+        scenario = scenario_from(table, name)
+        if scenario.agent.policy == OFF or scenario.agent.repath == "none":
+            raise BadInput("a search needs a policy other than off, with repath gap or port")
+        table["agent"]["policy"] = scenario.agent.policy
+        tables.append(table)
+        scenarios += [scenario.changed({"agent.policy": OFF}), scenario]
+    runs = batch.run(scenarios)
+    sides = [
+        Configuration({"policy": scenario.agent.policy}, {}, its_runs)
+        for scenario, its_runs in zip(scenarios, runs, strict=True)
+    ]
+    return [
+        _case(index, table, scenarios[2 * index], sides[2 * index], sides[2 * index + 1])
+        for index, table in enumerate(tables)
+    ]
+
+
+def _case(
+    index: int, table: Table, scenario: Scenario, off: Configuration, on: Configuration
+) -> Case:
+    def means(side: Configuration) -> dict[str, float | None]:
+        found = {key: side.mean(key) for key in _FIGURES}
+        return {key: estimate.mean if estimate else None for key, estimate in found.items()}
+
+    goal = goal_of(scenario)
+    score = score_of(off, on, goal)
+    mean, margin = (score.mean, score.margin) if score else (None, None)
+    return Case(index, mean, margin, goal, means(off), means(on), off.errors + on.errors, table)
+
+
+def worst_first(cases: list[Case]) -> list[Case]:
+    """Those with a failed run lead."""
+    return sorted(cases, key=lambda case: (case.score is not None, -(case.score or 0)))
+
+
+def overall(cases: list[Case]) -> dict[str, Any]:
+    """Of the scenarios in which no run failed."""
+    scored = [case for case in cases if case.score is not None]
+    scores = [case.score for case in cases if case.score is not None]
+    harmed = sum(score > HARM for score in scores)
+    return {
+        "scenarios": len(scores),
+        "failed": len(cases) - len(scores),
+        "geometric_mean": geometric_mean(scores) if scores else None,
+        "best": min(scores, default=None),
+        "worst": max(scores, default=None),
+        "over_1_10": harmed,
+        "share_over_1_10": harmed / len(scores) if scores else None,
+        "more_naks": sum(case.more_naks for case in scored),
+    }
+
+
+def toml_text(table: Table) -> str:
+    """Plain keys, and then a section for each table."""
+    sections = {key: value for key, value in table.items() if isinstance(value, dict)}
+    lines = [_assignment(key, value) for key, value in table.items() if key not in sections]
+    for name, section in sections.items():
+        lines += ["", f"[{name}]", *(_assignment(*item) for item in section.items())]
+    return "\n".join(lines) + "\n"
+
+
+def _assignment(key: str, value: Any) -> str:
+    return f"{key if re.fullmatch(r'[A-Za-z0-9_-]+', key) else _value(key)} = {_value(value)}"
+
+
+def _value(value: Any) -> str:
+    if isinstance(value, dict):
+        return "{ " + ", ".join(_assignment(*item) for item in value.items()) + " }"
+    if isinstance(value, list) and any(isinstance(item, dict) for item in value):
+        return "[\n" + "".join(f"    {_value(item)},\n" for item in value) + "]"
+    return json.dumps(value, ensure_ascii=False)
