@@ -83,6 +83,8 @@ def run(
             from testbed.lab.runner import describe_live
 
             print(f"\n{describe_live(result.notes['live'])}")
+    for warning in result.summary["warnings"]:
+        warn(warning)
     _check_completed(result)
 
 
@@ -149,20 +151,11 @@ def _check_outputs(outputs: list[Path], inputs: list[Path]) -> None:
 
 
 def _check_completed(result: "Result") -> None:
+    from testbed.run.advice import describe_unfinished
+
     summary = result.summary
-    missing = summary["flows"] - summary["flows_completed"]
-    if not missing:
+    if summary["flows_completed"] == summary["flows"]:
         return
-    causes = {
-        "finished": "",
-        "time_limit": "; the time limit ended the run",
-        "stalled": "; the run stalled, as in a PFC deadlock or behind a flow that failed",
-    }
-    message = (
-        f"{missing:,} of {summary['flows']:,} flows did not complete, and "
-        f"{summary['flows_failed']:,} of those ran out of retries{causes[summary['ended']]}. "
-        "Completion times cover only the others"
-    )
     if summary["ended"] != "time_limit" or summary["flows_failed"]:
-        raise RunFailed(message)
-    warn(message)
+        raise RunFailed(describe_unfinished(summary))
+    warn(describe_unfinished(summary))

@@ -26,6 +26,7 @@ _MOST_HEADERS, _MOST_FRAMES = 10 * 2**20, 2**18
 _SMALL_FRAME = 128
 # Tables of a daemon's size, a thousand times over, would not fit in memory.
 _SPARE_FLOWS = 256
+_SPARE_TUPLES = 4096  # in a switch, where each new source port takes an entry
 _KEEP_IDLE_FLOWS = 10**6
 
 
@@ -50,9 +51,10 @@ class Fabric:
             self._add_host(host, connections.plan(host.index))
 
         self._routing = network.routing()
+        tuples = 2 * len(connections.dst_qp) + _SPARE_TUPLES
         fitted = {
             "extra_headroom": scenario.switch.extra_headroom + extra_headroom,
-            "max_flows": min(scenario.switch.max_flows, 2 * len(connections.dst_qp) + _SPARE_FLOWS),
+            "max_flows": min(scenario.switch.max_flows, tuples),
         }
         config = scenario.switch.model_copy(update=fitted)
         self.switches = {
@@ -100,6 +102,18 @@ class Fabric:
             drops.update(node.counters().drops)
             drops["link_loss"] += sum(node.port_counters(at).lost for at in range(node.port_count))
         return dict(+drops)
+
+    def links_down(self) -> list[Cable]:
+        return [cable for cable, link in self._links.items() if link.down]
+
+    def backlogged_ports(self) -> set[tuple[str, int, int]]:
+        """Each switch port that holds packets: its switch, its number and how many it has sent."""
+        return {
+            (name, port, switch.port_stats(port).data_packets)
+            for name, switch in self.switches.items()
+            for port in range(switch.port_count)
+            if switch.port_stats(port).queued_bytes
+        }
 
     def check_plugins(self) -> None:
         for node in self._plugged:
@@ -151,7 +165,7 @@ class Fabric:
             endpoint.set_group_weight(group, weight)
 
     def _route_around_failures(self) -> None:
-        failed = [cable for cable, link in self._links.items() if link.down]
+        failed = self.links_down()
         down = [end for at in failed for end in ((at.a, at.a_port), (at.b, at.b_port))]
         for name, routes in self._routing.routes(down).items():
             self.switches[name].set_routes(routes)

@@ -10,6 +10,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
+from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import Protocol
@@ -19,7 +20,7 @@ from native.base.files import write_atomically
 from native.binding.node import NEVER, Tap
 from testbed.run.fabric import Fabric
 from testbed.run.results import Result
-from testbed.run.summary import summarise
+from testbed.run.summary import summarise, unfinished
 from testbed.run.traces import MAX_SAMPLES, Traces
 from testbed.run.traffic import Traffic
 from testbed.scenario.scenario import Scenario
@@ -72,17 +73,27 @@ def drive(traffic: Traffic, fabric: Fabric, driver: Driver, watch: Watch, mode: 
         fabric.check()
     outcomes = traffic.outcomes(fabric)
     rows = traffic.rows(fabric, outcomes)
+    summary = summarise(traffic, fabric, rows, outcomes, driver.now)
+    summary["ended"] = run.ended
+    if summary["flows_completed"] < summary["flows"]:
+        summary["unfinished"] = unfinished(traffic, fabric, rows, driver.now)
+        summary["unfinished"]["stuck_ports"] = run.stuck_ports
     return Result(
         mode=mode,
-        version=version("flowgap"),
+        version=own_version(),
         scenario=scenario.resolved(),
         inputs=digests(scenario),
-        summary=summarise(traffic, fabric, rows, outcomes, driver.now) | {"ended": run.ended},
+        summary=summary,
         groups=[group.name for group in scenario.workload.all_groups],
         flows=rows,
         traces=traces.collected() if traces else {},
         plugins=[each.identity() for each in scenario.algorithms if each.sha256],
     )
+
+
+@cache
+def own_version() -> str:
+    return version("flowgap")
 
 
 def digests(scenario: Scenario) -> dict[str, str]:
@@ -107,6 +118,9 @@ class _Run:
         self._next_check = max([self._last_posting, *(event.at for event in self._events)])
         self._received_at_check = -1
         self._next_report = 0.0
+        self._backlogged_at_check: set[tuple[str, int, int]] = set()
+        self._busy = list(fabric.endpoints.values())  # each is dropped once its flows have ended
+        self.stuck_ports = 0  # that held packets at the last two checks, and sent none between
         self.ended = ""
 
     def slices(self) -> Iterator[None]:
@@ -139,14 +153,19 @@ class _Run:
                 self._watch.progress(self._progress())
 
     def _reason_to_stop(self, now: int) -> str:
-        if self._finished() == self._flows:
+        while self._busy and self._busy[-1].finished == len(self._busy[-1].flows):
+            self._busy.pop()
+        if not self._busy:
             return "finished"
         if now >= self._limit:
             return "time_limit"
         if now >= self._next_check:
             received, self._received_at_check = self._received_at_check, self._received()
+            before = self._backlogged_at_check
+            self._backlogged_at_check = self._fabric.backlogged_ports()
             self._next_check = now + self._patience
             if received == self._received_at_check:
+                self.stuck_ports = len(before & self._backlogged_at_check)
                 return "stalled"
         return ""
 

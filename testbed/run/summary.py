@@ -5,10 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from testbed.run.advice import agent_warnings
 from testbed.run.fabric import Fabric
 from testbed.run.results import Rows, slowdowns
 from testbed.run.traffic import Traffic
 from testbed.topology.network import Topology
+from testbed.workload.flows import NOTHING
 
 _PERCENTILES = {"p50": 50, "p99": 99, "p999": 99.9}
 
@@ -47,6 +49,8 @@ def summarise(
     summary["counters"] = _algorithm_counters(fabric)
     summary["paths"] = path_shares(_carried(fabric))
     hosts, equipped = traffic.scenario.network.hosts, traffic.scenario.agent_hosts
+    agents = [fabric.agents[name].stats() for name in equipped]
+    summary["warnings"] = list(agent_warnings(traffic.scenario.agent, agents))
     if len(equipped) < len(hosts):
         for side, wanted in ("with_agent", True), ("without_agent", False):
             own = [host for host in hosts if (host.name in equipped) == wanted]
@@ -61,6 +65,22 @@ def summarise(
             group["message_latency_us"] = spread(latencies / 1e3)
         summary["groups"].append(group)
     return summary
+
+
+def unfinished(traffic: Traffic, fabric: Fabric, rows: Rows, now: int) -> dict[str, Any]:
+    """What the flows that neither completed nor failed were doing, and which links were down."""
+    flows, incomplete = traffic.flows, rows["fct_ns"] < 0
+    left = incomplete & ~rows["failed"]
+    early = left & (rows["start_ns"] >= now)
+    # Message i waits for i on the flow before it, so it has sent all it may once it is ahead.
+    done, after = rows["acked_bytes"] // flows["size"], flows["after"]
+    waiting = left & ~early & (after != NOTHING) & incomplete[after] & (done > done[after])
+    return {
+        "not_started": int(early.sum()),
+        "waiting": int(waiting.sum()),
+        "sending": int((left & ~early & ~waiting).sum()),
+        "links_down": [[cable.a, cable.b] for cable in fabric.links_down()],
+    }
 
 
 def _flow_figures(rows: Rows, delivered: Rows, ends: Rows) -> dict[str, Any]:

@@ -8,17 +8,16 @@ import hashlib
 import json
 from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
-from importlib.metadata import version
 from pathlib import Path
 
 from native.algorithms.plugins import portable
 from native.base.errors import BadInput
 from native.base.files import check_output, make_folder
 from native.binding.algorithms import LIBRARY
-from testbed.run.results import load_result
-from testbed.run.runner import digests
+from testbed.run.results import Result, load_result
+from testbed.run.runner import digests, own_version
 from testbed.scenario.scenario import Scenario
 from testbed.study.executors import Job, Outcome, run_locally, run_on_dask
 from testbed.study.measures import Figures, figures_of
@@ -33,6 +32,7 @@ class Run:
     figures: Figures  # empty if it failed
     error: str | None = None
     file: str | None = None  # its result, within the folder
+    warnings: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -104,8 +104,7 @@ class Batch:
         runs = {}
         for name, job in jobs.items():
             with suppress(BadInput, KeyError, TypeError):  # missing or damaged, so it runs again
-                figures = figures_of(load_result(self.folder / name))
-                runs[name] = Run(job.scenario["seed"], figures, file=name)
+                runs[name] = _run_of(job, load_result(self.folder / name), name)
         return runs
 
     def _keep(self, name: str, job: Job, outcome: Outcome) -> Run:
@@ -113,10 +112,15 @@ class Batch:
             return Run(job.scenario["seed"], {}, error=outcome)
         if self.folder:
             outcome.save(self.folder / name)
-        return Run(job.scenario["seed"], figures_of(outcome), file=name if self.folder else None)
+        return _run_of(job, outcome, name if self.folder else None)
+
+
+def _run_of(job: Job, result: Result, file: str | None) -> Run:
+    warnings = result.summary.get("warnings", [])
+    return Run(job.scenario["seed"], figures_of(result), file=file, warnings=warnings)
 
 
 @cache
 def _code() -> tuple[str, str]:
     """The version, and the data plane's digest: whoever edits a policy keeps the version."""
-    return version("flowgap"), hashlib.sha256(LIBRARY.read_bytes()).hexdigest()
+    return own_version(), hashlib.sha256(LIBRARY.read_bytes()).hexdigest()

@@ -12,7 +12,7 @@ from testbed.study.study import Configuration, Study
 OFF, CONTROL = "off", "control"
 SEEDS = 10  # unless the user or the scenario says otherwise
 _LEAST_GOODPUT = 1e-6  # so that delivering nothing still has an inverse
-_DECIDE_THE_FLOWS = ("seed", "topology", "workload")
+_DECIDE_THE_FLOWS = ("seed", "seeds", "topology", "workload")
 
 
 def compare(scenario: Scenario, also: Mapping[str, Mapping[str, Any]], batch: Batch) -> Study:
@@ -36,6 +36,10 @@ def compare(scenario: Scenario, also: Mapping[str, Mapping[str, Any]], batch: Ba
     study = against_first(describe(scenario), scenarios, batch)
     off, policy, control, *_ = study.configurations
     study.findings = explain(off, policy, control, goal_of(scenario))
+    for each in study.configurations:
+        run = max(each.runs, key=lambda run: len(run.warnings))
+        if each is not control:  # which would only repeat the policy's
+            study.findings += [f"{each.name}, seed {run.seed}: {text}." for text in run.warnings]
     if score := score_of(off, policy, goal_of(scenario)):
         study.score = score.mean
     return study

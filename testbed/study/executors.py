@@ -10,7 +10,6 @@ import signal
 from collections import deque
 from collections.abc import Generator, Sequence
 from dataclasses import dataclass
-from importlib.metadata import version
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 from typing import Any
@@ -19,7 +18,7 @@ from native.algorithms.plugins import Portable, load_portable
 from native.base.console import note
 from native.base.errors import BadInput, RunFailed
 from testbed.run.results import Result
-from testbed.run.runner import Progress, Watch, digests, run_virtual
+from testbed.run.runner import Progress, Watch, digests, own_version, run_virtual
 from testbed.scenario.scenario import scenario_from
 
 Outcome = Result | str  # or why there is none
@@ -45,7 +44,7 @@ def run_job(job: Job, parent: int | None = None) -> Outcome:
             os._exit(1)
 
     try:
-        if (own := version("flowgap")) != job.version:
+        if (own := own_version()) != job.version:
             return f"the worker has flowgap {own}; install {job.version} there"
         for plugin in job.plugins:
             load_portable(plugin)

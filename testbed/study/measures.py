@@ -120,7 +120,7 @@ def _figure(summary: dict[str, Any], key: str) -> float | None:
 
 
 def _charged(result: Result) -> Figures:
-    """An unfinished flow takes twice the time that it was allowed, or takes its share off goodput."""
+    """An unfinished flow lasts twice the time that it had, or takes its share off goodput."""
     flows, summary = result.flows, result.summary
     completed = flows["fct_ns"] >= 0
     limit = DURATION.parse(result.scenario["time_limit"] or "0s")

@@ -120,12 +120,16 @@ def toml_text(table: Table) -> str:
     sections = {key: value for key, value in table.items() if isinstance(value, dict)}
     lines = [_assignment(key, value) for key, value in table.items() if key not in sections]
     for name, section in sections.items():
-        lines += ["", f"[{name}]", *(_assignment(*item) for item in section.items())]
+        lines += ["", f"[{_key(name)}]", *(_assignment(*item) for item in section.items())]
     return "\n".join(lines) + "\n"
 
 
 def _assignment(key: str, value: Any) -> str:
-    return f"{key if re.fullmatch(r'[A-Za-z0-9_-]+', key) else _value(key)} = {_value(value)}"
+    return f"{_key(key)} = {_value(value)}"
+
+
+def _key(key: str) -> str:
+    return key if re.fullmatch(r"[A-Za-z0-9_-]+", key) else _value(key)
 
 
 def _value(value: Any) -> str:

@@ -40,7 +40,9 @@ def print_study(study: Study, table: Table) -> None:
     if study.findings:
         print("", *study.findings, sep="\n")
     if study.score is not None:
-        print(f"Its score, as in `flowgap search`, is {study.score:.3f}; under 1 is a gain.")
+        print(
+            f"The policy's score, as in `flowgap search`, is {study.score:.3f}; under 1 is a gain."
+        )
 
 
 def check_runs(study: Study) -> None:

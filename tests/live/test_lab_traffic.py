@@ -271,3 +271,19 @@ def test_the_scapy_port_carries_each_frame_once():
             for number in range(20):
                 sender.send(bytes([number]))
                 assert receiver.recv(1) == bytes([number])
+
+
+def test_hosts_without_an_agent_stay_off_through_a_change():
+    with temporary_lab(load_scenario("lab", {"agent.hosts": ["h1"], "topology.spines": 1})) as lab:
+        assert (
+            lab.change({"agent.policy": "hf2t", "agent.timeout": "20ms"})["agent"]["policy"]
+            == "hf2t"
+        )
+        agents = [status["config"]["agent"] for status in lab.snapshot()["agents"].values()]
+        assert [agent["policy"] for agent in agents] == ["off", "hf2t", "off", "off"]
+        assert {agent["timeout"] for agent in agents} == {"20ms"}
+        status = flowgap_json("status", "--name", lab.record.name)
+        assert status["agent"]["policy"] == "hf2t"
+        assert [host["agent"] for host in status["hosts"]] == [False, True, False, False]
+        with pytest.raises(BadInput, match="fixed while a lab runs"):
+            lab.change({"agent.hosts": 1})

@@ -81,3 +81,11 @@ def test_the_command_starts_without_the_heavy_libraries():
     done = subprocess.run([sys.executable, "-c", code], cwd=ROOT, capture_output=True, text=True)
     loaded = set(done.stdout.split())
     assert "flowgap" in loaded and not loaded & {"numpy", "matplotlib", "pydantic", "distributed"}
+
+
+def test_compare_runs_ten_seeds_unless_told_otherwise():
+    scenario = api.load_scenario("perf", {"workload.flows[0].messages": 1})
+    assert len(api.compare(scenario)["off"].runs) == 10
+    scenario = scenario.changed({"seeds": 2})
+    assert len(api.compare(scenario)["off"].runs) == 2
+    assert len(api.compare(scenario, seeds=1)["off"].runs) == 1

@@ -1,0 +1,70 @@
+"""What a user should be told about a run: why the agent could not act, and why flows were left."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from hostagent.capture.shaping import LEARNING_POLICIES
+from hostagent.config import AgentConfig
+from native.base.console import describe_counts
+from native.binding.agent import AgentStats
+
+_NOTABLY_MASKED = 0.1  # of the gaps that were tried
+_MOST_LINKS = 4
+
+
+def agent_warnings(config: AgentConfig, agents: Sequence[AgentStats]) -> Iterator[str]:
+    """`agents` are those that ran the policy."""
+    masked = sum(stats.gaps_masked for stats in agents)
+    tried = masked + sum(stats.gaps_injected + stats.gaps_given_up for stats in agents)
+    if masked and masked >= _NOTABLY_MASKED * tried and config.repath == "gap":
+        yield (
+            f"{masked:,} of the agent's {tried:,} gaps were masked: QPs that share a UDP source "
+            "port are one flow to a switch, and fill each other's gaps. Try --repath port"
+        )
+    senders = [stats for stats in agents if stats.data_packets]
+    untrained = sum(not stats.threshold for stats in senders)
+    if untrained and config.policy in LEARNING_POLICIES:
+        yield (
+            f"{config.policy} never learned its threshold on {untrained:,} of {len(senders):,} "
+            f"sending hosts, so it stretched no gap there: each saw fewer than {config.training:,} "
+            "gaps. Lower agent.training, send for longer, or set agent.threshold"
+        )
+
+
+def describe_unfinished(summary: Mapping[str, Any]) -> str:
+    """Says only what the run counted."""
+    missing, left = summary["flows"] - summary["flows_completed"], summary["unfinished"]
+    ending = "the time limit" if summary["ended"] == "time_limit" else "a stall"
+    fates = {
+        "ran out of retries": summary["flows_failed"],
+        "had yet to start": left["not_started"],
+        "waited for another flow that did not complete": left["waiting"],
+        f"had not finished when {ending} ended the run": left["sending"],
+    }
+    sentences = [
+        f"{missing:,} of {summary['flows']:,} flows did not complete: "
+        + ", ".join(f"{count:,} {fate}" for fate, count in fates.items() if count),
+        *_causes(summary),
+        "Completion times cover only the others",
+    ]
+    return ". ".join(sentences)
+
+
+def _causes(summary: Mapping[str, Any]) -> Iterator[str]:
+    left, drops, timeouts = summary["unfinished"], summary["drops"], summary["timeouts"]
+    if down := left["links_down"]:
+        more = f" and {len(down) - _MOST_LINKS:,} more" if len(down) > _MOST_LINKS else ""
+        yield f"Links still down: {', '.join(map(':'.join, down[:_MOST_LINKS]))}{more}"
+    if stuck := left["stuck_ports"]:
+        paused = f", after {summary['pfc_pauses']:,} PFC pauses, as in a deadlock"
+        yield f"{stuck:,} switch ports held packets and sent none" + (
+            paused if summary["pfc_pauses"] else ""
+        )
+    if drops:
+        reasons = describe_counts(summary["drops_by_reason"])
+        yield f"There were {drops:,} drops ({reasons}) and {timeouts:,} timeouts"
+    elif timeouts and not stuck:
+        yield (
+            f"The fabric dropped nothing, yet there were {timeouts:,} timeouts; "
+            "endpoint.retransmit_timeout may be too short for it"
+        )
