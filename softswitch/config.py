@@ -6,6 +6,13 @@ from pydantic import Field, field_validator, model_validator
 
 from native.algorithms.settings import AlgorithmSettings
 from native.base.errors import BadInput
+from native.base.priorities import (
+    Priority,
+    PriorityMap,
+    Trust,
+    priority_tables,
+    trusting_a_lone_priority,
+)
 from native.base.settings import Duration, Probability, Size, one_of
 from native.base.units import SIZE
 from native.binding.packet import Pool
@@ -13,6 +20,7 @@ from native.binding.switch import Routes, Switch
 
 RECOVERIES = ("pfc", "go-back-n", "lightning", "selective")
 MIN_BUFFER, MAX_BUFFER = 16 * 2**10, 2**30
+_ACK_PRIORITY = 6
 
 
 class SwitchConfig(AlgorithmSettings):
@@ -27,12 +35,19 @@ class SwitchConfig(AlgorithmSettings):
     recovery: Annotated[str, one_of(RECOVERIES)] = "pfc"
     buffer: Size = 9 * 2**20
     pfc_alpha: Annotated[float, Field(gt=0, le=64)] = 1 / 16
-    pfc_priority: Annotated[int, Field(ge=0, le=7)] = 3
+    trust: Trust = "auto"
+    priority_map: PriorityMap = Field(default_factory=dict)
+    pfc_priority: Priority = 3  # of all data, if nothing is trusted
     extra_headroom: Duration = 0
 
     ecn_min: Size = 100_000
     ecn_max: Size = 400_000
     ecn_probability: Probability = 0.2
+
+    @model_validator(mode="before")
+    @classmethod
+    def _trust_a_lone_priority(cls, table: Any) -> Any:
+        return trusting_a_lone_priority(table, "pfc_priority")
 
     @field_validator("buffer")
     @classmethod
@@ -63,4 +78,10 @@ def reconfigure(switch: Switch, config: SwitchConfig) -> None:
 
 def _node_settings(config: SwitchConfig) -> dict[str, Any]:
     modes = {"pfc": config.recovery == "pfc", "lightning": config.recovery == "lightning"}
-    return config.model_dump(exclude={"recovery"}) | modes
+    # If nothing is trusted, all but data is in the ACKs' usual priority, or else in the next.
+    apart = _ACK_PRIORITY + (config.pfc_priority == _ACK_PRIORITY)
+    priorities = {
+        "data_priorities": priority_tables(config.trust, config.priority_map, config.pfc_priority),
+        "other_priorities": priority_tables(config.trust, config.priority_map, apart),
+    }
+    return config.model_dump(exclude={"recovery"}) | modes | priorities

@@ -4,7 +4,7 @@ from native.binding.node import Link
 from native.binding.packet import Pool
 from native.binding.switch import Directory, Host, Routes
 from softswitch.config import SwitchConfig, make_switch
-from tests.support import GBPS, US, roce
+from tests.support import GBPS, US, pfc, roce
 
 NEAR, FAR, NEIGHBOUR, OTHER = "192.0.2.1", "192.0.2.2", "192.0.2.3", "192.0.2.4"
 NEAR6, FAR6 = "2001:db8::1", "2001:db8::2"
@@ -43,6 +43,20 @@ def with_port(frame, source_port):
 
 def with_vlans(frame, tags):
     return frame[:12] + [b"", b"\x81\0\0\5", b"\x88\xa8\0\7\x81\0\0\5"][tags] + frame[12:]
+
+
+def with_dscp(frame, dscp):
+    """For untagged frames. The IPv4 checksum is left stale."""
+    word, shift = int.from_bytes(frame[14:16]), 2 if frame[14] >> 4 == 4 else 6
+    return frame[:14] + (word & ~(63 << shift) | dscp << shift).to_bytes(2) + frame[16:]
+
+
+def with_pcp(frame, priority):
+    return frame[:12] + b"\x81\0" + (priority << 13 | 5).to_bytes(2) + frame[12:]
+
+
+def global_pause(quanta):
+    return (pfc(0)[:14] + b"\0\1" + quanta.to_bytes(2)).ljust(60, b"\0")
 
 
 DATA = roce(payload=1000)

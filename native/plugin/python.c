@@ -54,6 +54,7 @@ const fg_algorithm *fg_python_policy(void)
 static unsigned choose(fg_switch *sw, const fg_transit *transit)
 {
     fg_python_port ports[FG_MAX_PORTS];
+    unsigned priority = fg_switch_priority(sw, transit->packet);
     for (unsigned at = 0; at < transit->group->count; at++) {
         unsigned number = transit->group->ports[at];
         ports[at] = (fg_python_port){
@@ -61,7 +62,7 @@ static unsigned choose(fg_switch *sw, const fg_transit *transit)
             .queued_bytes = fg_queued_bytes(&sw->ports[number]),
             .sent_bytes = sw->node.ports[number].bytes,
             .rate = sw->node.ports[number].link.rate,
-            .paused = sw->ports[number].paused_until,
+            .paused = sw->ports[number].paused >> priority & 1,
         };
     }
     return sw->node.choice.python->choose(transit->packet, ports, transit->group->count,

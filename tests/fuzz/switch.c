@@ -14,6 +14,17 @@ static void set_routes(script *script)
         fg_switch_set_routes((fg_switch *)script->node, group_of, sizes, FG_COUNT(sizes), ports));
 }
 
+static fg_priority_map pick_priorities(script *script)
+{
+    fg_priority_map map;
+    unsigned first = pick(script, FG_PRIORITIES), step = pick(script, 4);
+    for (unsigned dscp = 0; dscp < FG_COUNT(map.of_dscp); dscp++)
+        map.of_dscp[dscp] = (first + step * dscp) % FG_PRIORITIES;
+    for (unsigned pcp = 0; pcp < FG_PRIORITIES; pcp++)
+        map.of_pcp[pcp] = step & 1 ? FG_BY_DSCP : pcp;
+    return map;
+}
+
 static void configure(script *script)
 {
     unsigned modes = pick(script, 256);
@@ -23,10 +34,11 @@ static void configure(script *script)
         .pin = modes & 4,
         .flowlet_entries = modes >> 3 & 3,
         .max_flows = 1 + (modes >> 5),
-        .pfc_priority = 3,
         .pfc_alpha = 0.25,
         .ecn_probability = 0.5,
     };
+    config.data_priorities = pick_priorities(script);
+    config.other_priorities = pick_priorities(script);
     config.balancer = PICK_ALGORITHM(script, balancer);
     config.timeout = pick_scale(script, 30);
     config.buffer = (uint64_t)pick_scale(script, 14);

@@ -50,8 +50,8 @@ def test_acks_go_first_and_the_other_classes_take_turns():
     assert switch.port_stats(2).data_bytes == 2 * len(DATA)
 
 
-def test_the_queue_for_acks_is_finite():
-    switch = leaf(far=(2,))
+def test_without_pfc_the_queue_for_acks_is_finite():
+    switch = leaf(far=(2,), recovery="go-back-n")
     fill(switch, ack(src=NEAR, dst=FAR), 5000)
     assert switch.counters().drops["queue_full"] == 5000 - 4096
 
@@ -99,7 +99,7 @@ def test_a_pause_is_refreshed_before_it_expires_and_counted_once():
     fill(switch, DATA, 80)
     frames = pfc_frames(drive(switch, []))
     assert frames[-1][0] > 5 * PAUSE_TIME
-    assert frames[-1][1] == pfc(0)[12:]
+    assert frames[-1][1] == pfc(0, 0)[12:]
     assert all(later - earlier < 0.6 * PAUSE_TIME for (earlier, _), (later, _) in pairwise(frames))
     assert switch.stats().pfc_pauses == switch.port_stats(0).pfc_pauses == 1
 
@@ -119,27 +119,27 @@ def test_a_neighbour_that_ignores_pfc_fares_no_worse_than_without():
     assert BUFFER / 2 <= switch.stats().buffered_bytes < 0.6 * BUFFER
 
 
-def test_a_pause_holds_only_data_and_ends_by_itself():
+def test_with_one_priority_for_all_data_a_pause_holds_only_data_and_ends_by_itself():
     urgent = ack(src=NEAR, dst=FAR)
     arrivals = [(0, 2, pfc(1000)), (1, 0, DATA), (2, 0, urgent), (3, 0, ORDINARY)]
-    sent = drive(leaf(far=(2,)), arrivals)
+    sent = drive(leaf(far=(2,), pfc_priority=3), arrivals)
     assert [frame for *_, frame in sent] == [urgent, ORDINARY, DATA]
     assert sent[-1][0] == 1000 * 512 // 100
 
 
 def test_a_pause_can_be_lifted_and_concerns_one_priority():
-    lifted = drive(leaf(far=(2,)), [(0, 2, pfc(0xFFFF)), (1, 0, DATA), (US, 2, pfc(0))])
+    lifted = drive(leaf(far=(2,)), [(0, 2, pfc(0xFFFF, 0)), (1, 0, DATA), (US, 2, pfc(0, 0))])
     assert lifted == [(US, 2, DATA)]
     assert drive(leaf(far=(2,)), [(0, 2, pfc(0xFFFF, 4)), (1, 0, DATA)]) == [(1, 2, DATA)]
 
 
 def test_a_failed_link_lifts_the_pauses_that_its_queue_caused():
     switch = leaf(far=(2,), buffer=BUFFER)
-    drive(switch, [(0, 2, pfc(0xFFFF)), *burst(DATA, 80)], until=US)
+    drive(switch, [(0, 2, pfc(0xFFFF, 0)), *burst(DATA, 80)], until=US)
     switch.set_link(2, Link(down=True), US)
     sent = drive(switch, [], until=MS, start=US)
     assert ports_of(sent) == [0]
-    assert pfc_frames(sent) == [(US, pfc(0)[12:])]
+    assert pfc_frames(sent) == [(US, pfc(0, 0)[12:])]
 
 
 def test_a_switchs_marks_are_drawn_apart_from_its_paths():

@@ -6,7 +6,8 @@ import pytest
 
 from native.binding.switch import BALANCERS
 from testbed.run.runner import Watch, run_virtual
-from testbed.scenario.scenario import scenario_from
+from testbed.scenario.scenario import load_scenario, scenario_from
+from tests.support import FIXTURES
 
 LEAF_SPINE = {"leaves": 2, "spines": 2, "hosts_per_leaf": 4}
 FAT_TREE = {"kind": "fat-tree", "k": 4}
@@ -30,6 +31,13 @@ def test_pfc_loses_nothing_however_small_the_buffer(topology, balancer):
     assert summary["flows_completed"] == summary["flows"]
     assert summary["pfc_pauses"] > 0
     assert (summary["drops"], summary["timeouts"]) == (0, 0)
+
+
+@pytest.mark.parametrize("overrides", [{}, {"switch.pfc_priority": 3}, {"switch.pfc_priority": 6}])
+def test_pfc_loses_no_acks_that_come_back_over_a_slower_link(overrides):
+    path = FIXTURES / "faults" / "pfc_drops.toml"
+    summary = run_virtual(load_scenario(path, {"agent.policy": "off"} | overrides)).summary
+    assert (summary["flows_completed"], summary["drops"], summary["timeouts"]) == (4, 0, 0)
 
 
 def test_headroom_covers_long_links_and_large_frames():

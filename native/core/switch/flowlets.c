@@ -60,6 +60,8 @@ static unsigned choose(fg_switch *sw, const fg_transit *transit)
     const fg_group *group = transit->group;
     if (group->count == 1)
         return group->ports[0];
+    if (transit->bound_to)
+        return *transit->bound_to;
     unsigned port = sw->balancer->choose(sw, transit);
     if (port < FG_MAX_PORTS && fg_group_has(group, port))
         return port;

@@ -1,136 +1,66 @@
-/* The egress queues and the buffer that they share.
+/* The egress queues: which is served next, ECN marks, and the pauses that a neighbour asks for.
  *
- * A lossy queue may grow until it is as large as the buffer's free part (a dynamic threshold), so
- * one congested port leaves half for the others. Under PFC, data is charged to its ingress
- * instead. An ingress over its share is paused, and what is still on its way lands in headroom,
- * which is set aside on top of the buffer. */
-#include "core/pfc.h"
+ * A port has a queue for each class and priority, so that a paused priority holds up no other. The
+ * control queues go first, in the order of arrival. All others take turns, a packet each. */
 #include "core/switch/balancer.h"
+#include "core/switch/responses.h"
 
 enum {
-    NO_INGRESS = FG_MAX_PORTS,
-    CONTROL_PACKETS = 4096,
-    RESUME_MARGIN = 3072, /* so that pause and resume do not alternate with each packet */
-    /* The frame that trips the pause, the one ahead of the pause and the neighbour's last. */
-    HEADROOM_FRAMES = 3,
+    CONTROL_QUEUES = (1 << FG_CLASS_DATA) - 1,
+    IN_EACH_CLASS = 1 << FG_CLASS_CONTROL | 1 << FG_CLASS_DATA | 1 << FG_CLASS_ORDINARY,
 };
 
-/* A queue counts its bytes in 32 bits, and headroom has no other bound. */
-#define MAX_QUEUE_BYTES (UINT32_MAX / 2)
+/* What a waiting packet keeps in its `time`. */
+typedef union {
+    fg_time time;
+    struct {
+        uint32_t number; /* in the order of arrival, wrapping round */
+        fg_place stream; /* 0 for none */
+    };
+} ticket;
 
-static bool has_work(const fg_switch_port *port)
+static ticket ticket_of(const fg_packet *packet)
 {
-    return port->queues[FG_CLASS_CONTROL].head || port->queues[FG_CLASS_ORDINARY].head ||
-           (port->queues[FG_CLASS_DATA].head && !port->paused_until) || port->pfc_due;
+    return (ticket){packet->time};
 }
 
-static void update_ready(fg_switch *sw, unsigned port)
+static uint32_t servable(const fg_switch_port *port)
 {
-    fg_node_set_ready(&sw->node, port, has_work(&sw->ports[port]));
+    return port->waiting & ~(port->paused * (uint32_t)IN_EACH_CLASS);
 }
 
-static uint64_t free_bytes(const fg_switch *sw)
+static void update_ready(fg_switch *sw, unsigned egress)
 {
-    return sw->config.buffer > sw->shared_bytes ? sw->config.buffer - sw->shared_bytes : 0;
+    const fg_switch_port *port = &sw->ports[egress];
+    fg_node_set_ready(&sw->node, egress, servable(port) | port->pfc_due);
 }
 
-static bool is_over_share(const fg_switch *sw, const fg_switch_port *ingress, uint64_t margin)
+bool fg_queues_add(fg_switch *sw, const fg_transit *transit, unsigned egress, unsigned index)
 {
-    return ingress->in_headroom ||
-           (double)(ingress->held + margin) > sw->config.pfc_alpha * (double)free_bytes(sw);
-}
-
-static double headroom(const fg_switch *sw, unsigned ingress)
-{
-    fg_time reaction = 2 * sw->node.ports[ingress].link.delay + sw->config.extra_headroom;
-    return (double)reaction / sw->ports[ingress].byte_time + HEADROOM_FRAMES * FG_FRAME_ROOM;
-}
-
-static void announce(fg_switch *sw, unsigned ingress, bool pausing, fg_time now)
-{
-    fg_switch_port *port = &sw->ports[ingress];
-    port->pausing = pausing;
-    port->pfc_due = true;
-    fg_node_set_ready(&sw->node, ingress, true);
-    if (pausing) {
-        fg_time lasts = fg_pfc_duration(&sw->node.ports[ingress], FG_PFC_MAX_QUANTA);
-        port->refresh_at = now + fg_max(lasts / 2, 1);
-        sw->node.deadline = fg_min(sw->node.deadline, port->refresh_at);
-    }
-}
-
-static bool charge_ingress(fg_switch *sw, unsigned ingress, uint32_t bytes, fg_time now)
-{
-    fg_switch_port *port = &sw->ports[ingress];
-    if (!port->pausing && bytes <= free_bytes(sw))
-        sw->shared_bytes += bytes;
-    else if ((double)(port->in_headroom + bytes) <= headroom(sw, ingress))
-        port->in_headroom += bytes;
-    else if (port->held + bytes <= free_bytes(sw)) /* a neighbour that is late, or ignores PFC */
-        sw->shared_bytes += bytes;
-    else
+    if (!fg_buffer_charge(sw, transit, egress, index))
         return false;
-    port->held += bytes;
-    if (!port->pausing && is_over_share(sw, port, 0)) {
-        port->stats.pfc_pauses++;
-        sw->stats.pfc_pauses++;
-        announce(sw, ingress, true, now);
-    }
-    return true;
-}
-
-static void discharge(fg_switch *sw, const fg_packet *packet)
-{
-    sw->stats.buffered_bytes -= packet->length;
-    if (packet->ingress == NO_INGRESS) {
-        sw->shared_bytes -= packet->length;
-        return;
-    }
-    fg_switch_port *port = &sw->ports[packet->ingress];
-    uint64_t from_headroom = (uint64_t)fg_min((int64_t)port->in_headroom, packet->length);
-    port->in_headroom -= from_headroom;
-    sw->shared_bytes -= packet->length - from_headroom;
-    port->held -= packet->length;
-    if (port->pausing && (!port->held || !is_over_share(sw, port, RESUME_MARGIN)))
-        announce(sw, packet->ingress, false, 0);
-}
-
-bool fg_queues_add(fg_switch *sw, unsigned ingress, unsigned egress, const fg_transit *transit)
-{
-    fg_packet *packet = transit->packet;
-    bool data = packet->headers.kind == FG_KIND_DATA;
-    fg_queue *queue = &sw->ports[egress].queues[data ? FG_CLASS_DATA : FG_CLASS_ORDINARY];
-    if (data && sw->config.pfc) {
-        if (queue->bytes > MAX_QUEUE_BYTES ||
-            !charge_ingress(sw, ingress, packet->length, transit->now))
-            return false;
-        packet->ingress = (uint16_t)ingress;
-    } else {
-        uint64_t ahead = transit->tag.flags & FG_TAG_FIRST ? 0 : queue->bytes;
-        if (ahead + packet->length > free_bytes(sw))
-            return false;
-        sw->shared_bytes += packet->length;
-        packet->ingress = NO_INGRESS;
-    }
-    sw->stats.buffered_bytes += packet->length;
-    if (sw->stats.buffered_bytes > sw->stats.peak_buffered_bytes)
-        sw->stats.peak_buffered_bytes = sw->stats.buffered_bytes;
-    fg_queue_push(queue, packet);
-    if (!data || !sw->ports[egress].paused_until)
+    fg_switch_port *port = &sw->ports[egress];
+    fg_place stream = transit->stream ? fg_stream_enters(sw, transit->stream, index) : 0;
+    transit->packet->time = (ticket){.number = port->arrivals++, .stream = stream}.time;
+    fg_queue_push(&port->queues[index], transit->packet);
+    port->waiting |= 1u << index;
+    if (servable(port))
         fg_node_set_ready(&sw->node, egress, true);
     return true;
 }
 
-bool fg_queues_add_control(fg_switch *sw, unsigned egress, fg_packet *packet)
+static inline fg_packet *take(fg_switch *sw, unsigned egress, unsigned index, fg_time now)
 {
-    fg_queue *queue = &sw->ports[egress].queues[FG_CLASS_CONTROL];
-    if (queue->packets == CONTROL_PACKETS) {
-        fg_node_drop(&sw->node, packet, FG_DROP_QUEUE_FULL);
-        return false;
+    fg_switch_port *port = &sw->ports[egress];
+    fg_packet *packet = fg_queue_pop(&port->queues[index]);
+    port->waiting &= ~((uint32_t)!port->queues[index].head << index);
+    fg_buffer_discharge(sw, packet, egress, index);
+    if (ticket_of(packet).stream) {
+        fg_time arrives =
+            now + (fg_time)(packet->length * port->byte_time) + sw->node.ports[egress].link.delay;
+        fg_stream_leaves(sw, ticket_of(packet).stream, index, arrives);
     }
-    fg_queue_push(queue, packet);
-    fg_node_set_ready(&sw->node, egress, true);
-    return true;
+    return packet;
 }
 
 /* RED on the queue that the packet leaves behind, as DCQCN asks. */
@@ -146,20 +76,30 @@ static void mark(fg_switch *sw, fg_packet *packet, uint64_t behind)
     sw->stats.ecn_marks += fg_mark_congested(packet);
 }
 
-static fg_packet *take_buffered(fg_switch *sw, unsigned egress, fg_time now)
+/* Of the queues with a bit in `among`, the one whose head came first. */
+static unsigned longest_waiting(const fg_switch_port *port, uint32_t among)
+{
+    unsigned best = (unsigned)__builtin_ctz(among);
+    while (among &= among - 1) {
+        unsigned other = (unsigned)__builtin_ctz(among);
+        if ((int32_t)(ticket_of(port->queues[other].head).number -
+                      ticket_of(port->queues[best].head).number) < 0)
+            best = other;
+    }
+    return best;
+}
+
+static fg_packet *take_in_turn(fg_switch *sw, unsigned egress, uint32_t among, fg_time now)
 {
     fg_switch_port *port = &sw->ports[egress];
-    bool data = port->queues[FG_CLASS_DATA].head && !port->paused_until &&
-                !(port->ordinary_next && port->queues[FG_CLASS_ORDINARY].head);
-    fg_queue *queue = &port->queues[data ? FG_CLASS_DATA : FG_CLASS_ORDINARY];
-    fg_packet *packet = fg_queue_pop(queue);
-    if (!packet)
-        return NULL;
+    uint32_t later = among & ~1u << port->last_served;
+    unsigned index = port->last_served = (uint8_t)__builtin_ctz(later ? later : among);
+    fg_packet *packet = take(sw, egress, index, now);
+    const fg_queue *queue = &port->queues[index];
     __builtin_prefetch(queue->head); /* a packet that has had to wait is out of the cache */
-    port->ordinary_next = data;
+    bool data = packet->headers.kind == FG_KIND_DATA;
     port->stats.data_packets += data;
     port->stats.data_bytes += data ? packet->length : 0;
-    discharge(sw, packet);
     mark(sw, packet, queue->bytes);
     if (sw->balancer->departs)
         sw->balancer->departs(sw, egress, packet, now);
@@ -171,34 +111,37 @@ fg_packet *fg_queues_transmit(fg_node *node, unsigned egress, fg_time now)
 {
     fg_switch *sw = (fg_switch *)node;
     fg_switch_port *port = &sw->ports[egress];
+    uint32_t among = servable(port);
     fg_packet *packet = port->pfc_due ? fg_node_make(node) : NULL;
     if (packet) {
-        fg_pfc_build(packet, 1u << sw->config.pfc_priority, port->pausing ? ~0u : 0);
-        port->pfc_due = false;
-    } else if (!(packet = fg_queue_pop(&port->queues[FG_CLASS_CONTROL]))) {
-        packet = take_buffered(sw, egress, now);
+        fg_pfc_build(packet, port->pfc_due, port->pausing);
+        port->pfc_due = 0;
+    } else if (among & CONTROL_QUEUES) {
+        packet = take(sw, egress, longest_waiting(port, among & CONTROL_QUEUES), now);
+    } else if (among) {
+        packet = take_in_turn(sw, egress, among, now);
     }
     update_ready(sw, egress);
     return packet;
 }
 
-static void watch_pause(fg_switch *sw, unsigned egress, fg_time now)
+static void watch_pauses(fg_switch *sw, unsigned egress, fg_time now)
 {
     fg_switch_port *port = &sw->ports[egress];
-    if (port->paused_until <= now)
-        port->paused_until = 0;
-    else
-        sw->node.deadline = fg_min(sw->node.deadline, port->paused_until);
+    port->paused = 0;
+    for (unsigned priority = 0; priority < FG_PRIORITIES; priority++) {
+        if (port->pauses.until[priority] > now) {
+            port->paused |= 1u << priority;
+            sw->node.deadline = fg_min(sw->node.deadline, port->pauses.until[priority]);
+        }
+    }
     update_ready(sw, egress);
 }
 
 void fg_queues_obey(fg_switch *sw, unsigned port, const fg_packet *pfc, fg_time now)
 {
-    fg_pauses pauses;
-    pauses.until[sw->config.pfc_priority] = sw->ports[port].paused_until;
-    fg_pfc_obey(pfc, &sw->node.ports[port], now, &pauses);
-    sw->ports[port].paused_until = pauses.until[sw->config.pfc_priority];
-    watch_pause(sw, port, now);
+    fg_pfc_obey(pfc, &sw->node.ports[port], now, &sw->ports[port].pauses);
+    watch_pauses(sw, port, now);
 }
 
 void fg_queues_advance(fg_node *node, fg_time now)
@@ -208,23 +151,21 @@ void fg_queues_advance(fg_node *node, fg_time now)
     for (unsigned at = 0; at < node->port_count; at++) {
         const fg_switch_port *port = &sw->ports[at];
         if (port->pausing && port->refresh_at <= now)
-            announce(sw, at, true, now);
+            fg_buffer_send_pauses(sw, at, now);
         else if (port->pausing)
             node->deadline = fg_min(node->deadline, port->refresh_at);
-        watch_pause(sw, at, now);
+        if (port->paused)
+            watch_pauses(sw, at, now);
     }
 }
 
-void fg_queues_flush(fg_switch *sw, unsigned egress)
+void fg_queues_flush(fg_switch *sw, unsigned egress, fg_time now)
 {
     fg_switch_port *port = &sw->ports[egress];
-    for (unsigned class = 0; class < FG_CLASSES; class++) {
-        for (fg_packet *packet; (packet = fg_queue_pop(&port->queues[class]));) {
-            if (class != FG_CLASS_CONTROL)
-                discharge(sw, packet);
-            fg_node_drop(&sw->node, packet, FG_DROP_LINK_DOWN);
-        }
+    while (port->waiting) {
+        fg_packet *packet = take(sw, egress, (unsigned)__builtin_ctz(port->waiting), now);
+        fg_node_drop(&sw->node, packet, FG_DROP_LINK_DOWN);
     }
-    port->paused_until = 0;
-    update_ready(sw, egress);
+    port->pauses = (fg_pauses){0};
+    watch_pauses(sw, egress, now);
 }

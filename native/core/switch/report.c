@@ -7,9 +7,7 @@ fg_switch_stats fg_switch_read_stats(const fg_switch *sw)
 
 fg_switch_port_stats fg_switch_read_port(const fg_switch *sw, unsigned port)
 {
-    fg_switch_port_stats stats = sw->ports[port].stats;
-    stats.queued_bytes = fg_queued_bytes(&sw->ports[port]);
-    return stats;
+    return sw->ports[port].stats;
 }
 
 void fg_switch_watch(fg_switch *sw, fg_watch *watch)

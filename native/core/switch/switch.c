@@ -1,9 +1,9 @@
 #include <stdlib.h>
 
 #include "core/memory.h"
-#include "core/pfc.h"
 #include "core/switch/balancer.h"
 #include "core/switch/lightning.h"
+#include "core/switch/responses.h"
 
 /* False if the packet has nowhere to go, and is gone. */
 static inline bool find_route(fg_switch *sw, fg_transit *transit)
@@ -46,10 +46,27 @@ static void take_notice(fg_switch *sw, const fg_transit *transit)
     fg_node_consume(&sw->node, transit->packet);
 }
 
+/* False if the packet was dropped. */
+static inline bool add_or_drop(fg_switch *sw, const fg_transit *transit, unsigned egress,
+                               unsigned queue)
+{
+    bool added = fg_queues_add(sw, transit, egress, queue);
+    if (!added)
+        fg_node_drop(&sw->node, transit->packet, FG_DROP_QUEUE_FULL);
+    return added;
+}
+
+static inline unsigned route_control(fg_switch *sw, fg_transit *transit, unsigned *queue)
+{
+    *queue = FG_CLASS_CONTROL + fg_switch_priority(sw, transit->packet);
+    return transit->packet->headers.kind == FG_KIND_ACK ? fg_responses_route_ack(sw, transit, queue)
+                                                        : fg_hashed_port(transit);
+}
+
 static inline void forward_control(fg_switch *sw, fg_transit *transit)
 {
     fg_packet *packet = transit->packet;
-    unsigned egress = fg_hashed_port(transit);
+    unsigned queue, egress = route_control(sw, transit, &queue);
     bool last = sw->ports[egress].faces_host;
     if (!(transit->tag.flags & (FG_TAG_NOTICE | FG_TAG_PROBE))) {
         fg_flowlets_refresh(sw, transit);
@@ -59,25 +76,29 @@ static inline void forward_control(fg_switch *sw, fg_transit *transit)
         return;
     }
     put_tag_back(sw, transit, egress);
-    if (fg_queues_add_control(sw, egress, packet) && sw->lightning && last &&
+    if (add_or_drop(sw, transit, egress, queue) && sw->lightning && last &&
         packet->headers.kind == FG_KIND_ACK)
         fg_leaf_sees_ack(sw, packet, transit->now);
 }
 
-static inline void forward_buffered(fg_switch *sw, unsigned ingress, fg_transit *transit)
+static inline void forward_buffered(fg_switch *sw, fg_transit *transit)
 {
     fg_packet *packet = transit->packet;
-    bool lightning = sw->lightning && packet->headers.kind == FG_KIND_DATA;
+    bool data = packet->headers.kind == FG_KIND_DATA;
+    bool lightning = sw->lightning && data;
     if (lightning && !fg_lightning_admits(sw, transit)) {
         fg_node_drop(&sw->node, packet, FG_DROP_FILTERED);
         return;
     }
-    unsigned egress = fg_flowlets_route(sw, transit);
+    unsigned priority = fg_switch_priority(sw, packet);
+    unsigned egress = fg_opcode_is_read_response(packet->headers.opcode)
+                          ? fg_responses_route_read(sw, transit, priority)
+                          : fg_flowlets_route(sw, transit);
     if (sw->watches)
         fg_watches_note(sw, transit, egress);
     tell_balancer(sw, transit, egress);
     put_tag_back(sw, transit, egress);
-    if (fg_queues_add(sw, ingress, egress, transit))
+    if (fg_queues_add(sw, transit, egress, (data ? FG_CLASS_DATA : FG_CLASS_ORDINARY) + priority))
         return;
     if (lightning)
         fg_lightning_dropped(sw, transit);
@@ -86,7 +107,12 @@ static inline void forward_buffered(fg_switch *sw, unsigned ingress, fg_transit 
 
 static void forward(fg_switch *sw, unsigned ingress, fg_packet *packet, fg_time now)
 {
-    fg_transit transit = {.packet = packet, .from_host = sw->ports[ingress].faces_host, .now = now};
+    fg_transit transit = {
+        .packet = packet,
+        .ingress = (uint16_t)ingress,
+        .from_host = sw->ports[ingress].faces_host,
+        .now = now,
+    };
     if (!find_route(sw, &transit))
         return;
     if (!transit.from_host)
@@ -94,17 +120,17 @@ static void forward(fg_switch *sw, unsigned ingress, fg_packet *packet, fg_time 
     if (packet->headers.kind > FG_KIND_DATA || transit.tag.flags & FG_TAG_PROBE)
         forward_control(sw, &transit);
     else
-        forward_buffered(sw, ingress, &transit);
+        forward_buffered(sw, &transit);
 }
 
 void fg_switch_inject(fg_switch *sw, fg_packet *packet, fg_tag tag, fg_time now)
 {
-    fg_transit transit = {.packet = packet, .tag = tag, .now = now};
+    fg_transit transit = {.packet = packet, .ingress = FG_NO_INGRESS, .tag = tag, .now = now};
     if (!find_route(sw, &transit))
         return;
-    unsigned egress = fg_hashed_port(&transit);
+    unsigned queue, egress = route_control(sw, &transit, &queue);
     put_tag_back(sw, &transit, egress);
-    fg_queues_add_control(sw, egress, packet);
+    add_or_drop(sw, &transit, egress, queue);
 }
 
 static bool is_multicast(const fg_packet *packet)
@@ -131,7 +157,8 @@ static void receive(fg_node *node, unsigned port, fg_packet *packet, fg_time now
         fg_node_consume(node, packet);
     } else if (sw->ports[port].faces_host && fg_neighbours_answer(sw, port, packet)) {
         sw->stats.answered++;
-        fg_queues_add_control(sw, port, packet);
+        fg_transit answer = {.packet = packet, .ingress = FG_NO_INGRESS, .now = now};
+        add_or_drop(sw, &answer, port, FG_CLASS_CONTROL + fg_switch_priority(sw, packet));
     } else if (is_multicast(packet)) {
         /* Every Linux host sends some. They are no loss, so they do not count as drops. */
         sw->stats.not_flooded++;
@@ -154,7 +181,7 @@ static void link_changed(fg_node *node, unsigned port, fg_time now)
     fg_switch *sw = (fg_switch *)node;
     sw->ports[port].byte_time = byte_time(&node->ports[port]);
     if (node->ports[port].link.down)
-        fg_queues_flush(sw, port);
+        fg_queues_flush(sw, port, now);
     fg_routes_follow_links(&sw->routes, node);
     if (sw->ports[port].pausing) /* the neighbour may have forgotten, or count quanta faster */
         node->deadline = sw->ports[port].refresh_at = now;
@@ -165,8 +192,8 @@ static uint64_t held(const fg_node *node)
     const fg_switch *sw = (const fg_switch *)node;
     uint64_t packets = 0;
     for (unsigned port = 0; port < node->port_count; port++)
-        for (unsigned class = 0; class < FG_CLASSES; class++)
-            packets += sw->ports[port].queues[class].packets;
+        for (unsigned index = 0; index < FG_QUEUES; index++)
+            packets += sw->ports[port].queues[index].packets;
     return packets;
 }
 
@@ -175,6 +202,7 @@ static void destroy(fg_node *node)
     fg_switch *sw = (fg_switch *)node;
     fg_routes_destroy(&sw->routes);
     fg_table_destroy(&sw->exact_flowlets);
+    fg_table_destroy(&sw->streams);
     free(sw->hashed_flowlets);
     free(sw->balancer_state);
     fg_lightning_free(sw->lightning);
@@ -243,7 +271,8 @@ bool fg_switch_configure(fg_switch *sw, const fg_switch_config *config)
     sw->config = *config;
     /* Flows that shared an entry could not each keep a first choice. */
     return fg_flowlets_resize(sw, config->pin ? 0 : config->flowlet_entries) &&
-           set_balancer(sw, &config->balancer) && set_lightning(sw, config->lightning);
+           fg_responses_configure(sw) && set_balancer(sw, &config->balancer) &&
+           set_lightning(sw, config->lightning);
 }
 
 bool fg_switch_set_routes(fg_switch *sw, const uint32_t *group_of, const uint16_t *sizes,

@@ -3,42 +3,58 @@
  *   switch.c     a packet's way from ingress to a queue
  *   routes.c     the ports that lead to an address
  *   flowlets.c   when a flow may change port; balancers/ say to which
- *   queues.c     the shared buffer, scheduling, ECN and PFC
+ *   responses.h  the order of a QP's ACKs and READ responses
+ *   buffer.c     the shared buffer, and the pauses that the switch sends
+ *   queues.c     scheduling, ECN, and the pauses that it obeys
  *   neighbours.c ARP and neighbour discovery
  *   lightning.h  loss recovery without PFC
  *   report.c     what Python reads */
 #pragma once
 #include "core/node.h"
+#include "core/pfc.h"
 #include "core/switch/load.h"
 #include "core/switch/routes.h"
 #include "core/switch/tag.h"
 #include "core/table.h"
 
+/* A queue's index is its class plus its priority. */
 enum fg_class {
-    FG_CLASS_CONTROL,  /* ACKs, CNPs and what switches make: first, and never paused */
-    FG_CLASS_DATA,     /* the class that PFC pauses */
-    FG_CLASS_ORDINARY, /* all other IP */
-    FG_CLASSES,
+    FG_CLASS_CONTROL = 0,                  /* ACKs, CNPs and what switches make: served first */
+    FG_CLASS_DATA = FG_PRIORITIES,         /* RoCEv2 data, and ACKs that may not pass it */
+    FG_CLASS_ORDINARY = 2 * FG_PRIORITIES, /* all other IP, which is never lossless */
+    FG_QUEUES = 3 * FG_PRIORITIES,
 };
 
-typedef struct {
-    /* As an egress */
-    fg_queue queues[FG_CLASSES];
-    fg_time paused_until; /* 0 once the pause is over */
-    bool faces_host;
-    bool ordinary_next; /* the two lower classes take turns */
-    bool pfc_due;       /* the neighbour has yet to hear of `pausing` */
-    uint8_t path;       /* its place among the ports that face switches, or FG_NO_PATH */
+#define FG_NO_INGRESS FG_MAX_PORTS
 
-    /* As an ingress */
-    bool pausing;
+/* The bytes that one priority of an ingress has in the switch. */
+typedef struct {
     uint64_t held, in_headroom;
+} fg_share;
+
+/* What every packet needs is in the first cache line. */
+typedef struct {
+    _Alignas(FG_CACHE_LINE) uint32_t waiting; /* a bit for each queue that has packets */
+    uint32_t arrivals;
+    /* A bit for each priority */
+    uint8_t paused;  /* by the neighbour */
+    uint8_t pausing; /* by this switch */
+    uint8_t pfc_due; /* the neighbour has yet to hear whether it is in `pausing` */
+
+    uint8_t last_served; /* of the queues that take turns */
+    bool faces_host;
+    uint8_t path;     /* its place among the ports that face switches, or FG_NO_PATH */
+    double byte_time; /* the link's, or a stand-in if it has no rate */
+    fg_switch_port_stats stats;
     fg_time refresh_at;
 
-    fg_switch_port_stats stats;
-    double byte_time; /* the link's, or a stand-in if it has no rate */
+    fg_share shares[FG_PRIORITIES];
+    fg_queue queues[FG_QUEUES];
+    fg_pauses pauses;
     fg_load load;
 } fg_switch_port;
+
+typedef struct fg_response_stream fg_response_stream;
 
 /* A packet on its way through the switch. */
 typedef struct {
@@ -46,8 +62,11 @@ typedef struct {
     const fg_listing *target;
     const fg_group *group; /* has at least one usable port */
     uint64_t hash;         /* of the 5-tuple, different at each switch */
+    uint16_t ingress;      /* FG_NO_INGRESS if the switch has made the packet */
     bool from_host;
     fg_tag tag;
+    fg_response_stream *stream; /* for an ACK or a READ response, if the switch follows its QP */
+    const uint16_t *bound_to;   /* the port that it must take, if any */
     fg_time now;
 } fg_transit;
 
@@ -73,6 +92,8 @@ struct fg_switch {
     fg_table exact_flowlets;
     fg_flowlet *hashed_flowlets; /* NULL while the exact table is in use */
     uint32_t hashed_count;
+    fg_table streams;
+    bool has_reads; /* a READ response has come by */
 
     uint16_t number;
     uint64_t salt, random;
@@ -96,15 +117,20 @@ void fg_flowlets_refresh(fg_switch *sw, const fg_transit *transit);
 /* report.c */
 void fg_watches_note(fg_switch *sw, const fg_transit *transit, unsigned egress);
 
+/* buffer.c. `index` is that of the packet's queue. */
+/* False if there is no room. */
+bool fg_buffer_charge(fg_switch *sw, const fg_transit *transit, unsigned egress, unsigned index);
+void fg_buffer_discharge(fg_switch *sw, const fg_packet *packet, unsigned egress, unsigned index);
+/* For all priorities that the port is pausing. */
+void fg_buffer_send_pauses(fg_switch *sw, unsigned ingress, fg_time now);
+
 /* queues.c */
-/* False if the packet was dropped. */
-bool fg_queues_add_control(fg_switch *sw, unsigned egress, fg_packet *packet);
 /* False if there is no room: the packet is then still the caller's. */
-bool fg_queues_add(fg_switch *sw, unsigned ingress, unsigned egress, const fg_transit *transit);
+bool fg_queues_add(fg_switch *sw, const fg_transit *transit, unsigned egress, unsigned index);
 fg_packet *fg_queues_transmit(fg_node *node, unsigned port, fg_time now);
 void fg_queues_obey(fg_switch *sw, unsigned port, const fg_packet *pfc, fg_time now);
 void fg_queues_advance(fg_node *node, fg_time now);
-void fg_queues_flush(fg_switch *sw, unsigned port);
+void fg_queues_flush(fg_switch *sw, unsigned port, fg_time now);
 
 /* neighbours.c. Turns a question about another host's address into its answer, if it is one. */
 bool fg_neighbours_answer(const fg_switch *sw, unsigned port, fg_packet *packet);
@@ -116,5 +142,12 @@ static inline unsigned fg_hashed_port(const fg_transit *transit)
 
 static inline uint64_t fg_queued_bytes(const fg_switch_port *port)
 {
-    return (uint64_t)port->queues[FG_CLASS_DATA].bytes + port->queues[FG_CLASS_ORDINARY].bytes;
+    return port->stats.queued_bytes;
+}
+
+static inline unsigned fg_switch_priority(const fg_switch *sw, const fg_packet *packet)
+{
+    bool data = packet->headers.kind == FG_KIND_DATA;
+    return fg_priority_of(data ? &sw->config.data_priorities : &sw->config.other_priorities,
+                          packet);
 }

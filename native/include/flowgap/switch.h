@@ -24,8 +24,8 @@ typedef struct {
 
     uint64_t buffer;
     bool pfc, lightning;
-    unsigned pfc_priority;
-    double pfc_alpha; /* pauses an ingress that holds more than this part of the free buffer */
+    fg_priority_map data_priorities, other_priorities; /* of RoCEv2 data, and of all else */
+    double pfc_alpha; /* pauses a priority of an ingress above this part of the free buffer */
     fg_time extra_headroom;
 
     uint64_t ecn_min, ecn_max;
