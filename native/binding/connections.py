@@ -20,6 +20,8 @@ Rows = NDArray[Any]
 WRITE: int = lib.FG_OPERATION_WRITE
 SEND: int = lib.FG_OPERATION_SEND
 READ: int = lib.FG_OPERATION_READ
+OPERATIONS = {"write": WRITE, "send": SEND, "read": READ}
+MAX_TURNS: int = lib.FG_MAX_TURNS
 
 ENDLESS = 2**40  # messages: for a stream that only its `stop` ends
 MAX_MESSAGE = 2**31  # InfiniBand's own limit
@@ -34,7 +36,8 @@ _PATTERN = -1
 
 # The default, least and greatest value of each column that describes a flow.
 _COLUMNS = {
-    "operation": (WRITE, WRITE, READ),
+    "operation": (WRITE, 0, 4**MAX_TURNS - 1),
+    "turns": (1, 1, MAX_TURNS),
     "size": (0, 0, MAX_MESSAGE),
     "count": (1, 0, ENDLESS),
     "depth": (128, 1, MAX_DEPTH),
@@ -98,10 +101,10 @@ class Connections:
     """Flows from `src` (the requester) to `dst`, which index `hosts`.
 
     Each column is one value or an array. A flow has `count` messages of `size` bytes and one
-    `operation`. Message i is posted once start + i * interval <= now < stop, and while fewer than
-    `depth` are under way. `trigger` names a flow to this one's source: message i then also waits
-    until i - lead + 1 messages have come on it. The first `log` messages are timed. `group`,
-    `weight` and `priority` are for the scheduler.
+    `operation`, or several: see `in_turn`. Message i is posted once start + i * interval <= now <
+    stop, and while fewer than `depth` are under way. `trigger` names a flow to this one's source:
+    message i then also waits until i - lead + 1 messages have come on it. The first `log` messages
+    are timed. `group`, `weight` and `priority` are for the scheduler.
 
     Every QP starts at `first_psn`, or else at random. With `shared_ports`, all QPs between two
     hosts have one UDP source port.
@@ -188,6 +191,21 @@ def foreign_plan(local: Peer, remote: Peer, fill: int = _PATTERN, **columns: int
     return Plan(hosts, 0, local.qp, connections, _streams(checked, flows), flows)
 
 
+def in_turn(operations: Sequence[int]) -> dict[str, Any]:
+    """The columns for a flow whose messages take these operations in turn."""
+    packed = sum(operation << 2 * turn for turn, operation in enumerate(operations))
+    return {"operation": packed, "turns": len(operations)}
+
+
+def count_of(wanted: int, operation: Rows, turns: Rows, messages: ArrayLike) -> Rows:
+    """How many of each flow's first `messages` are of the wanted operation."""
+    count = np.zeros(len(operation), np.int64)
+    for turn in range(turns.max(initial=0)):
+        taken = (turn < turns) & (operation >> 2 * turn & 3 == wanted)
+        count += taken * ((np.asarray(messages, np.int64) + turns - 1 - turn) // turns)
+    return count
+
+
 def wire_bytes(size: ArrayLike, mtu: int, ipv6: bool = False, operation: int = WRITE) -> Rows:
     """The bytes of all the frames that carry a message: for a READ, of the response."""
     payload = np.asarray(size, dtype=np.int64)
@@ -213,6 +231,11 @@ def _checked(given: dict[str, Any], flows: int) -> dict[str, Rows]:
         if (wrong := values[(values < least) | (values > greatest)]).size:
             raise BadInput(f"a flow's {name} is {wrong[0]:,}; use {least:,} to {greatest:,}")
         columns[name] = np.broadcast_to(values, flows)
+    operation, turns = columns["operation"].astype(np.int64), columns["turns"].astype(np.int64)
+    if (operation >> 2 * turns).any() or count_of(3, operation, turns, turns).any():
+        raise BadInput("a flow's operation is not WRITE, SEND or READ")
+    reads = count_of(READ, operation, turns, turns)
+    columns["mixed"] = (reads > 0) & (reads < turns)
     return columns
 
 

@@ -60,9 +60,11 @@ def _peak_crossings(scenario: Scenario, connections: Connections) -> float:
 
     # By requester and by responder: packets and bytes in all, and packets under way at once.
     totals = np.zeros((2, 3, len(rates)))
+    messages = 0.0
     for host in network.hosts:
         plan = connections.plan(host.index)
         size, count, depth = (plan.streams[key].astype(float) for key in ("size", "count", "depth"))
+        messages += count.sum()
         packets = np.maximum(np.ceil(size / endpoint.mtu), 1)
         columns = np.array(
             [
@@ -76,4 +78,6 @@ def _peak_crossings(scenario: Scenario, connections: Connections) -> float:
     sent, size, under_way = totals.swapaxes(0, 1)
     at_line_rate = rates / 8 * sent / np.maximum(size, 1)
     packet_rate = np.minimum(at_line_rate, under_way / round_trip).sum(axis=1).min()
-    return float(packet_rate * wires * (1 + 1 / endpoint.ack_request_every))
+    # Each message's last packet asks for an ACK too.
+    acks = max(1 / endpoint.ack_request_every, messages / max(sent[0].sum(), 1))
+    return float(packet_rate * wires * (1 + acks))

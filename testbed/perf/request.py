@@ -8,7 +8,7 @@ from pydantic import Field, model_validator
 
 from native.base.errors import BadInput, suggestion
 from native.base.settings import Settings, one_of
-from native.binding.connections import ENDLESS, MAX_MESSAGE, READ, SEND, WRITE, Connections, Host
+from native.binding.connections import ENDLESS, MAX_MESSAGE, OPERATIONS, READ, Connections, Host
 
 TESTS = ("write_bw", "send_bw", "read_bw", "write_lat", "send_lat", "read_lat")
 CLIENT, SERVER = 0, 1
@@ -58,7 +58,7 @@ class Request(Settings):
 
     @property
     def operation(self) -> int:
-        return {"write": WRITE, "send": SEND, "read": READ}[self.test.partition("_")[0]]
+        return OPERATIONS[self.test.partition("_")[0]]
 
     @property
     def is_ping_pong(self) -> bool:

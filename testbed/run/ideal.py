@@ -8,6 +8,7 @@ its delay and the time to send one MTU of payload.
 import numpy as np
 from numpy.typing import NDArray
 
+from native.binding.connections import OPERATIONS, READ, SEND, WRITE, Rows, count_of, wire_bytes
 from native.binding.node import Link
 from testbed.topology.network import Topology
 from testbed.workload.flows import Flows
@@ -38,6 +39,33 @@ class IdlePaths:
         parts = np.stack([self._own[src], middle, self._own[dst]])
         times: Floats = parts[..., 0].sum(axis=0) + wire_bytes * 8e9 / parts[..., 1].min(axis=0)
         return times
+
+
+def bytes_in_series(flows: Flows, messages: Rows, mtu: int) -> Floats:
+    """The bytes on the wire that must go one after another.
+
+    READs' data comes back while later WRITEs and SENDs go out. So it is the most, over every point
+    in the flow, of what goes out before that point and what comes back after it. That changes
+    alike in every round of the operations, so the most lies in the first round or the last.
+    """
+    most = np.zeros(len(flows))
+    back = _bytes_of(READ, flows, messages, mtu)
+    for step in range(flows["turns"].max(initial=1)):
+        for point in np.minimum(step, messages), np.maximum(messages - step, 0):
+            out = _bytes_of(WRITE, flows, point, mtu) + _bytes_of(SEND, flows, point, mtu)
+            most = np.maximum(most, out + back - _bytes_of(READ, flows, point, mtu))
+    return most
+
+
+def last_message_bytes(flows: Flows, messages: Rows, mtu: int) -> Floats:
+    last = flows["operation"] >> 2 * (np.maximum(messages - 1, 0) % flows["turns"]) & 3
+    sizes = [wire_bytes(flows["size"], mtu, operation=at) for at in OPERATIONS.values()]
+    return np.asarray(np.choose(last, sizes), float)
+
+
+def _bytes_of(operation: int, flows: Flows, messages: Rows, mtu: int) -> Floats:
+    count = count_of(operation, flows["operation"], flows["turns"], messages).astype(float)
+    return count * wire_bytes(flows["size"], mtu, operation=operation) if count.any() else count
 
 
 def _round_trip(link: Link, mtu: int) -> float:

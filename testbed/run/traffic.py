@@ -3,10 +3,11 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from native.binding.connections import ENDLESS, MAX_DEPTH, Connections, Host, wire_bytes
+from native.binding.connections import ENDLESS, MAX_DEPTH, Connections, Host
 from native.binding.endpoint import RESULT
 from native.binding.node import NEVER
 from testbed.run.fabric import Fabric
+from testbed.run.ideal import bytes_in_series, last_message_bytes
 from testbed.run.results import FLOW_ROW, Rows
 from testbed.scenario.scenario import Scenario
 from testbed.workload.flows import BACKLOGGED, NOTHING
@@ -31,6 +32,8 @@ class Traffic:
             scenario.seed,
             **scenario.endpoint.set_up,
             size=flows["size"],
+            operation=flows["operation"],
+            turns=flows["turns"],
             count=count,
             depth=np.clip(_AHEAD_BYTES // flows["size"], 2, MAX_DEPTH),
             start=flows["start"],
@@ -86,9 +89,10 @@ class Traffic:
 
     def _ideal_times(self, fabric: Fabric, messages: Rows) -> NDArray[np.float64]:
         flows, paths = self.flows, fabric.idle_paths
-        message = wire_bytes(flows["size"], self.scenario.endpoint.mtu).astype(float)
+        mtu = self.scenario.endpoint.mtu
         last_posted = np.maximum(messages - 1.0, 0) * flows["interval"]
         ideal: NDArray[np.float64] = np.maximum(
-            paths.times(flows, message * messages), last_posted + paths.times(flows, message)
+            paths.times(flows, bytes_in_series(flows, messages, mtu)),
+            last_posted + paths.times(flows, last_message_bytes(flows, messages, mtu)),
         )
         return ideal

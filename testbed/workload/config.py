@@ -1,9 +1,9 @@
 """The [workload] table of a scenario."""
 
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
-from pydantic import Field, StrictBool, model_validator
+from pydantic import AfterValidator, Field, StrictBool, model_validator
 
 from native.base.errors import BadInput, suggestion
 from native.base.settings import Duration, Settings, Size, one_of
@@ -20,11 +20,27 @@ _KIND_KEYS: dict[str, set[str]] = {
 }
 _LONGEST = DURATION.parse(DURATION.limit)
 DISTRIBUTIONS = ("websearch", "hadoop", "storage")
+OPERATIONS = ("write", "send", "read")
+MAX_TURNS = 16
 MAX_GROUPS = 1024
 MAX_FLOW_SIZE = 2**31  # InfiniBand's limit for one message
 
 FlowSize = Annotated[Size, Field(ge=1, le=MAX_FLOW_SIZE)]
 Weight = Annotated[int, Field(ge=1, le=10_000, strict=True)]
+
+
+def _check_operations(given: Any) -> Any:
+    listed = isinstance(given, list | tuple)
+    if listed and not 1 <= len(given) <= MAX_TURNS:
+        raise BadInput(f"list 1 to {MAX_TURNS} operations")
+    for name in given if listed else [given]:
+        if name not in OPERATIONS:
+            raise BadInput(f"'{name}' is not known; {suggestion(str(name), OPERATIONS)}")
+    return tuple(given) if listed else given
+
+
+# One name, or several that a flow's messages take in turn.
+Operations = Annotated[Any, AfterValidator(_check_operations)]
 
 
 class GroupConfig(Settings):
@@ -38,6 +54,7 @@ class FlowConfig(Settings):
     src: str
     dst: str
     size: FlowSize  # of each message
+    operation: Operations | None = None  # by default the workload's
     start: Duration = 0
     qps: Count = 1  # this many flows alike
     messages: Annotated[Count, Field(le=2**30)] = 1
@@ -56,6 +73,7 @@ class WorkloadConfig(Settings):
     load: Annotated[float, Field(gt=0, le=1)] = 0.5
     duration: Annotated[Duration, Field(gt=0)] = 10**7
     size: FlowSize = 10**6
+    operation: Operations = "write"
     senders: Count | None = None  # of an incast; by default each other host once
     flows: tuple[FlowConfig, ...] = ()  # beside those that `kind` makes
     groups: Annotated[tuple[GroupConfig, ...], Field(max_length=MAX_GROUPS - 1)] = ()

@@ -11,11 +11,13 @@ NOTHING = -1
 
 FLOW = np.dtype(
     [
-        ("src", np.int32),  # the host's index
+        ("src", np.int32),  # the requester's index among the hosts
         ("dst", np.int32),
         ("start", np.int64),
         ("size", np.int64),  # of each message
         ("messages", np.int64),  # or BACKLOGGED, for as many as fit in the workload's duration
+        ("operation", np.uint32),  # with `turns`, as `in_turn` gives them
+        ("turns", np.int8),
         ("interval", np.int64),
         ("after", np.int32),  # message i waits until i have come on this flow; or NOTHING
         ("group", np.int32),
@@ -25,7 +27,7 @@ FLOW = np.dtype(
 )
 Flows = NDArray[np.void]
 
-_DEFAULTS: dict[str, ArrayLike] = {"messages": 1, "after": NOTHING, "weight": 1}
+_DEFAULTS: dict[str, ArrayLike] = {"messages": 1, "turns": 1, "after": NOTHING, "weight": 1}
 
 
 def make_flows(**columns: ArrayLike) -> Flows:

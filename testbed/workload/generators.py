@@ -1,15 +1,16 @@
 """Makes a workload's flows. They depend on the seed and the hosts, never on what is under test."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from native.base.errors import blaming
+from native.binding.connections import OPERATIONS, READ, in_turn
 from testbed.topology.network import Topology
 from testbed.workload.config import WorkloadConfig
 from testbed.workload.distributions import published, read_cdf
 from testbed.workload.file import read_flows
-from testbed.workload.flows import BACKLOGGED, Flows, check_count, make_flows
+from testbed.workload.flows import BACKLOGGED, NOTHING, Flows, check_count, make_flows
 
 Random = np.random.Generator
 _STREAM = 1  # apart from the numbers that the same seed gives to ports and PSNs
@@ -22,8 +23,22 @@ def generate(config: WorkloadConfig, network: Topology, seed: int) -> Flows:
         made = _KINDS[config.kind](config, network, np.random.default_rng([seed, _STREAM]))
         listed = _listed(config, network)
     made["group"] = config.group_index(None)
+    _set_operations(made, config.operation)
     check_count(len(made) + sum(map(len, listed)))
     return np.concatenate([made, *listed])
+
+
+def _operations(given: str | Sequence[str]) -> list[int]:
+    return [OPERATIONS[name] for name in ([given] if isinstance(given, str) else given)]
+
+
+def _set_operations(made: Flows, given: str | Sequence[str]) -> None:
+    """A pattern says where data goes. So its receivers ask for READs, and an incast stays one."""
+    operations = _operations(given)
+    for column, value in in_turn(operations).items():
+        made[column] = value
+    if set(operations) == {READ} and (made["after"] == NOTHING).all():  # a ring is alike both ways
+        made["src"], made["dst"] = made["dst"].copy(), made["src"].copy()
 
 
 def _none(config: WorkloadConfig, network: Topology, random: Random) -> Flows:
@@ -96,6 +111,7 @@ def _listed(config: WorkloadConfig, network: Topology) -> list[Flows]:
             start=flow.start,
             size=flow.size,
             messages=BACKLOGGED if flow.backlogged else flow.messages,
+            **in_turn(_operations(flow.operation or config.operation)),
             interval=flow.interval,
             group=config.group_index(flow.group),
             weight=flow.weight,

@@ -35,10 +35,11 @@ static fg_endpoint_settings pick_settings(script *script)
 
 static fg_stream pick_stream(script *script, uint32_t index)
 {
-    unsigned shape = pick(script, 256);
+    unsigned shape = pick(script, 256), turns = 1 + pick(script, 2);
     return (fg_stream){
         .qp = index,
-        .operation = shape % 3,
+        .operation = shape % 3 | (turns > 1 ? shape / 3 % 3 << 2 : 0),
+        .turns = (uint8_t)turns,
         .count = shape >> 2 & 7,
         .depth = 2,
         .stop = shape & 32 ? 50000 : FG_NEVER,
@@ -76,6 +77,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *input, size_t size)
             .fill = at % 2 ? -1 : 0,
             .group = at % GROUPS,
             .weight = 1,
+            .mixed = at == 1,
         };
     fg_stream streams[STREAMS];
     for (uint32_t at = 0; at < STREAMS; at++)

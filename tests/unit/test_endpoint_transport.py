@@ -119,6 +119,21 @@ def test_pfc_stops_data_of_its_priority_but_not_acks():
     assert sent == [(0, "data"), (5 * US, "ack"), (64_010, "data"), (64_010 + FULL, "data")]
 
 
+GLOBAL_PAUSE = (pfc(0)[:14] + b"\x00\x01" + (1000).to_bytes(2)).ljust(60, b"\0")
+
+
+@mark.parametrize(
+    ("pause", "data_at", "ack_at"),
+    [(pfc(1000, priority=6), FULL, 64_010), (GLOBAL_PAUSE, 64_010 + ACK, 64_010)],
+    ids=["priority 6", "global"],
+)
+def test_acks_obey_a_pause_of_their_own_priority(pause, data_at, ack_at):
+    node = requester(size=2 * 1024, operation=SEND)
+    data = roce(0, 18, src="192.0.2.2", dst="192.0.2.1", ackreq=1)
+    sent = drive(node, [(10, 0, pause), (20, 0, data)], until=MS)[1:]
+    assert {parse(frame).kind: time for time, _, frame in sent} == {"data": data_at, "ack": ack_at}
+
+
 def test_pfc_resumes_early_on_zero_quanta():
     node = requester(size=2 * 1024)
     sent = drive(node, [(10, 0, pfc(0xFFFF)), (9 * US, 0, pfc(0))], until=MS)

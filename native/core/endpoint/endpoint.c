@@ -1,7 +1,6 @@
 /* The endpoint as a node: hands packets to their QP, and the link to replies and then senders. */
 #include "core/endpoint/state.h"
 #include "core/memory.h"
-#include "core/pfc.h"
 
 enum {
     BUFFER_WAIT = 10000, /* ns before an empty pool is tried again */
@@ -10,16 +9,38 @@ enum {
 /* A congestion control starts from this on a link with no rate. It is what a veth reports. */
 #define UNKNOWN_LINE_RATE UINT64_C(10000000000)
 
+static fg_time data_pause(const fg_endpoint *endpoint)
+{
+    return endpoint->pauses.until[endpoint->settings.pfc_priority];
+}
+
+/* The earliest that each source of packets may use the link, in the order that they are served. */
+static fg_time replies_at(const fg_endpoint *endpoint)
+{
+    return endpoint->replies.head ? endpoint->pauses.until[FG_REPLY_PRIORITY] : FG_NEVER;
+}
+
+static fg_time in_band_at(const fg_endpoint *endpoint)
+{
+    return endpoint->in_band.head ? data_pause(endpoint) : FG_NEVER;
+}
+
+static fg_time data_at(const fg_endpoint *endpoint)
+{
+    return fg_scheduler_is_empty(&endpoint->scheduler)
+               ? FG_NEVER
+               : fg_max(data_pause(endpoint), endpoint->starved_until);
+}
+
 /* Tells the driver what the endpoint needs next. */
 static void settle(fg_endpoint *endpoint, fg_time now)
 {
-    bool has_data = !fg_scheduler_is_empty(&endpoint->scheduler);
-    bool paused = now < endpoint->paused_until;
-    fg_node_set_ready(&endpoint->node, 0, endpoint->replies.head || (has_data && !paused));
-    fg_time deadline = fg_min(endpoint->start_at, fg_timers_next(&endpoint->timers));
-    if (has_data && paused)
-        deadline = fg_min(deadline, endpoint->paused_until);
-    endpoint->node.deadline = fg_min(deadline, fg_timers_next(&endpoint->ack_timers));
+    fg_time send_at = fg_min(fg_min(replies_at(endpoint), in_band_at(endpoint)), data_at(endpoint));
+    fg_node_set_ready(&endpoint->node, 0, send_at <= now);
+    fg_time timer =
+        fg_min(fg_timers_next(&endpoint->timers), fg_timers_next(&endpoint->ack_timers));
+    endpoint->node.deadline =
+        fg_min(fg_min(endpoint->start_at, timer), send_at > now ? send_at : FG_NEVER);
 }
 
 /* The source port plays no part, so the path may change under a live QP. */
@@ -53,7 +74,7 @@ static bool take_data(fg_endpoint *endpoint, fg_qp *qp, const fg_packet *packet,
     if (!fg_opcode_is_read_response(packet->headers.opcode))
         fg_responder_take(endpoint, qp, &arrival, now);
     else if (is_requesting(qp))
-        fg_requester_take_response(endpoint, qp->sender, &arrival, now);
+        fg_completer_take_response(endpoint, qp->sender, &arrival, now);
     else
         endpoint->stats.discarded_bytes += arrival.payload_bytes;
     return true;
@@ -75,12 +96,9 @@ static enum fg_drop take(fg_endpoint *endpoint, const fg_packet *packet, fg_time
 {
     const fg_headers *headers = &packet->headers;
     if (headers->kind == FG_KIND_PFC) {
-        bool was_paused = now < endpoint->paused_until;
-        fg_pauses pauses;
-        pauses.until[endpoint->settings.pfc_priority] = endpoint->paused_until;
-        fg_pfc_obey(packet, endpoint->node.ports, now, &pauses);
-        endpoint->paused_until = pauses.until[endpoint->settings.pfc_priority];
-        endpoint->stats.pauses += !was_paused && now < endpoint->paused_until;
+        bool was_paused = now < data_pause(endpoint);
+        fg_pfc_obey(packet, endpoint->node.ports, now, &endpoint->pauses);
+        endpoint->stats.pauses += !was_paused && now < data_pause(endpoint);
         return FG_DROP_REASONS;
     }
     if (headers->kind == FG_KIND_MALFORMED)
@@ -101,7 +119,7 @@ static enum fg_drop take(fg_endpoint *endpoint, const fg_packet *packet, fg_time
     else if (packet->stored < fg_roce_body(headers) + FG_AETH_BYTES)
         return FG_DROP_MALFORMED;
     else if (is_requesting(qp))
-        fg_requester_take_ack(endpoint, qp->sender, packet, now);
+        fg_completer_take_ack(endpoint, qp->sender, packet, now);
     return FG_DROP_REASONS;
 }
 
@@ -119,11 +137,9 @@ static void receive(fg_node *node, unsigned port, fg_packet *packet, fg_time now
 
 static fg_packet *next_data(fg_endpoint *endpoint, fg_time now)
 {
-    if (now < endpoint->paused_until || fg_scheduler_is_empty(&endpoint->scheduler))
-        return NULL;
     fg_packet *packet = fg_node_make(&endpoint->node);
     if (!packet) {
-        endpoint->paused_until = now + BUFFER_WAIT;
+        endpoint->starved_until = now + BUFFER_WAIT;
         return NULL;
     }
     fg_turn *turn = fg_scheduler_next(&endpoint->scheduler);
@@ -135,8 +151,13 @@ static fg_packet *transmit(fg_node *node, unsigned port, fg_time now)
 {
     (void)port;
     fg_endpoint *endpoint = (fg_endpoint *)node;
-    fg_packet *packet =
-        endpoint->replies.head ? fg_queue_pop(&endpoint->replies) : next_data(endpoint, now);
+    fg_packet *packet = NULL;
+    if (replies_at(endpoint) <= now)
+        packet = fg_queue_pop(&endpoint->replies);
+    else if (in_band_at(endpoint) <= now)
+        packet = fg_queue_pop(&endpoint->in_band);
+    else if (data_at(endpoint) <= now)
+        packet = next_data(endpoint, now);
     settle(endpoint, now);
     return packet;
 }
@@ -169,7 +190,8 @@ static void link_changed(fg_node *node, unsigned port, fg_time now)
 
 static uint64_t held(const fg_node *node)
 {
-    return ((const fg_endpoint *)node)->replies.packets;
+    const fg_endpoint *endpoint = (const fg_endpoint *)node;
+    return endpoint->replies.packets + endpoint->in_band.packets;
 }
 
 static void destroy(fg_node *node)

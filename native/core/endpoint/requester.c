@@ -3,23 +3,17 @@
  *
  * Go-back-N moves `next` back. Selective repeat (IRN: Mittal et al., SIGCOMM 2018) leaves it, and
  * resends once each packet that a later one has overtaken. A READ request takes the numbers of its
- * responses, only they acknowledge it, and it always recovers by going back. */
-#include "core/endpoint/state.h"
+ * responses, only they acknowledge it, and a stream with READs always recovers by going back. */
+#include "core/endpoint/requester.h"
 
 enum {
     FEW_IN_FLIGHT = 3, /* too few to count on a NAK, and cheap to resend: IRN's N */
+    /* IRN's timeouts suit a base RTT of up to 12.5 us. On a slower fabric they keep that ratio. */
+    LOW_TIMEOUT_RTTS = 8,
+    HIGH_TIMEOUT_RTTS = 25,
+    MEASURED_TIMEOUT_RTTS = 3,
+    MAX_BACKOFF = 20,
 };
-
-static bool is_reading(const fg_requester *requester)
-{
-    return requester->stream->operation == FG_OPERATION_READ;
-}
-
-static fg_message_times *log_entry(const fg_endpoint *endpoint, const fg_stream *stream,
-                                   uint64_t message)
-{
-    return message < stream->log ? &endpoint->plan.log[stream->log_offset + message] : NULL;
-}
 
 void fg_requester_start(fg_endpoint *endpoint, uint32_t index, fg_time now)
 {
@@ -33,7 +27,8 @@ void fg_requester_start(fg_endpoint *endpoint, uint32_t index, fg_time now)
     requester->owed_from = FG_NEVER;
     requester->packets_per_message = fg_packets_for(stream->size, settings->mtu);
     requester->window = settings->window ? settings->window : FG_PSN_HALF;
-    requester->selective = settings->selective && !is_reading(requester);
+    requester->reads = stream->operation & 0xaaaaaaaa;
+    requester->selective = settings->selective && !requester->reads;
 
     fg_scheduler_remove(&endpoint->scheduler, &sender->turn);
     sender->turn.urgent =
@@ -58,6 +53,12 @@ static void end_stream(fg_endpoint *endpoint, fg_sender *sender)
     endpoint->stats.finished++;
 }
 
+/* The messages whose data has moved: a READ counts once it has been answered. */
+static uint64_t served(const fg_qp *qp)
+{
+    return qp->messages - fg_min(qp->messages, qp->sender ? qp->sender->read_count : 0);
+}
+
 /* Returns when the clock alone will next make a difference. */
 static fg_time post_messages(fg_endpoint *endpoint, fg_requester *requester, fg_time now)
 {
@@ -67,7 +68,7 @@ static fg_time post_messages(fg_endpoint *endpoint, fg_requester *requester, fg_
         requester->count = requester->posted;
     uint64_t allowed = fg_min(requester->count, requester->result->messages + stream->depth);
     if (stream->trigger >= 0)
-        allowed = fg_min(allowed, endpoint->qps[stream->trigger].messages + stream->lead);
+        allowed = fg_min(allowed, served(&endpoint->qps[stream->trigger]) + stream->lead);
 
     fg_time wake = requester->posted < requester->count ? stream->stop : FG_NEVER;
     for (; requester->posted < allowed; requester->posted++) {
@@ -83,28 +84,19 @@ static fg_time post_messages(fg_endpoint *endpoint, fg_requester *requester, fg_
     return wake == FG_NEVER ? FG_NEVER : endpoint->origin + wake;
 }
 
-/* The timer runs only while an answer is owed, and starts again with the next request for one. */
-static void go_back(fg_requester *requester, uint64_t to)
-{
-    requester->next = requester->asked = to;
-    if (to == requester->acked)
-        requester->owed_from = FG_NEVER;
-}
-
-static void seek_repair(fg_requester *requester)
-{
-    requester->repair = fg_max(requester->repair, requester->acked);
-    while (requester->repair < requester->lost &&
-           fg_marks_get(&requester->arrived, requester->repair))
-        requester->repair++;
-}
-
+/* A selective timeout is short, so it must follow the round trip, queues included. It doubles
+ * until one has been timed again, as a packet that was sent twice cannot be (Karn's rule). */
 static fg_time timeout_of(const fg_endpoint_settings *settings, const fg_requester *requester)
 {
     if (!requester->selective)
         return settings->retransmit_timeout;
     bool few = requester->highest - requester->acked <= FEW_IN_FLIGHT;
-    return few ? settings->selective_timeout_low : settings->selective_timeout_high;
+    fg_time least = few ? settings->selective_timeout_low : settings->selective_timeout_high;
+    fg_time most = settings->retransmit_timeout;
+    fg_time fitting = fg_max(settings->base_rtt * (few ? LOW_TIMEOUT_RTTS : HIGH_TIMEOUT_RTTS),
+                             requester->rtt * MEASURED_TIMEOUT_RTTS);
+    return fitting > most >> requester->backoff ? most
+                                                : fg_max(least, fitting << requester->backoff);
 }
 
 static fg_time expiry(const fg_endpoint_settings *settings, const fg_requester *requester)
@@ -126,6 +118,7 @@ static void time_out(const fg_endpoint_settings *settings, fg_requester *request
         return;
     }
     requester->owed_from = FG_NEVER;
+    requester->backoff += requester->backoff < MAX_BACKOFF;
     requester->repair = requester->acked;
     requester->lost = requester->highest;
     /* If the oldest packet is marked, it is the ACK that was lost: draw another. */
@@ -159,6 +152,15 @@ static uint64_t window_of(const fg_sender *sender)
     return packets < requester->window ? packets : requester->window;
 }
 
+/* How many of the stream's messages before this one are READs. */
+static uint64_t reads_before(const fg_requester *requester, uint64_t message)
+{
+    unsigned turns = requester->stream->turns;
+    uint32_t earlier = (UINT32_C(1) << message % turns * 2) - 1;
+    return message / turns * __builtin_popcount(requester->reads) +
+           __builtin_popcount(requester->reads & earlier);
+}
+
 bool fg_requester_has_packet(const fg_sender *sender)
 {
     const fg_requester *requester = &sender->requester;
@@ -169,11 +171,13 @@ bool fg_requester_has_packet(const fg_sender *sender)
     uint64_t per_message = requester->packets_per_message;
     if (requester->next >= requester->posted * per_message)
         return false;
-    if (!is_reading(requester)) /* a window that has shrunk still lets a packet ask for an ACK */
+    /* A window that has shrunk still lets a packet ask for an ACK. */
+    if (!is_read(requester, requester->next))
         return requester->next - requester->acked < window_of(sender) ||
                requester->asked <= requester->acked;
     uint64_t message = requester->next / per_message;
-    return message < requester->result->messages + FG_MAX_READS &&
+    return reads_before(requester, message) <
+               reads_before(requester, requester->result->messages) + FG_MAX_READS &&
            (message + 1) * per_message - requester->acked <= FG_PSN_HALF;
 }
 
@@ -196,9 +200,10 @@ static fg_piece describe(const fg_endpoint *endpoint, const fg_sender *sender, u
         .offset = offset,
         .remaining = requester->stream->size - offset,
     };
-    if (!is_reading(requester)) {
+    enum fg_operation operation = operation_of(requester, number);
+    if (operation != FG_OPERATION_READ) {
         bool last = piece.remaining <= mtu;
-        piece.opcode = opcodes[requester->stream->operation][!offset][last];
+        piece.opcode = opcodes[operation][!offset][last];
         piece.payload_bytes = last ? piece.remaining : mtu;
         piece.ack_request = last || (number + 1) % endpoint->settings.ack_request_every == 0 ||
                             number + 1 - requester->acked >= window_of(sender);
@@ -206,21 +211,37 @@ static fg_piece describe(const fg_endpoint *endpoint, const fg_sender *sender, u
     return piece;
 }
 
+static void time_packet(const fg_endpoint *endpoint, fg_sender *sender, uint64_t number,
+                        uint32_t psn, fg_time now)
+{
+    fg_requester *requester = &sender->requester;
+    if (endpoint->cc->on_ack)
+        fg_probes_start(&sender->probes, (fg_probe){.left = now, .psn = psn}, sender->rtt);
+    /* Probes are given up at any retransmission, but the timeout needs samples under loss too. */
+    if (requester->selective && !requester->timed) {
+        requester->timed = number + 1;
+        requester->timed_from = now;
+    }
+}
+
 uint32_t fg_requester_transmit(fg_endpoint *endpoint, fg_sender *sender, fg_packet *packet,
                                fg_time now)
 {
     fg_requester *requester = &sender->requester;
-    bool repairing = requester->repair < requester->lost, reading = is_reading(requester);
+    bool repairing = requester->repair < requester->lost;
     uint64_t number = repairing ? requester->repair : requester->next;
     fg_piece piece = describe(endpoint, sender, number);
+    bool reading = piece.opcode == FG_OP_READ_REQUEST;
     piece.ack_request |= repairing;
     fg_wire_build(endpoint, sender->qp, packet, &piece);
 
     if (number < requester->highest) {
         requester->result->retransmitted_bytes += reading ? piece.remaining : piece.payload_bytes;
         sender->probes.count = 0;
-    } else if (piece.ack_request && endpoint->cc->on_ack) {
-        fg_probes_start(&sender->probes, (fg_probe){.left = now, .psn = piece.psn}, sender->rtt);
+        if (number + 1 == requester->timed)
+            requester->timed = 0;
+    } else if (piece.ack_request && !reading) {
+        time_packet(endpoint, sender, number, piece.psn, now);
     }
     uint64_t end = number + (reading ? fg_packets_for(piece.remaining, endpoint->settings.mtu) : 1);
     if (repairing) {
@@ -235,125 +256,4 @@ uint32_t fg_requester_transmit(fg_endpoint *endpoint, fg_sender *sender, fg_pack
         requester->owed_from = fg_min(requester->owed_from, now);
     }
     return piece.payload_bytes;
-}
-
-/* Every packet before `end` has arrived. */
-static void acknowledge(fg_endpoint *endpoint, fg_sender *sender, uint64_t end, fg_time now)
-{
-    fg_requester *requester = &sender->requester;
-    uint64_t confirmed = end - requester->acked;
-    if (!confirmed)
-        return;
-    for (uint64_t at = requester->acked; requester->selective && at < end; at++)
-        fg_marks_put(&requester->arrived, at, false);
-    requester->acked = end;
-    requester->next = fg_max(requester->next, end);
-    requester->silence = 0;
-    requester->reread_at = 0;
-    requester->owed_from = end < requester->asked ? now : FG_NEVER;
-    seek_repair(requester);
-
-    const fg_stream *stream = requester->stream;
-    fg_stream_result *result = requester->result;
-    uint64_t completed = end / requester->packets_per_message;
-    uint64_t packets = end % requester->packets_per_message;
-    for (; result->messages < completed; result->messages++) {
-        fg_message_times *times = log_entry(endpoint, stream, result->messages);
-        if (times)
-            times->completed = now - endpoint->origin;
-    }
-    result->bytes = completed * stream->size + packets * endpoint->settings.mtu;
-    if (now - endpoint->origin <= stream->stop)
-        result->timely_bytes = result->bytes;
-    if (!is_reading(requester)) /* it is the responder that sends a READ's data */
-        fg_sender_acknowledged(endpoint, sender, confirmed, now);
-}
-
-/* The packet that a PSN names, from `acked` on. An older PSN gives a number beyond `highest`. */
-static uint64_t number_of(const fg_sender *sender, uint32_t psn)
-{
-    uint64_t acked = sender->requester.acked;
-    return acked + fg_psn_add(psn, -(int64_t)(sender->qp->connection.psn + acked));
-}
-
-/* The wait that an RNR NAK asks for: 10 us at code 1, up to 655.36 ms at code 0 (9.7.5.2.8). */
-static fg_time receiver_wait(uint8_t syndrome)
-{
-    unsigned code = syndrome & ~FG_SYNDROME_TYPE ? syndrome & ~FG_SYNDROME_TYPE : 32;
-    return (fg_time)(code & 1 && code > 1 ? 15000 : 10000) << code / 2;
-}
-
-static void take_selective_nak(fg_sender *sender, const fg_packet *packet)
-{
-    fg_requester *requester = &sender->requester;
-    uint32_t body = fg_roce_body(&packet->headers);
-    uint64_t arrived = number_of(sender, fg_get32(packet->data + body));
-    if (arrived < requester->highest) {
-        fg_marks_put(&requester->arrived, arrived, true);
-        requester->lost = fg_max(requester->lost, arrived);
-        seek_repair(requester);
-    }
-}
-
-static void take_nak(fg_endpoint *endpoint, fg_sender *sender, const fg_packet *packet,
-                     uint64_t expected, fg_time now)
-{
-    fg_requester *requester = &sender->requester;
-    uint8_t syndrome = packet->headers.syndrome;
-    requester->result->naks++;
-    if ((syndrome & FG_SYNDROME_TYPE) == FG_SYNDROME_RNR) {
-        sender->send_at = now + receiver_wait(syndrome);
-        sender->sent_bytes = 0;
-        go_back(requester, expected);
-        return;
-    }
-    if (syndrome != FG_SYNDROME_NAK)
-        requester->result->failed = true;
-    else if (requester->selective)
-        take_selective_nak(sender, packet);
-    else if (expected < requester->next)
-        go_back(requester, expected);
-    if (endpoint->settings.nak_cuts_rate)
-        fg_sender_tell(endpoint, sender, endpoint->cc->on_nak, now);
-}
-
-void fg_requester_take_ack(fg_endpoint *endpoint, fg_sender *sender, const fg_packet *packet,
-                           fg_time now)
-{
-    fg_requester *requester = &sender->requester;
-    /* An ACK names the last packet that arrived, and a NAK the first that did not. */
-    bool positive = !(packet->headers.syndrome & FG_SYNDROME_TYPE);
-    uint64_t expected = number_of(sender, packet->headers.psn + positive);
-    if (expected > requester->highest)
-        return;
-    if (!is_reading(requester))
-        acknowledge(endpoint, sender, expected, now);
-    if (!positive && expected < requester->highest)
-        take_nak(endpoint, sender, packet, expected, now);
-    fg_sender_review(endpoint, sender, now);
-}
-
-void fg_requester_take_response(fg_endpoint *endpoint, fg_sender *sender, const fg_arrival *arrival,
-                                fg_time now)
-{
-    fg_requester *requester = &sender->requester;
-    uint64_t number = number_of(sender, arrival->packet->headers.psn);
-    bool awaited = is_reading(requester) && number < requester->highest;
-    if (awaited && number == requester->acked) {
-        uint32_t remaining = describe(endpoint, sender, number).remaining;
-        if (arrival->payload_bytes == fg_min(remaining, endpoint->settings.mtu)) {
-            fg_wire_deliver(endpoint, sender->qp, arrival);
-            acknowledge(endpoint, sender, number + 1, now);
-        } else {
-            requester->result->failed = true; /* the peer's MTU is not ours */
-        }
-    } else {
-        endpoint->stats.discarded_bytes += arrival->payload_bytes;
-        /* A gap in the responses stands for a NAK. */
-        if (awaited && fg_nak_is_due(&requester->reread_at, &endpoint->settings, now)) {
-            requester->result->naks++;
-            go_back(requester, requester->acked);
-        }
-    }
-    fg_sender_review(endpoint, sender, now);
 }

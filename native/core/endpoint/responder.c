@@ -1,5 +1,6 @@
 /* The responder (InfiniBand Architecture, volume 1, section 9.7.4): takes requests in PSN order,
  * acknowledges them and answers READs. It always has a receive buffer, so it sends no RNR NAK.
+ * A QP's ACKs, NAKs and READ responses leave as one stream, in PSN order.
  *
  * With selective repeat it also keeps packets that come early, and answers each with a sequence
  * NAK whose MSN field names that packet. */
@@ -9,10 +10,31 @@ enum {
     SYNDROME_INVALID_REQUEST = FG_SYNDROME_NAK | 1,
 };
 
+/* The first PSN that it does not confirm. */
+static uint32_t reach(fg_answer answer)
+{
+    return fg_psn_add(answer.psn, answer.syndrome == FG_SYNDROME_ACK);
+}
+
+/* An answer waits behind the last READ before it. Of several there, the furthest says it all. */
+static void answer(fg_endpoint *endpoint, const fg_qp *qp, uint8_t syndrome, uint32_t psn)
+{
+    fg_answer given = {psn, (uint32_t)qp->messages, syndrome};
+    for (uint32_t at = qp->sender ? qp->sender->read_count : 0; at--;) {
+        fg_read *read = &qp->sender->reads[at];
+        if (fg_psn_ahead(psn, read->psn) < 0)
+            continue;
+        int32_t further = fg_psn_ahead(reach(given), reach(read->then));
+        if (!read->then.syndrome || further > 0 || (!further && syndrome != FG_SYNDROME_ACK))
+            read->then = given;
+        return;
+    }
+    fg_wire_acknowledge(endpoint, qp, given);
+}
+
 static void send_ack(fg_endpoint *endpoint, const fg_qp *qp)
 {
-    fg_wire_acknowledge(endpoint, qp, FG_SYNDROME_ACK, fg_psn_add(qp->expected, -1),
-                        (uint32_t)qp->messages);
+    answer(endpoint, qp, FG_SYNDROME_ACK, fg_psn_add(qp->expected, -1));
 }
 
 /* A QP holds back one ACK at most, which covers all that has come by the time that it leaves. So
@@ -42,14 +64,24 @@ static void step(fg_qp *qp, uint32_t packets)
     qp->nak_at = 0;
 }
 
-static void complete_message(fg_endpoint *endpoint, fg_qp *qp, fg_time now)
+static void wake_followers(fg_endpoint *endpoint, const fg_qp *qp, fg_time now)
 {
-    qp->messages++;
-    endpoint->stats.received_messages++;
     for (fg_sender *follower = qp->followers, *next; follower; follower = next) {
         next = follower->next_follower;
         fg_sender_review(endpoint, follower, now);
     }
+}
+
+static void count_message(fg_endpoint *endpoint, fg_qp *qp)
+{
+    qp->messages++;
+    endpoint->stats.received_messages++;
+}
+
+static void complete_message(fg_endpoint *endpoint, fg_qp *qp, fg_time now)
+{
+    count_message(endpoint, qp);
+    wake_followers(endpoint, qp, now);
 }
 
 /* Moves past the packets that came early and are now in order. */
@@ -97,7 +129,7 @@ static void keep_early(fg_endpoint *endpoint, fg_qp *qp, const fg_arrival *arriv
                      fg_opcode_ends_message(headers->opcode));
         qp->early->packets++;
     }
-    fg_wire_acknowledge(endpoint, qp, FG_SYNDROME_NAK, qp->expected, headers->psn);
+    fg_wire_acknowledge(endpoint, qp, (fg_answer){qp->expected, headers->psn, FG_SYNDROME_NAK});
 }
 
 static void drop_oldest_read(fg_sender *sender)
@@ -114,9 +146,11 @@ static void take_read(fg_endpoint *endpoint, fg_qp *qp, const fg_arrival *arriva
                     .bytes = fg_get32(arrival->extension + 12)};
     fg_sender *sender = fg_sender_of(endpoint, qp, now);
     sender->serves_reads = true;
+    /* The response will acknowledge all before it. */
+    fg_timers_set(&endpoint->ack_timers, &qp->ack_timer, FG_NEVER);
     if (read.psn == qp->expected) {
         step(qp, fg_packets_for(read.bytes, mtu));
-        complete_message(endpoint, qp, now);
+        count_message(endpoint, qp);
     } else if (endpoint->settings.nak_cuts_rate) {
         fg_sender_tell(endpoint, sender, endpoint->cc->on_nak, now);
     }
@@ -132,7 +166,8 @@ static void take_read(fg_endpoint *endpoint, fg_qp *qp, const fg_arrival *arriva
     fg_sender_review(endpoint, sender, now);
 }
 
-uint32_t fg_responder_transmit(fg_endpoint *endpoint, fg_sender *sender, fg_packet *packet)
+uint32_t fg_responder_transmit(fg_endpoint *endpoint, fg_sender *sender, fg_packet *packet,
+                               fg_time now)
 {
     static const uint8_t opcodes[2][2] = {{FG_OP_READ_ONLY, FG_OP_READ_FIRST},
                                           {FG_OP_READ_LAST, FG_OP_READ_MIDDLE}};
@@ -142,9 +177,15 @@ uint32_t fg_responder_transmit(fg_endpoint *endpoint, fg_sender *sender, fg_pack
                       .psn = read->psn,
                       .payload_bytes = size};
     fg_wire_build(endpoint, sender->qp, packet, &piece);
-    *read = (fg_read){.psn = fg_psn_add(read->psn, 1), .bytes = read->bytes - size, .begun = true};
-    if (!read->bytes)
+    read->psn = fg_psn_add(read->psn, 1);
+    read->bytes -= size;
+    read->begun = true;
+    if (!read->bytes) {
+        if (read->then.syndrome)
+            fg_wire_acknowledge(endpoint, sender->qp, read->then);
         drop_oldest_read(sender);
+        wake_followers(endpoint, sender->qp, now);
+    }
     return size;
 }
 
@@ -158,17 +199,18 @@ void fg_responder_take(fg_endpoint *endpoint, fg_qp *qp, const fg_arrival *arriv
     } else if (ahead <= 0 && headers->opcode == FG_OP_READ_REQUEST) {
         take_read(endpoint, qp, arrival, now);
     } else if (ahead == 0) {
-        fg_wire_acknowledge(endpoint, qp, SYNDROME_INVALID_REQUEST, qp->expected,
-                            (uint32_t)qp->messages);
+        answer(endpoint, qp, SYNDROME_INVALID_REQUEST, qp->expected);
     } else if (ahead > 0 && ahead < FG_MAX_SELECTIVE_WINDOW && has_data &&
-               endpoint->settings.selective) {
+               endpoint->settings.selective && !fg_answers_reads(qp)) {
         keep_early(endpoint, qp, arrival);
     } else {
         endpoint->stats.discarded_bytes += arrival->payload_bytes;
-        if (ahead < 0)
+        /* An ACK of the latest packet could pass READs that have yet to be asked for again. */
+        if (ahead < 0 && fg_answers_reads(qp))
+            answer(endpoint, qp, FG_SYNDROME_ACK, headers->psn);
+        else if (ahead < 0)
             send_ack(endpoint, qp);
         else if (fg_nak_is_due(&qp->nak_at, &endpoint->settings, now))
-            fg_wire_acknowledge(endpoint, qp, FG_SYNDROME_NAK, qp->expected,
-                                (uint32_t)qp->messages);
+            answer(endpoint, qp, FG_SYNDROME_NAK, qp->expected);
     }
 }

@@ -106,7 +106,7 @@ static void pace(fg_endpoint *endpoint, fg_sender *sender, uint32_t length, fg_t
 void fg_sender_transmit(fg_endpoint *endpoint, fg_sender *sender, fg_packet *packet, fg_time now)
 {
     uint32_t payload_bytes = sender->read_count
-                                 ? fg_responder_transmit(endpoint, sender, packet)
+                                 ? fg_responder_transmit(endpoint, sender, packet, now)
                                  : fg_requester_transmit(endpoint, sender, packet, now);
     fg_scheduler_charge(&endpoint->scheduler, &sender->turn, payload_bytes);
     pace(endpoint, sender, packet->length, now);

@@ -7,7 +7,8 @@
  *
  *   endpoint.c   the node: dispatch, PFC, deadlines
  *   sender.c     a sender's life, and the limits that its congestion control sets
- *   requester.c  posts a stream's messages, sends them and recovers from loss
+ *   requester.c  posts a stream's messages, sends them and times out
+ *   completer.c  takes the answers to them: ACKs, NAKs and READ responses
  *   responder.c  receives and acknowledges, and answers READs
  *   wire.c       builds and checks packets */
 #pragma once
@@ -15,6 +16,7 @@
 #include "core/endpoint/scheduler.h"
 #include "core/endpoint/slab.h"
 #include "core/node.h"
+#include "core/pfc.h"
 #include "core/probes.h"
 #include "core/timers.h"
 #include "core/util.h"
@@ -22,6 +24,7 @@
 enum {
     FG_MAX_READS = 16, /* outstanding per QP, as on ConnectX NICs */
     FG_PSN_HALF = 1 << 23,
+    FG_REPLY_PRIORITY = 6,
 };
 
 /* A bit for each packet of a selective window, at its number modulo the size. */
@@ -52,14 +55,25 @@ typedef struct {
     fg_time owed_from;     /* the retransmission timer's start, or FG_NEVER */
     fg_time silence;       /* the length of all timeouts since the last progress */
     fg_time reread_at;     /* the earliest that a gap in READ responses is acted on again */
+    uint64_t timed;        /* selective: just past the packet whose round trip is timed, or 0 */
+    fg_time timed_from, rtt;
     uint32_t packets_per_message, window;
+    uint32_t reads;  /* the READs among the stream's turns, as bit 2 * turn + 1 */
+    uint8_t backoff; /* selective: timeouts since a round trip was last timed */
     bool selective;
     fg_marks arrived;
 } fg_requester;
 
+/* An ACK or a NAK. */
+typedef struct {
+    uint32_t psn, msn;
+    uint8_t syndrome; /* 0 if there is none */
+} fg_answer;
+
 typedef struct {
     uint32_t psn, bytes; /* of what is still to send */
     bool begun;
+    fg_answer then; /* to later requests, which must not overtake it */
 } fg_read;
 
 typedef struct fg_sender {
@@ -107,9 +121,12 @@ struct fg_endpoint {
     fg_time origin;
     uint32_t started; /* streams */
     fg_time start_at; /* of the next */
-    fg_time paused_until;
+    fg_pauses pauses;
+    fg_time starved_until; /* the pool was empty */
     uint64_t line_rate;
-    fg_queue replies; /* ACKs, NAKs and CNPs, which go before all data */
+    /* ACKs, NAKs and CNPs, which go before all data. `in_band` has the ACKs and NAKs of QPs that
+     * answer READs: to stay in order with the responses, they have the priority of data. */
+    fg_queue replies, in_band;
     uint64_t random;
     fg_scheduler scheduler;
     fg_timers timers, ack_timers;
@@ -119,6 +136,11 @@ struct fg_endpoint {
 static inline uint32_t fg_packets_for(uint32_t bytes, uint32_t mtu)
 {
     return bytes ? (bytes - 1) / mtu + 1 : 1;
+}
+
+static inline bool fg_answers_reads(const fg_qp *qp)
+{
+    return qp->connection.mixed || (qp->sender && qp->sender->serves_reads);
 }
 
 /* What a packet of the stream counts as in a congestion window. */
@@ -162,13 +184,15 @@ bool fg_requester_has_packet(const fg_sender *sender);
 /* This and fg_responder_transmit return the payload's size. */
 uint32_t fg_requester_transmit(fg_endpoint *endpoint, fg_sender *sender, fg_packet *packet,
                                fg_time now);
-void fg_requester_take_ack(fg_endpoint *endpoint, fg_sender *sender, const fg_packet *packet,
+
+void fg_completer_take_ack(fg_endpoint *endpoint, fg_sender *sender, const fg_packet *packet,
                            fg_time now);
-void fg_requester_take_response(fg_endpoint *endpoint, fg_sender *sender, const fg_arrival *arrival,
+void fg_completer_take_response(fg_endpoint *endpoint, fg_sender *sender, const fg_arrival *arrival,
                                 fg_time now);
 
 void fg_responder_take(fg_endpoint *endpoint, fg_qp *qp, const fg_arrival *arrival, fg_time now);
-uint32_t fg_responder_transmit(fg_endpoint *endpoint, fg_sender *sender, fg_packet *packet);
+uint32_t fg_responder_transmit(fg_endpoint *endpoint, fg_sender *sender, fg_packet *packet,
+                               fg_time now);
 void fg_responder_send_delayed_acks(fg_endpoint *endpoint, fg_time now);
 
 /* One packet of a message, or of the response to a READ. */
@@ -181,9 +205,8 @@ typedef struct {
 
 void fg_wire_build(fg_endpoint *endpoint, const fg_qp *qp, fg_packet *packet,
                    const fg_piece *piece);
-/* These two queue a packet in `replies`. */
-void fg_wire_acknowledge(fg_endpoint *endpoint, const fg_qp *qp, uint8_t syndrome, uint32_t psn,
-                         uint32_t msn);
+/* These two queue a packet. */
+void fg_wire_acknowledge(fg_endpoint *endpoint, const fg_qp *qp, fg_answer answer);
 void fg_wire_notify(fg_endpoint *endpoint, const fg_qp *qp);
 /* False if the packet is too short for its own headers. */
 bool fg_wire_open(const fg_packet *packet, fg_arrival *arrival);

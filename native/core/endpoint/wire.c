@@ -2,7 +2,7 @@
 #include "core/endpoint/state.h"
 
 enum {
-    REPLY_DSCP = 48,
+    REPLY_DSCP = FG_REPLY_PRIORITY << 3,
     MAX_REPLIES = 4096,
     MAX_MTU = 4096,
     IMMEDIATE_BYTES = 4,
@@ -60,13 +60,17 @@ static void put_aeth(uint8_t *aeth, uint8_t syndrome, uint32_t msn)
     fg_put32(aeth, (uint32_t)syndrome << 24 | (msn & FG_PSN_MASK));
 }
 
+/* NICs and switches take the priority from the DSCP's top three bits: 26 for priority 3. */
+static unsigned data_dscp(const fg_endpoint *endpoint)
+{
+    return endpoint->settings.pfc_priority << 3 | 2;
+}
+
 void fg_wire_build(fg_endpoint *endpoint, const fg_qp *qp, fg_packet *packet, const fg_piece *piece)
 {
-    /* NICs and switches take the priority from the DSCP's top three bits: 26 for priority 3. */
-    unsigned dscp = endpoint->settings.pfc_priority << 3 | 2;
     fg_contents contents = {
         .opcode = piece->opcode,
-        .traffic_class = (uint8_t)(dscp << 2 | FG_ECN_CAPABLE),
+        .traffic_class = (uint8_t)(data_dscp(endpoint) << 2 | FG_ECN_CAPABLE),
         .ack_request = piece->ack_request,
         .psn = piece->psn,
         .extension_bytes = EXTENSION_BYTES[piece->opcode],
@@ -91,26 +95,29 @@ void fg_wire_build(fg_endpoint *endpoint, const fg_qp *qp, fg_packet *packet, co
 static void reply(fg_endpoint *endpoint, const fg_qp *qp, uint8_t opcode, uint32_t psn,
                   const uint8_t *extension, uint32_t size)
 {
-    fg_packet *packet =
-        endpoint->replies.packets < MAX_REPLIES ? fg_node_make(&endpoint->node) : NULL;
+    bool in_band = opcode == FG_OP_ACK && fg_answers_reads(qp);
+    fg_queue *queue = in_band ? &endpoint->in_band : &endpoint->replies;
+    unsigned dscp = in_band ? data_dscp(endpoint) : REPLY_DSCP;
+    fg_packet *packet = queue->packets < MAX_REPLIES ? fg_node_make(&endpoint->node) : NULL;
     if (!packet) {
         endpoint->stats.replies_skipped++;
         return;
     }
-    fg_contents contents = {
-        .opcode = opcode, .traffic_class = REPLY_DSCP << 2, .psn = psn, .extension_bytes = size};
+    fg_contents contents = {.opcode = opcode,
+                            .traffic_class = (uint8_t)(dscp << 2),
+                            .psn = psn,
+                            .extension_bytes = size};
     memcpy(begin(endpoint, qp, packet, &contents), extension, size);
     fg_roce_finish(packet);
-    fg_queue_push(&endpoint->replies, packet);
+    fg_queue_push(queue, packet);
 }
 
-void fg_wire_acknowledge(fg_endpoint *endpoint, const fg_qp *qp, uint8_t syndrome, uint32_t psn,
-                         uint32_t msn)
+void fg_wire_acknowledge(fg_endpoint *endpoint, const fg_qp *qp, fg_answer answer)
 {
     uint8_t aeth[FG_AETH_BYTES];
-    put_aeth(aeth, syndrome, msn);
-    reply(endpoint, qp, FG_OP_ACK, psn, aeth, sizeof aeth);
-    if (syndrome == FG_SYNDROME_ACK)
+    put_aeth(aeth, answer.syndrome, answer.msn);
+    reply(endpoint, qp, FG_OP_ACK, answer.psn, aeth, sizeof aeth);
+    if (answer.syndrome == FG_SYNDROME_ACK)
         endpoint->stats.acks_sent++;
     else
         endpoint->stats.naks_sent++;

@@ -1,12 +1,13 @@
 /* A software RoCEv2 NIC with reliable-connection QPs, and the application that uses it.
  *
- * There is no work queue. A QP carries at most one stream of equal messages, which a few numbers
- * describe, and answers whatever its peer asks. Times in streams, results and logs count from the
- * endpoint's origin. */
+ * There is no work queue. A QP carries at most one stream of messages of one size, which a few
+ * numbers describe, and answers whatever its peer asks. Times in streams, results and logs count
+ * from the endpoint's origin. */
 #pragma once
 #include "flowgap/node.h"
 
 #define FG_MAX_SELECTIVE_WINDOW 2048 /* packets */
+#define FG_MAX_TURNS 16
 
 enum fg_operation {
     FG_OPERATION_WRITE,
@@ -42,10 +43,11 @@ typedef struct {
     uint16_t source_port;
     int16_t fill; /* every payload byte, or -1 for a pattern that differs in each packet */
     uint16_t group, weight;
+    bool mixed; /* READs share it with WRITEs or SENDs */
 } fg_connection;
 
 /* Message i is posted once start + i * interval <= now < stop, i < completed + depth and, with a
- * trigger, i < lead + the messages which that QP has received. */
+ * trigger, i < lead + the messages which that QP has received or, if READs, answered. */
 typedef struct {
     fg_time start, stop, interval;
     uint64_t count;
@@ -54,7 +56,8 @@ typedef struct {
     int32_t trigger; /* likewise, or -1 */
     uint32_t lead;
     uint32_t log, log_offset; /* how many messages are timed, and where in the plan's log */
-    uint8_t operation;
+    uint32_t operation; /* two bits for each turn, from the lowest; message i has turn i % turns */
+    uint8_t turns;
     bool priority;
 } fg_stream;
 
