@@ -23,7 +23,7 @@ from testbed.run.results import Result
 from testbed.run.summary import summarise, unfinished
 from testbed.run.traces import MAX_SAMPLES, Traces
 from testbed.run.traffic import Traffic
-from testbed.scenario.scenario import Scenario
+from testbed.scenario.scenario import Scenario, scenario_from
 
 _SHORTEST_SLICE = 4_000
 _REPORT_SECONDS = 0.2
@@ -60,6 +60,13 @@ def run_virtual(scenario: Scenario, watch: Watch | None = None) -> Result:
     traffic = Traffic(scenario)
     fabric = Fabric(scenario, traffic.connections)
     return drive(traffic, fabric, fabric.simulator(), watch or Watch(), "virtual")
+
+
+@cache
+def warm_up() -> None:
+    """Builds what a first run builds on demand, so that forked runs need not each do it."""
+    table = {"agent": {"policy": "off"}, "workload": {"kind": "permutation", "size": "1KB"}}
+    run_virtual(scenario_from(table, "warm-up"))
 
 
 def drive(traffic: Traffic, fabric: Fabric, driver: Driver, watch: Watch, mode: str) -> Result:

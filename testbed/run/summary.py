@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from native.binding.connections import READ, count_of
 from testbed.run.advice import agent_warnings
 from testbed.run.fabric import Fabric
 from testbed.run.results import Rows, slowdowns
 from testbed.run.traffic import Traffic
 from testbed.topology.network import Topology
-from testbed.workload.flows import NOTHING
+from testbed.workload.flows import NOTHING, Flows
 
 _PERCENTILES = {"p50": 50, "p99": 99, "p999": 99.9}
 
@@ -52,9 +53,10 @@ def summarise(
     agents = [fabric.agents[name].stats() for name in equipped]
     summary["warnings"] = list(agent_warnings(traffic.scenario.agent, agents))
     if len(equipped) < len(hosts):
+        senders = _senders(traffic.flows)
         for side, wanted in ("with_agent", True), ("without_agent", False):
             own = [host for host in hosts if (host.name in equipped) == wanted]
-            sent = np.isin(rows["src"], [host.index for host in own])
+            sent = np.isin(senders, [host.index for host in own])
             summary[side] = {"hosts": [host.name for host in own]} | figures(sent)
     if not workload.groups or workload.file:
         return summary
@@ -81,6 +83,12 @@ def unfinished(traffic: Traffic, fabric: Fabric, rows: Rows, now: int) -> dict[s
         "sending": int((left & ~early & ~waiting).sum()),
         "links_down": [[cable.a, cable.b] for cable in fabric.links_down()],
     }
+
+
+def _senders(flows: Flows) -> Rows:
+    """The host that sends a flow's data: its requester, unless it only READs."""
+    reads = count_of(READ, flows["operation"], flows["turns"], flows["turns"])
+    return np.where(reads == flows["turns"], flows["dst"], flows["src"])
 
 
 def _flow_figures(rows: Rows, delivered: Rows, ends: Rows) -> dict[str, Any]:

@@ -18,7 +18,7 @@ from native.algorithms.plugins import Portable, load_portable
 from native.base.console import note
 from native.base.errors import BadInput, RunFailed
 from testbed.run.results import Result
-from testbed.run.runner import Progress, Watch, digests, own_version, run_virtual
+from testbed.run.runner import Progress, Watch, digests, own_version, run_virtual, warm_up
 from testbed.scenario.scenario import scenario_from
 
 Outcome = Result | str  # or why there is none
@@ -62,6 +62,7 @@ def run_locally(jobs: Sequence[Job], processes: int | None) -> Outcomes:
     # Forking imports nothing again, and needs no `__main__` guard in the caller's script.
     context = multiprocessing.get_context("fork")
     processes = processes or len(os.sched_getaffinity(0))
+    warm_up()
     waiting = deque(enumerate(jobs))
     running: dict[Any, tuple[int, BaseProcess]] = {}  # by the pipe that brings the outcome
     try:

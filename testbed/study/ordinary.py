@@ -16,7 +16,7 @@ from testbed.workload.distributions import published
 Table = dict[str, Any]
 Choice = TypeVar("Choice")
 
-_PACKETS = 15_000, 60_000  # of data, in one run
+_PACKETS = 10_000, 45_000  # of data, in one run
 _MOST_HOSTS = 16
 _MOST_OVERSUBSCRIBED = 4
 _FEWEST_POISSON_FLOWS = 20  # on average, so that no seed is left without any
@@ -72,6 +72,7 @@ def ordinary_scenario(seed: int, index: int) -> Table:
     shape = _shape(dice("shape"))
     endpoint = _endpoint(dice("endpoint"), shape)
     workload, span_us = _workload(dice("workload"), shape, endpoint["mtu"])
+    workload = _operation(dice("operation"), workload) | workload
     switch = _switch(dice("switch"), shape)
     table = {
         "name": f"search-{seed}-{index}",
@@ -237,6 +238,16 @@ def _listed(dice: _Dice, shape: _Shape, total: float) -> tuple[Table, float]:
             flow["start"] = _time(dice.uniform(0, 0.4) * span)
         flows.append(flow)
     return ({"duration": _time(span)} if style == "backlog" else {}) | {"flows": flows}, span
+
+
+def _operation(dice: _Dice, workload: Table) -> Table:
+    """Storage protocols mix operations on a QP, which takes flows of several messages."""
+    flow = workload.get("flows", [{}])[0]
+    if ("messages" in flow or "backlogged" in flow) and dice.chance(0.3):
+        mixes = [["send", "read"], ["write", "read"], ["write", "write", "send"]]
+        return {"operation": dice.choice(mixes)}
+    operation = dice.weighted({"write": 8, "send": 1, "read": 1})
+    return {} if operation == "write" else {"operation": operation}
 
 
 def _time(microseconds: float) -> str:

@@ -43,6 +43,14 @@ def test_each_side_has_the_flows_that_it_sent(scenario):
     assert others["fct_us"]["mean"] == pytest.approx(result.flows["fct_ns"][[1, 2]].mean() / 1e3)
 
 
+@pytest.mark.parametrize(
+    ("operation", "flows"), [("read", 0), (["read", "read"], 0), (["send", "read"], 1)]
+)
+def test_a_read_counts_for_the_host_that_sends_its_data(scenario, operation, flows):
+    summary = api.run(scenario, {"agent.hosts": ["h0"], "workload.operation": operation}).summary
+    assert summary["with_agent"]["flows"] == flows
+
+
 def test_the_tables_show_both_sides(scenario, tmp_path):
     assert "without an agent" in flowgap("run", tiny(tmp_path), "--set", "agent.hosts=0").stdout
     study = api.compare(scenario.changed({"agent.hosts": ["h0"]}), seeds=1)

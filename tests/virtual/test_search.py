@@ -43,6 +43,7 @@ def test_the_scenarios_cover_what_people_run():
     assert {"0us", "10us"} < seen("endpoint", "ack_jitter")
     assert len(seen("switch", "balancer")) == len(seen("workload", "kind")) == 6
     assert len(seen("switch", "recovery")) == len(seen("workload", "distribution")) == 4
+    assert {"send", "read", "['send', 'read']"} < seen("workload", "operation")
     text = "".join(map(toml_text, TABLES))
     for part in "fat-tree", "down = true", "down = false", "loss", "qps", "backlogged", "hosts =":
         assert part in text
