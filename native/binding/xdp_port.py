@@ -15,6 +15,7 @@ _TAGGED_HEADER = 22
 _BUSY_SECONDS = 2.0
 _HINTS = {
     errno.EPERM: "it needs root",
+    errno.EACCES: "the kernel's verifier or a security policy refused it",
     errno.ENOBUFS: "raise `ulimit -l`",
     errno.EINVAL: "it needs Linux 5.18, and 6.6 for an MTU over 1770",
 }

@@ -1,6 +1,6 @@
 /* The XDP program. It is assembled here so that an install needs no BPF compiler. In C:
  *
- *     if (take != ALL && !is_roce(frame) && !is_pfc(frame))
+ *     if (take != ALL && !is_roce(frame) && !is_pause(frame))
  *         return XDP_PASS;
  *     state = &states[queue];
  *     now = bpf_ktime_get_ns();
@@ -10,6 +10,9 @@
  *     }
  *     state->stamps[state->stamped++ % FG_STAMPS] = now;
  *     return bpf_redirect_map(sockets, queue, XDP_PASS);
+ *
+ * It has to load without CAP_PERFMON. The verifier then guards against speculation, and refuses to
+ * add a variable to a pointer into the frame. tests/vm/test_verifier.py tries that.
  */
 #include <arpa/inet.h>
 
@@ -45,6 +48,10 @@ enum {
     TAG, /* and one more for each further tag */
 };
 
+enum {
+    MAX_IPV4_WORDS = 15,
+};
+
 #define FIELD(name) offsetof(struct xdp_md, name)
 
 /* The verifier lets a program read only what it has compared with the frame's end. */
@@ -75,7 +82,20 @@ static void skip_ethernet(program *p)
     label(p, UNTAGGED);
 }
 
-/* Goes on to TAKE with RoCEv2 and PFC, and to PASS with all else. */
+/* A constant step for each word of options. Goes on to UDP. */
+static void skip_ipv4(program *p)
+{
+    load(p, BPF_B, VALUE, CURSOR, 0);
+    compute(p, BPF_AND, VALUE, MAX_IPV4_WORDS); /* the header's length */
+    jump_if(p, VALUE, BPF_JLT, FG_IPV4_BYTES / 4, PASS);
+    compute(p, BPF_ADD, CURSOR, FG_IPV4_BYTES);
+    for (int words = FG_IPV4_BYTES / 4; words < MAX_IPV4_WORDS; words++) {
+        jump_if(p, VALUE, BPF_JEQ, words, UDP);
+        compute(p, BPF_ADD, CURSOR, 4);
+    }
+}
+
+/* Goes on to TAKE with RoCEv2, PFC and global pauses, and to PASS with all else. */
 static void classify(program *p)
 {
     skip_ethernet(p);
@@ -85,6 +105,7 @@ static void classify(program *p)
     need(p, 2);
     load(p, BPF_H, VALUE, CURSOR, 0);
     jump_if(p, VALUE, BPF_JEQ, htons(FG_PFC_OPCODE), TAKE);
+    jump_if(p, VALUE, BPF_JEQ, htons(FG_PAUSE_OPCODE), TAKE);
     jump(p, PASS);
 
     label(p, IPV6);
@@ -100,10 +121,7 @@ static void classify(program *p)
     jump_if(p, VALUE, BPF_JNE, FG_PROTOCOL_UDP, PASS);
     load(p, BPF_H, VALUE, CURSOR, 6); /* "more fragments" and the offset */
     jump_if(p, VALUE, BPF_JSET, htons(0x3fff), PASS);
-    load(p, BPF_B, VALUE, CURSOR, 0); /* the header's length, in words */
-    compute(p, BPF_AND, VALUE, 15);
-    compute(p, BPF_LSH, VALUE, 2);
-    add_register(p, CURSOR, VALUE);
+    skip_ipv4(p);
 
     label(p, UDP);
     need(p, 4);

@@ -16,8 +16,10 @@ from testbed.vm.kernel import Kernel
 
 
 def write_image(file: IO[bytes], kernel: Kernel, programs: Iterable[str]) -> None:
-    """`packages.require` must have passed for these programs."""
-    binaries = {f"bin/{name}": find_program(name) for name in ("busybox", "rdma", *programs)}
+    """`packages.require` must have passed for these programs, unless they are given as paths."""
+    binaries = {
+        f"bin/{Path(name).name}": find_program(name) for name in ("busybox", "rdma", *programs)
+    }
     provider = find_provider()
     assert provider
     sources = {name: path for name, path in binaries.items() if path}

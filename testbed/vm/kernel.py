@@ -33,10 +33,13 @@ def cache_folder() -> Path:
     return files.cache_folder("guest")
 
 
-def guest_kernel() -> Kernel:
-    cache = cache_folder() / "kernel"
+def guest_kernel(package: str | None = None) -> Kernel:
+    """`package` asks for the kernel of that Debian metapackage, whatever is installed."""
+    if package == DEBIAN_KERNEL and not find_kernel(Path("/")):
+        package = None  # it is the usual one, so share its cache
+    cache = cache_folder() / (package or "kernel")
     if not cache.is_dir():
-        _fill(cache)
+        _fill(cache, package)
     try:
         release = (cache / "release").read_text()
     except OSError:
@@ -44,13 +47,15 @@ def guest_kernel() -> Kernel:
     return Kernel(release, cache / "vmlinuz", sorted(cache.glob("*.ko")))
 
 
-def _fill(cache: Path) -> None:
+def _fill(cache: Path, package: str | None) -> None:
     cache.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=cache.parent) as name:
         scratch = Path(name)
-        found = find_kernel(Path("/")) or find_kernel(_unpack_debian_kernel(scratch))
+        installed = None if package else find_kernel(Path("/"))
+        package = package or DEBIAN_KERNEL
+        found = installed or find_kernel(_unpack_debian_kernel(package, scratch))
         if not found:
-            raise RunFailed(f"{DEBIAN_KERNEL} has no rdma_rxe module; install a kernel that has")
+            raise RunFailed(f"{package} has no rdma_rxe module; install a kernel that has")
         note(f"Keeping Linux {found.release} for the guests in {cache}")
         staged = scratch / "staged"
         stage(found, staged)
@@ -95,20 +100,26 @@ def stage(kernel: Kernel, folder: Path) -> None:
     (folder / "release").write_text(kernel.release)
 
 
-def _unpack_debian_kernel(scratch: Path) -> Path:
+def debian_package(metapackage: str) -> str | None:
+    """The package that holds its present kernel, if apt offers one."""
     try:
-        depends = run_tool("apt-cache", "depends", DEBIAN_KERNEL).decode()
+        depends = run_tool("apt-cache", "depends", metapackage).decode()
     except (FileNotFoundError, RunFailed):
-        depends = ""
-    package = re.search(r"Depends: (linux-image-\S+)", depends)
+        return None
+    found = re.search(r"Depends: (linux-image-\S+)", depends)
+    return found[1] if found else None
+
+
+def _unpack_debian_kernel(metapackage: str, scratch: Path) -> Path:
+    package = debian_package(metapackage)
     if not package:
         raise RunFailed(
             "no kernel in /boot has the rdma_rxe module, and apt does not offer "
-            f"{DEBIAN_KERNEL}. On Debian, run apt-get update; on Ubuntu, install "
+            f"{metapackage}. On Debian, run apt-get update; on Ubuntu, install "
             "linux-image-generic; on Fedora, kernel-modules-extra"
         )
-    note(f"Fetching {package[1]} to unpack it; it will not be installed")
-    run_tool("apt-get", "download", package[1], folder=scratch)
+    note(f"Fetching {package} to unpack it; it will not be installed")
+    run_tool("apt-get", "download", package, folder=scratch)
     run_tool("dpkg-deb", "--extract", next(scratch.glob("*.deb")), scratch / "root")
     return scratch / "root"
 

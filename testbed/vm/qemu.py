@@ -24,15 +24,19 @@ def require_x86() -> None:
         )
 
 
-def qemu_command(kernel: Kernel, accelerator: str) -> list[str]:
-    """A machine that shows its console on standard output, and ends if its kernel panics."""
+def qemu_command(kernel: Kernel, accelerator: str, mitigations: bool = False) -> list[str]:
+    """A machine that shows its console on standard output, and ends if its kernel panics.
+
+    Without `mitigations` the kernel has less to do, and its BPF verifier is laxer than a user's.
+    """
+    # On a busy machine the kernel's timer checks would take a stall for broken hardware.
+    options = "console=ttyS0 quiet panic=-1 no_timer_check tsc=reliable"
     # The programs were built for this machine's CPU, so the guest's must not be an old model.
     return [
         *(QEMU, "-accel", accelerator, "-cpu", "max", "-m", MEMORY),
         *("-nodefaults", "-no-user-config", "-display", "none", "-no-reboot", "-serial", "stdio"),
         *("-kernel", str(kernel.image)),
-        # On a busy machine the kernel's timer checks would take a stall for broken hardware.
-        *("-append", "console=ttyS0 quiet panic=-1 no_timer_check tsc=reliable mitigations=off"),
+        *("-append", options if mitigations else f"{options} mitigations=off"),
     ]
 
 

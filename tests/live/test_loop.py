@@ -46,6 +46,7 @@ TAKEN = [
     ack(),
     cnp(),
     pfc(0),
+    pfc(0)[:14] + b"\x00\x01" + bytes(44),  # a pause of the whole link
 ]
 LEFT = [
     bytes(ETHER / ARP(psrc="192.0.2.1", pdst="192.0.2.2", hwsrc=ETHER.src)),
@@ -53,7 +54,7 @@ LEFT = [
     bytes(ETHER / IPV4 / UDP(sport=4791, dport=53) / bytes(32)),
     bytes(ETHER / IPv6(**V6) / TCP(dport=4791)),
     bytes(ETHER / IP(src="192.0.2.1", dst="192.0.2.2", flags="MF", proto=17) / roce()[34:]),
-    pfc(0)[:14] + b"\x00\x01" + bytes(44),  # a pause of the whole link
+    pfc(0)[:14] + b"\x00\x02" + bytes(44),  # MAC control, but no pause
 ]
 
 

@@ -1,6 +1,5 @@
 """The systemd unit and the Vagrantfile, as far as they can be tried without booting them."""
 
-import configparser
 import os
 import shutil
 import subprocess
@@ -9,29 +8,23 @@ import sys
 import pytest
 
 from tests.support import COMMAND, ROOT
+from tests.vm.unit_file import UNIT, capabilities, only, service
 
-UNIT = ROOT / "deploy" / "flowgap-agent@.service"
 # Runs the agent between two veths. Its namespace goes with it.
 TRY_AGENT = """
 ip link add host type veth; ip link add fabric type veth
-exec "$@" agent host fabric --port af_xdp
+exec "$@"
 """
 
 
-def capabilities():
-    unit = configparser.ConfigParser(interpolation=None)
-    unit.read(UNIT)
-    service = unit["Service"]
-    assert service["AmbientCapabilities"] == service["CapabilityBoundingSet"]
-    return {name.removeprefix("CAP_").lower() for name in service["AmbientCapabilities"].split()}
-
-
-def agent_starts_with(granted):
+def agent_starts_with(granted, folder):
+    """By the unit's own command, with its files in `folder`."""
+    (folder / "%i.toml").write_text('host = "host"\nfabric = "fabric"\n')
+    words = service()["ExecStart"].split()[1:]
+    words = [folder / word.rpartition("/")[2] if "/" in word else word for word in words]
     # CAP_IPC_LOCK stands in for the limit on locked memory that the unit raises.
-    allowed = ",".join(["-all", *(f"+{name}" for name in granted | {"ipc_lock"})])
-    setpriv = ["setpriv", "--securebits=+noroot", "--pdeathsig=KILL"]
-    setpriv += [f"--{which}={allowed}" for which in ("bounding-set", "inh-caps", "ambient-caps")]
-    command = ["unshare", "--net", "sh", "-ec", TRY_AGENT, "sh", *setpriv, *COMMAND]
+    setpriv = ["setpriv", "--securebits=+noroot", "--pdeathsig=KILL", *only(granted | {"ipc_lock"})]
+    command = ["unshare", "--net", "sh", "-ec", TRY_AGENT, "sh", *setpriv, *COMMAND, *words]
     pipes = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE, "text": True}
     with subprocess.Popen(command, cwd=ROOT, **pipes) as agent:
         ready = any("agent ready" in line for line in agent.stderr)
@@ -42,10 +35,10 @@ def agent_starts_with(granted):
 
 @pytest.mark.root
 @pytest.mark.tool("setpriv", "unshare", "ip")
-def test_the_agent_needs_each_of_the_units_capabilities():
+def test_the_unit_fails_without_any_of_its_capabilities_rather_than_fall_back(tmp_path):
     granted = capabilities()
-    assert agent_starts_with(granted)
-    assert not [name for name in granted if agent_starts_with(granted - {name})]
+    assert agent_starts_with(granted, tmp_path)
+    assert not [name for name in granted if agent_starts_with(granted - {name}, tmp_path)]
 
 
 @pytest.mark.tool("systemd-analyze")

@@ -1,0 +1,86 @@
+"""The XDP program under the unit's capabilities, on Debian's kernels with their mitigations on.
+
+Without CAP_PERFMON their verifier refuses what it cannot guard against speculation.
+"""
+
+import subprocess
+import tempfile
+from contextlib import closing, contextmanager
+from dataclasses import replace
+
+import pytest
+from scapy.layers.inet import IP, TCP, UDP, IPOption_NOP
+from scapy.layers.l2 import Ether
+
+from testbed.vm.guest import Guest
+from testbed.vm.image import write_image
+from testbed.vm.kernel import DEBIAN_KERNEL, debian_package, guest_kernel
+from testbed.vm.qemu import choose_accelerator, qemu_command
+from testbed.vm.session import BOOT_SECONDS
+from tests.support import ROOT, pfc, roce
+from tests.switches import FAR, FAR6, NEAR, NEAR6, NEAR_MAC, global_pause, with_vlans
+from tests.vm.unit_file import capabilities, only, service
+
+pytestmark = [pytest.mark.root, pytest.mark.tool("cc", "setpriv", "unshare")]
+SOURCES = ["live/program.c", "live/xdp.c", "live/xsk.c", "core/parse.c"]
+
+
+def with_options(words, transport):
+    network = IP(src=NEAR, dst=FAR, options=[IPOption_NOP()] * 4 * words)
+    return bytes(Ether(src=NEAR_MAC, dst=NEAR_MAC) / network / transport)
+
+
+TAKEN = [
+    *(with_options(words, UDP(dport=4791)) for words in range(11)),
+    with_vlans(with_options(10, UDP(dport=4791)), 2),
+    *(with_vlans(roce(src=NEAR6, dst=FAR6, payload=0), tags) for tags in range(3)),
+    pfc(1),
+    global_pause(1),
+]
+LEFT = [
+    with_options(1, UDP(sport=4791, dport=53)),
+    with_options(0, TCP(dport=4791)),
+    with_options(10, UDP(dport=4791))[:-6],
+    pfc(1)[:14] + b"\0\2" + bytes(44),  # another kind of MAC control frame
+]
+
+
+@pytest.fixture(scope="module")
+def loader(tmp_path_factory):
+    program = tmp_path_factory.mktemp("loader") / "load_xdp"
+    command = ["cc", "-O1", "-I.", "-Iinclude", ROOT / "tests/vm/load_xdp.c", *SOURCES]
+    subprocess.run([*command, "-o", program], cwd=ROOT / "native", check=True)
+    return program
+
+
+def spawn_apart(command, **options):
+    return subprocess.Popen(
+        ["unshare", "--net", "setpriv", "--pdeathsig=KILL", *command], **options
+    )
+
+
+@contextmanager
+def booted(kernel, programs):
+    qemu = qemu_command(kernel, choose_accelerator(kernel), mitigations=True)
+    with tempfile.TemporaryFile() as image:
+        write_image(image, replace(kernel, modules=[]), programs)
+        with closing(Guest(kernel.release, spawn_apart, qemu, image, "tap", NEAR_MAC)) as guest:
+            assert guest.wait(BOOT_SECONDS).status == 0
+            yield guest
+
+
+@pytest.mark.usefixtures("guest_packages")
+@pytest.mark.parametrize("package", [DEBIAN_KERNEL, "linux-image-6.12-amd64"])
+def test_the_port_opens_with_the_units_capabilities(package, loader):
+    if not debian_package(package):
+        pytest.skip(f"apt does not offer {package}")
+    with booted(guest_kernel(package), ["setpriv", str(loader)]) as guest:
+        guest.run("ip", "link", "set", "lo", "mtu", "1500", "up")
+        guest.run("ulimit", "-l", str(int(service()["LimitMEMLOCK"].removesuffix("G")) * 2**20))
+        user = ["/bin/setpriv", "--reuid=61184", "--regid=61184", "--clear-groups"]
+        frames = [frame.hex() for frame in TAKEN + LEFT]
+        said = guest.run(*user, *only(capabilities()), "load_xdp", *frames).splitlines()
+        lax = guest.run(*user, *only(capabilities() | {"perfmon"}), "load_xdp")
+    chosen = "T" * len(TAKEN) + "-" * len(LEFT)
+    assert said == ["variable offset refused", "T" * len(frames), chosen, chosen, "attached"]
+    assert lax == "variable offset loaded\n"
