@@ -64,4 +64,4 @@ class SwitchDaemon(Daemon[SwitchDaemonConfig, Switch]):
         return asdict(node.stats())
 
     def _port_stats(self, node: Switch, number: int) -> Document:
-        return vars(node.port_stats(number))
+        return vars(node.port_stats(number, self.workers[0].loop.now))

@@ -8,6 +8,7 @@ from native.base.errors import BadInput
 from native.binding.algorithms import names
 from native.binding.choice import Choice
 from native.binding.extension import CData, address_bytes, ffi, fields, lib, owned
+from native.binding.histogram import by_floor
 from native.binding.node import MAX_PORTS, Node
 from native.binding.packet import Pool
 
@@ -79,6 +80,7 @@ class PortStats:
     data_bytes: int
     queued_bytes: int
     pfc_pauses: int
+    paused_ns: int = 0
 
 
 @dataclass(frozen=True)
@@ -145,5 +147,13 @@ class Switch(Node):
     def stats(self) -> SwitchStats:
         return SwitchStats(**fields(lib.fg_switch_read_stats(self._switch)))
 
-    def port_stats(self, port: int) -> PortStats:
-        return PortStats(**fields(lib.fg_switch_read_port(self._switch, self.checked(port))))
+    def port_stats(self, port: int, now: int = 0) -> PortStats:
+        """Without `now`, `paused_ns` is counted up to the last PFC frame that came."""
+        return PortStats(**fields(lib.fg_switch_read_port(self._switch, self.checked(port), now)))
+
+    def queue_histogram(self, port: int, now: int = 0) -> dict[int, int]:
+        """For how many nanoseconds the port's queue held from so many bytes up to the next
+        bucket's. It covers the time from 0 to `now`, or else to the queue's last change."""
+        times = ffi.new("uint64_t[]", lib.FG_QUEUE_BUCKETS)
+        lib.fg_switch_read_queue(self._switch, self.checked(port), now, times)
+        return by_floor(times, lib.FG_QUEUE_BITS, lib.FG_QUEUE_BUCKETS)

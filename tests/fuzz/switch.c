@@ -53,7 +53,7 @@ static void change(script *script)
     const fg_switch *sw = (fg_switch *)script->node;
     uint64_t queued = 0;
     for (unsigned port = 0; port < FG_COUNT(faces_host); port++)
-        queued += fg_switch_read_port(sw, port).queued_bytes;
+        queued += fg_switch_read_port(sw, port, 0).queued_bytes;
     assert(queued == fg_switch_read_stats(sw).buffered_bytes);
 }
 

@@ -152,3 +152,28 @@ def test_a_switchs_marks_are_drawn_apart_from_its_paths():
         port = ports_of(drive(switch, []))[0]
         agree += (port == 2) == bool(switch.stats().ecn_marks)
     assert 70 < agree < 130
+
+
+def test_paused_time_counts_overlapping_priorities_once():
+    switch, lasts = leaf(), 1000 * 512 // 100
+    switch.receive(2, pfc(1000, 3), US)
+    switch.receive(2, pfc(1000, 4), 2 * US)
+    paused = [switch.port_stats(2, now).paused_ns for now in (0, 3 * US, MS)]
+    assert paused == [US, 2 * US, US + lasts]
+    switch.receive(2, pfc(1000, 3), MS)
+    switch.receive(2, pfc(0, 3), MS + US)
+    switch.receive(2, pfc(1000, 3), 2 * MS)
+    switch.set_link(2, Link(down=True), 2 * MS + US)
+    assert [switch.port_stats(port, 3 * MS).paused_ns for port in (2, 3)] == [3 * US + lasts, 0]
+
+
+def test_the_queue_histogram_weighs_each_length_by_its_time():
+    switch, frame = leaf(far=(2,)), roce(payload=1024 - 58)
+    switch.receive(0, frame, US)
+    switch.receive(0, frame, 3 * US)
+    assert switch.queue_histogram(2) == {0: US, 1024: 2 * US}
+    assert switch.queue_histogram(2, 4 * US) == {0: US, 1024: 2 * US, 2048: US}
+    switch.transmit(2, 7 * US)
+    switch.transmit(2, 8 * US)
+    assert switch.queue_histogram(2, 10 * US) == {0: 3 * US, 1024: 3 * US, 2048: 4 * US}
+    assert switch.queue_histogram(3, 10 * US) == {0: 10 * US}

@@ -4,6 +4,7 @@
  * one congested port leaves half for the others. Under PFC, RoCEv2 is charged to its ingress and
  * priority instead. A priority over its share is paused, and what is still on its way lands in its
  * headroom, which is set aside on top of the buffer. So is the start of each control queue. */
+#include "core/histogram.h"
 #include "core/switch/switch.h"
 
 enum {
@@ -73,6 +74,16 @@ static bool charge_ingress(fg_switch *sw, unsigned ingress, unsigned priority, u
     return true;
 }
 
+static inline void change_queue(fg_switch_port *port, int64_t bytes, fg_time now)
+{
+    uint64_t queued = port->stats.queued_bytes;
+    if (queued && now > port->queue_changed)
+        port->queue_times[fg_histogram_bucket((int64_t)queued, FG_QUEUE_BITS)] +=
+            (uint64_t)(now - port->queue_changed);
+    port->queue_changed = now;
+    port->stats.queued_bytes = queued + (uint64_t)bytes;
+}
+
 bool fg_buffer_charge(fg_switch *sw, const fg_transit *transit, unsigned egress, unsigned index)
 {
     fg_packet *packet = transit->packet;
@@ -95,18 +106,19 @@ bool fg_buffer_charge(fg_switch *sw, const fg_transit *transit, unsigned egress,
         sw->shared_bytes += packet->length;
         packet->ingress = FG_NO_INGRESS;
     }
-    sw->ports[egress].stats.queued_bytes += packet->length;
+    change_queue(&sw->ports[egress], packet->length, transit->now);
     sw->stats.buffered_bytes += packet->length;
     if (sw->stats.buffered_bytes > sw->stats.peak_buffered_bytes)
         sw->stats.peak_buffered_bytes = sw->stats.buffered_bytes;
     return true;
 }
 
-void fg_buffer_discharge(fg_switch *sw, const fg_packet *packet, unsigned egress, unsigned index)
+void fg_buffer_discharge(fg_switch *sw, const fg_packet *packet, unsigned egress, unsigned index,
+                         fg_time now)
 {
     if (packet->ingress == RESERVED)
         return;
-    sw->ports[egress].stats.queued_bytes -= packet->length;
+    change_queue(&sw->ports[egress], -(int64_t)packet->length, now);
     sw->stats.buffered_bytes -= packet->length;
     if (packet->ingress == FG_NO_INGRESS) {
         sw->shared_bytes -= packet->length;

@@ -54,7 +54,7 @@ static inline fg_packet *take(fg_switch *sw, unsigned egress, unsigned index, fg
     fg_switch_port *port = &sw->ports[egress];
     fg_packet *packet = fg_queue_pop(&port->queues[index]);
     port->waiting &= ~((uint32_t)!port->queues[index].head << index);
-    fg_buffer_discharge(sw, packet, egress, index);
+    fg_buffer_discharge(sw, packet, egress, index, now);
     if (ticket_of(packet).stream) {
         fg_time arrives =
             now + (fg_time)(packet->length * port->byte_time) + sw->node.ports[egress].link.delay;
@@ -138,8 +138,24 @@ static void watch_pauses(fg_switch *sw, unsigned egress, fg_time now)
     update_ready(sw, egress);
 }
 
+uint64_t fg_queues_uncounted_pause(const fg_switch_port *port, fg_time now)
+{
+    fg_time ends = 0;
+    for (unsigned priority = 0; priority < FG_PRIORITIES; priority++)
+        ends = fg_max(ends, port->pauses.until[priority]);
+    return (uint64_t)fg_max(fg_min(ends, now) - port->pause_counted, 0);
+}
+
+/* Precedes each change of the port's pauses, so all that are in force began by `pause_counted`. */
+static void count_pause(fg_switch_port *port, fg_time now)
+{
+    port->stats.paused_ns += fg_queues_uncounted_pause(port, now);
+    port->pause_counted = now;
+}
+
 void fg_queues_obey(fg_switch *sw, unsigned port, const fg_packet *pfc, fg_time now)
 {
+    count_pause(&sw->ports[port], now);
     fg_pfc_obey(pfc, &sw->node.ports[port], now, &sw->ports[port].pauses);
     watch_pauses(sw, port, now);
 }
@@ -166,6 +182,7 @@ void fg_queues_flush(fg_switch *sw, unsigned egress, fg_time now)
         fg_packet *packet = take(sw, egress, (unsigned)__builtin_ctz(port->waiting), now);
         fg_node_drop(&sw->node, packet, FG_DROP_LINK_DOWN);
     }
+    count_pause(port, now);
     port->pauses = (fg_pauses){0};
     watch_pauses(sw, egress, now);
 }

@@ -1,13 +1,30 @@
+#include "core/histogram.h"
 #include "core/switch/switch.h"
+
+_Static_assert(FG_QUEUE_BUCKETS == FG_HISTOGRAM_BUCKETS(FG_QUEUE_BITS), "one for each bucket");
 
 fg_switch_stats fg_switch_read_stats(const fg_switch *sw)
 {
     return sw->stats;
 }
 
-fg_switch_port_stats fg_switch_read_port(const fg_switch *sw, unsigned port)
+fg_switch_port_stats fg_switch_read_port(const fg_switch *sw, unsigned port, fg_time now)
 {
-    return sw->ports[port].stats;
+    fg_switch_port_stats stats = sw->ports[port].stats;
+    stats.paused_ns += fg_queues_uncounted_pause(&sw->ports[port], now);
+    return stats;
+}
+
+void fg_switch_read_queue(const fg_switch *sw, unsigned number, fg_time now, uint64_t *times)
+{
+    const fg_switch_port *port = &sw->ports[number];
+    memcpy(times, port->queue_times, sizeof port->queue_times);
+    uint64_t empty = (uint64_t)port->queue_changed;
+    for (unsigned bucket = 0; bucket < FG_QUEUE_BUCKETS; bucket++)
+        empty -= times[bucket];
+    times[0] += empty;
+    times[fg_histogram_bucket((int64_t)fg_queued_bytes(port), FG_QUEUE_BITS)] +=
+        (uint64_t)fg_max(now - port->queue_changed, 0);
 }
 
 void fg_switch_watch(fg_switch *sw, fg_watch *watch)

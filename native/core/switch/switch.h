@@ -46,12 +46,15 @@ typedef struct {
     uint8_t path;     /* its place among the ports that face switches, or FG_NO_PATH */
     double byte_time; /* the link's, or a stand-in if it has no rate */
     fg_switch_port_stats stats;
-    fg_time refresh_at;
+    fg_time queue_changed; /* when `stats.queued_bytes` last did */
 
+    fg_time refresh_at;
+    fg_time pause_counted; /* `stats.paused_ns` goes up to here */
     fg_share shares[FG_PRIORITIES];
     fg_queue queues[FG_QUEUES];
     fg_pauses pauses;
     fg_load load;
+    uint64_t queue_times[FG_QUEUE_BUCKETS]; /* without the time for which the queue was empty */
 } fg_switch_port;
 
 typedef struct fg_response_stream fg_response_stream;
@@ -120,7 +123,8 @@ void fg_watches_note(fg_switch *sw, const fg_transit *transit, unsigned egress);
 /* buffer.c. `index` is that of the packet's queue. */
 /* False if there is no room. */
 bool fg_buffer_charge(fg_switch *sw, const fg_transit *transit, unsigned egress, unsigned index);
-void fg_buffer_discharge(fg_switch *sw, const fg_packet *packet, unsigned egress, unsigned index);
+void fg_buffer_discharge(fg_switch *sw, const fg_packet *packet, unsigned egress, unsigned index,
+                         fg_time now);
 /* For all priorities that the port is pausing. */
 void fg_buffer_send_pauses(fg_switch *sw, unsigned ingress, fg_time now);
 
@@ -129,6 +133,8 @@ void fg_buffer_send_pauses(fg_switch *sw, unsigned ingress, fg_time now);
 bool fg_queues_add(fg_switch *sw, const fg_transit *transit, unsigned egress, unsigned index);
 fg_packet *fg_queues_transmit(fg_node *node, unsigned port, fg_time now);
 void fg_queues_obey(fg_switch *sw, unsigned port, const fg_packet *pfc, fg_time now);
+/* For how long the port has been paused, of the time that its stats do not yet count. */
+uint64_t fg_queues_uncounted_pause(const fg_switch_port *port, fg_time now);
 void fg_queues_advance(fg_node *node, fg_time now);
 void fg_queues_flush(fg_switch *sw, unsigned port, fg_time now);
 

@@ -49,7 +49,12 @@ typedef struct {
     uint64_t data_packets, data_bytes; /* sent */
     uint64_t queued_bytes;
     uint64_t pfc_pauses;
+    uint64_t paused_ns; /* for which the neighbour had paused at least one priority */
 } fg_switch_port_stats;
+
+/* The histogram of a port's queued bytes (core/histogram.h). */
+#define FG_QUEUE_BITS 3
+#define FG_QUEUE_BUCKETS 304
 
 /* Data packets of one flow that took one port, with no gap over the timeout. */
 typedef struct {
@@ -83,4 +88,7 @@ bool fg_switch_set_routes(fg_switch *sw, const uint32_t *group_of, const uint16_
 void fg_switch_watch(fg_switch *sw, fg_watch *watch);
 
 fg_switch_stats fg_switch_read_stats(const fg_switch *sw);
-fg_switch_port_stats fg_switch_read_port(const fg_switch *sw, unsigned port);
+/* These two count time up to `now`, or to the port's last change if that is later. */
+fg_switch_port_stats fg_switch_read_port(const fg_switch *sw, unsigned port, fg_time now);
+/* Fills FG_QUEUE_BUCKETS of `times` with how long the port's queued bytes were in each. */
+void fg_switch_read_queue(const fg_switch *sw, unsigned port, fg_time now, uint64_t *times);
