@@ -12,7 +12,7 @@ enum {
     LOW_TIMEOUT_RTTS = 8,
     HIGH_TIMEOUT_RTTS = 25,
     MEASURED_TIMEOUT_RTTS = 3,
-    MAX_BACKOFF = 20,
+    MAX_BACKOFF = 2, /* more makes a flow that loses its first windows wait too long */
 };
 
 void fg_requester_start(fg_endpoint *endpoint, uint32_t index, fg_time now)
@@ -118,7 +118,8 @@ static void time_out(const fg_endpoint_settings *settings, fg_requester *request
         return;
     }
     requester->owed_from = FG_NEVER;
-    requester->backoff += requester->backoff < MAX_BACKOFF;
+    /* Once a round trip is known, silence more likely means loss than a queue. */
+    requester->backoff += requester->backoff < (requester->rtt ? 1 : MAX_BACKOFF);
     requester->repair = requester->acked;
     requester->lost = requester->highest;
     /* If the oldest packet is marked, it is the ACK that was lost: draw another. */
