@@ -13,12 +13,13 @@ from native.base.priorities import (
     priority_tables,
     trusting_a_lone_priority,
 )
-from native.base.settings import Duration, Probability, Size, one_of
+from native.base.settings import Duration, Probability, Rate, Size, one_of
 from native.base.units import SIZE
 from native.binding.packet import Pool
 from native.binding.switch import Routes, Switch
 
 RECOVERIES = ("pfc", "go-back-n", "lightning", "selective")
+HASHES = ("5-tuple", "qp")
 MIN_BUFFER, MAX_BUFFER = 16 * 2**10, 2**30
 _ACK_PRIORITY = 6
 
@@ -31,6 +32,8 @@ class SwitchConfig(AlgorithmSettings):
     flowlet_entries: Annotated[int, Field(ge=0, le=2**20)] = 0  # 0 is an exact table
     max_flows: Annotated[int, Field(ge=1, le=2**22)] = 2**16  # in each exact table
     pin: bool = False
+    hash: Annotated[str, one_of(HASHES)] = "5-tuple"
+    hash_seed: Annotated[int, Field(ge=0, lt=2**63)] | None = None  # unset, each switch has its own
 
     recovery: Annotated[str, one_of(RECOVERIES)] = "pfc"
     buffer: Size = 9 * 2**20
@@ -39,10 +42,13 @@ class SwitchConfig(AlgorithmSettings):
     priority_map: PriorityMap = Field(default_factory=dict)
     pfc_priority: Priority = 3  # of all data, if nothing is trusted
     extra_headroom: Duration = 0
+    watchdog_detection: Annotated[Duration, Field(gt=0)] | None = None  # unset, there is none
+    watchdog_restoration: Annotated[Duration, Field(gt=0)] | None = None  # unset, as the detection
 
     ecn_min: Size = 100_000
     ecn_max: Size = 400_000
     ecn_probability: Probability = 0.2
+    ecn_rate: Annotated[Rate, Field(gt=0)] | None = None  # at which the two thresholds hold
 
     @model_validator(mode="before")
     @classmethod
@@ -84,4 +90,12 @@ def _node_settings(config: SwitchConfig) -> dict[str, Any]:
         "data_priorities": priority_tables(config.trust, config.priority_map, config.pfc_priority),
         "other_priorities": priority_tables(config.trust, config.priority_map, apart),
     }
-    return config.model_dump(exclude={"recovery"}) | modes | priorities
+    optional = {
+        "hash_qp": config.hash == "qp",
+        "shares_hash_seed": config.hash_seed is not None,
+        "hash_seed": config.hash_seed or 0,
+        "watchdog_detection": config.watchdog_detection or 0,
+        "watchdog_restoration": config.watchdog_restoration or config.watchdog_detection or 0,
+        "ecn_rate": config.ecn_rate or 0,
+    }
+    return config.model_dump(exclude={"recovery"}) | modes | priorities | optional

@@ -72,6 +72,8 @@ class SwitchStats:
     not_flooded: int
     buffered_bytes: int
     peak_buffered_bytes: int
+    pfc_storms: int = 0
+    pfc_storms_ended: int = 0
 
 
 @dataclass(frozen=True)

@@ -44,6 +44,14 @@ static void configure(script *script)
     config.buffer = (uint64_t)pick_scale(script, 14);
     config.ecn_min = (uint64_t)pick_scale(script, 10);
     config.ecn_max = config.ecn_min + (uint64_t)pick_scale(script, 10);
+    unsigned options = pick(script, 16);
+    config.hash_qp = options & 1;
+    config.shares_hash_seed = options & 2;
+    config.ecn_rate = options & 4 ? (uint64_t)pick_scale(script, 40) : 0;
+    if (options & 8) {
+        config.watchdog_detection = pick_scale(script, 20);
+        config.watchdog_restoration = pick_scale(script, 20);
+    }
     assert(fg_switch_configure((fg_switch *)script->node, &config));
 }
 

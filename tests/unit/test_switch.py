@@ -276,8 +276,41 @@ def test_settings_change_without_losing_a_packet():
         ({"timeout": 16}, "timeout: '16' is not a duration"),
         ({"buffer": "1KB"}, "buffer: use from 16KiB to 1GiB"),
         ({"ecn_min": "1MB"}, "ecn_min .1MB. is above ecn_max"),
+        ({"hash": "qpn"}, "hash: .*'qp'"),
+        ({"hash_seed": -1}, "hash_seed"),
+        ({"ecn_rate": "0Gbps"}, "ecn_rate"),
+        ({"watchdog_detection": "0us"}, "watchdog_detection"),
     ],
 )
 def test_bad_settings_name_the_field(table, message):
     with pytest.raises(BadInput, match=message):
         validate(SwitchConfig, table, "switch.toml")
+
+
+@pytest.mark.parametrize("settings", [{"balancer": "ecmp"}, {"balancer": "ecmp", "pin": True}, {}])
+@pytest.mark.parametrize(("key", "paths"), [("5-tuple", 1), ("qp", 4)])
+def test_hashing_the_qp_spreads_the_qps_of_one_source_port(settings, key, paths):
+    arrivals = [(at * US, 0, roce(qp=at % 30)) for at in range(60)]
+    ports = ports_of(drive(leaf(hash=key, **settings), arrivals))
+    assert ports[:30] == ports[30:]
+    assert len(set(ports)) == paths
+
+
+def test_with_the_qp_hashed_its_acks_and_read_responses_share_a_path():
+    frames = [
+        frame
+        for qp in range(30)
+        for frame in (ack(0, qp, src=NEAR, dst=FAR, sport=7), roce(1, qp, 0x10, sport=7))
+    ]
+    arrivals = [(at * MS, 0, frame) for at, frame in enumerate(frames)]
+    ports = ports_of(drive(leaf(balancer="ecmp", hash="qp"), arrivals))
+    assert ports[::2] == ports[1::2]
+    assert set(ports) == set(UPLINKS)
+
+
+def test_a_hash_seed_fixes_the_paths_whatever_the_runs_seed():
+    def ports(**settings):
+        arrivals = [(at * US, 0, with_port(DATA, at)) for at in range(30)]
+        return ports_of(drive(leaf(balancer="ecmp", **settings), arrivals))
+
+    assert ports(seed=1, hash_seed=5) == ports(seed=2, hash_seed=5) != ports(seed=1, hash_seed=6)

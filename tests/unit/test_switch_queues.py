@@ -68,6 +68,24 @@ def test_ecn_marks_follow_the_queue_behind_the_packet():
     assert switch.stats().ecn_marks == sum(marked)
 
 
+@pytest.mark.parametrize(
+    ("ecn_rate", "gbps", "unmarked"),
+    [
+        (None, 25, 40),
+        (None, 400, 40),
+        ("100Gbps", 25, 10),
+        ("100Gbps", 100, 40),
+        ("100Gbps", 400, 160),
+    ],
+)
+def test_ecn_thresholds_can_follow_each_ports_rate(ecn_rate, gbps, unmarked):
+    threshold = 40 * len(DATA)
+    switch = leaf(far=(2,), ecn_min=threshold, ecn_max=threshold, ecn_rate=ecn_rate)
+    switch.set_link(2, Link(gbps * GBPS))
+    fill(switch, DATA, 200)
+    assert [frame for *_, frame in drive(switch, [])].count(DATA) == 1 + unmarked
+
+
 def first_out_of_a_long_queue(frame):
     switch = leaf(far=(2,), ecn_min=0, ecn_max=0)
     fill(switch, frame, 2)

@@ -47,7 +47,7 @@ void fg_buffer_send_pauses(fg_switch *sw, unsigned ingress, fg_time now)
     announce(sw, ingress, port->pausing);
     fg_time lasts = fg_pfc_duration(&sw->node.ports[ingress], FG_PFC_MAX_QUANTA);
     port->refresh_at = now + fg_max(lasts / 2, 1);
-    sw->node.deadline = fg_min(sw->node.deadline, port->refresh_at);
+    fg_switch_wake(sw, port->refresh_at);
 }
 
 static bool charge_ingress(fg_switch *sw, unsigned ingress, unsigned priority, uint32_t bytes,

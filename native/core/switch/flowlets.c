@@ -45,7 +45,7 @@ static fg_flowlet *exact_flowlet(fg_switch *sw, const fg_transit *transit)
     fg_table *table = &sw->exact_flowlets;
     /* A pinned flow is remembered for as long as there is room. */
     table->keep = sw->config.pin && table->count < table->capacity ? FG_NEVER : sw->config.timeout;
-    fg_key key = fg_tuple_key(&transit->packet->headers);
+    fg_key key = fg_switch_key(sw, &transit->packet->headers);
     exact_entry *found = fg_table_use(table, &key, transit->now);
     return found ? &found->flowlet : NULL;
 }
@@ -106,7 +106,7 @@ void fg_flowlets_refresh(fg_switch *sw, const fg_transit *transit)
     if (sw->hashed_flowlets) {
         flowlet = hashed_flowlet(sw, transit);
     } else {
-        fg_key key = fg_tuple_key(&transit->packet->headers);
+        fg_key key = fg_switch_key(sw, &transit->packet->headers);
         exact_entry *found = fg_table_find(&sw->exact_flowlets, &key);
         if (!found)
             return;

@@ -1,7 +1,9 @@
-/* The egress queues: which is served next, ECN marks, and the pauses that a neighbour asks for.
+/* The egress queues: which is served next, and ECN marks.
  *
  * A port has a queue for each class and priority, so that a paused priority holds up no other. The
  * control queues go first, in the order of arrival. All others take turns, a packet each. */
+#include <math.h>
+
 #include "core/switch/balancer.h"
 #include "core/switch/responses.h"
 
@@ -29,7 +31,7 @@ static uint32_t servable(const fg_switch_port *port)
     return port->waiting & ~(port->paused * (uint32_t)IN_EACH_CLASS);
 }
 
-static void update_ready(fg_switch *sw, unsigned egress)
+void fg_queues_update_ready(fg_switch *sw, unsigned egress)
 {
     const fg_switch_port *port = &sw->ports[egress];
     fg_node_set_ready(&sw->node, egress, servable(port) | port->pfc_due);
@@ -64,9 +66,12 @@ static inline fg_packet *take(fg_switch *sw, unsigned egress, unsigned index, fg
 }
 
 /* RED on the queue that the packet leaves behind, as DCQCN asks. */
-static void mark(fg_switch *sw, fg_packet *packet, uint64_t behind)
+static void mark(fg_switch *sw, const fg_switch_port *port, fg_packet *packet, uint64_t behind)
 {
     const fg_switch_config *config = &sw->config;
+    if (config->ecn_rate) /* the queue that would take as long to send at that rate */
+        behind = (uint64_t)fmin(
+            (double)behind * port->byte_time * (double)config->ecn_rate / 8e9 + 0.5, 0x1p63);
     if (behind <= config->ecn_min)
         return;
     if (behind <= config->ecn_max &&
@@ -100,7 +105,7 @@ static fg_packet *take_in_turn(fg_switch *sw, unsigned egress, uint32_t among, f
     bool data = packet->headers.kind == FG_KIND_DATA;
     port->stats.data_packets += data;
     port->stats.data_bytes += data ? packet->length : 0;
-    mark(sw, packet, queue->bytes);
+    mark(sw, port, packet, queue->bytes);
     if (sw->balancer->departs)
         sw->balancer->departs(sw, egress, packet, now);
     return packet;
@@ -121,68 +126,13 @@ fg_packet *fg_queues_transmit(fg_node *node, unsigned egress, fg_time now)
     } else if (among) {
         packet = take_in_turn(sw, egress, among, now);
     }
-    update_ready(sw, egress);
+    fg_queues_update_ready(sw, egress);
     return packet;
 }
 
-static void watch_pauses(fg_switch *sw, unsigned egress, fg_time now)
+void fg_queues_drop(fg_switch *sw, unsigned egress, unsigned priorities, enum fg_drop reason,
+                    fg_time now)
 {
-    fg_switch_port *port = &sw->ports[egress];
-    port->paused = 0;
-    for (unsigned priority = 0; priority < FG_PRIORITIES; priority++) {
-        if (port->pauses.until[priority] > now) {
-            port->paused |= 1u << priority;
-            sw->node.deadline = fg_min(sw->node.deadline, port->pauses.until[priority]);
-        }
-    }
-    update_ready(sw, egress);
-}
-
-uint64_t fg_queues_uncounted_pause(const fg_switch_port *port, fg_time now)
-{
-    fg_time ends = 0;
-    for (unsigned priority = 0; priority < FG_PRIORITIES; priority++)
-        ends = fg_max(ends, port->pauses.until[priority]);
-    return (uint64_t)fg_max(fg_min(ends, now) - port->pause_counted, 0);
-}
-
-/* Precedes each change of the port's pauses, so all that are in force began by `pause_counted`. */
-static void count_pause(fg_switch_port *port, fg_time now)
-{
-    port->stats.paused_ns += fg_queues_uncounted_pause(port, now);
-    port->pause_counted = now;
-}
-
-void fg_queues_obey(fg_switch *sw, unsigned port, const fg_packet *pfc, fg_time now)
-{
-    count_pause(&sw->ports[port], now);
-    fg_pfc_obey(pfc, &sw->node.ports[port], now, &sw->ports[port].pauses);
-    watch_pauses(sw, port, now);
-}
-
-void fg_queues_advance(fg_node *node, fg_time now)
-{
-    fg_switch *sw = (fg_switch *)node;
-    node->deadline = FG_NEVER;
-    for (unsigned at = 0; at < node->port_count; at++) {
-        const fg_switch_port *port = &sw->ports[at];
-        if (port->pausing && port->refresh_at <= now)
-            fg_buffer_send_pauses(sw, at, now);
-        else if (port->pausing)
-            node->deadline = fg_min(node->deadline, port->refresh_at);
-        if (port->paused)
-            watch_pauses(sw, at, now);
-    }
-}
-
-void fg_queues_flush(fg_switch *sw, unsigned egress, fg_time now)
-{
-    fg_switch_port *port = &sw->ports[egress];
-    while (port->waiting) {
-        fg_packet *packet = take(sw, egress, (unsigned)__builtin_ctz(port->waiting), now);
-        fg_node_drop(&sw->node, packet, FG_DROP_LINK_DOWN);
-    }
-    count_pause(port, now);
-    port->pauses = (fg_pauses){0};
-    watch_pauses(sw, egress, now);
+    for (uint32_t among; (among = sw->ports[egress].waiting & priorities * IN_EACH_CLASS);)
+        fg_node_drop(&sw->node, take(sw, egress, (unsigned)__builtin_ctz(among), now), reason);
 }

@@ -18,7 +18,7 @@ static inline bool find_route(fg_switch *sw, fg_transit *transit)
     }
     transit->group = group;
     if (transit->from_host || group->count > 1) {
-        fg_key key = fg_tuple_key(&packet->headers);
+        fg_key key = fg_switch_key(sw, &packet->headers);
         transit->hash = fg_mix(fg_key_hash(&key) ^ sw->salt);
     }
     return true;
@@ -46,14 +46,29 @@ static void take_notice(fg_switch *sw, const fg_transit *transit)
     fg_node_consume(&sw->node, transit->packet);
 }
 
+static inline bool meets_storm(const fg_switch *sw, const fg_transit *transit, unsigned egress,
+                               unsigned queue)
+{
+    unsigned storming = sw->ports[egress].storming;
+    if (transit->ingress != FG_NO_INGRESS)
+        storming |= sw->ports[transit->ingress].storming;
+    return storming >> queue % FG_PRIORITIES & 1;
+}
+
 /* False if the packet was dropped. */
 static inline bool add_or_drop(fg_switch *sw, const fg_transit *transit, unsigned egress,
                                unsigned queue)
 {
-    bool added = fg_queues_add(sw, transit, egress, queue);
-    if (!added)
-        fg_node_drop(&sw->node, transit->packet, FG_DROP_QUEUE_FULL);
-    return added;
+    if (meets_storm(sw, transit, egress, queue)) {
+        fg_node_drop(&sw->node, transit->packet, FG_DROP_PFC_WATCHDOG);
+        return false;
+    }
+    if (fg_queues_add(sw, transit, egress, queue))
+        return true;
+    if (sw->lightning && transit->packet->headers.kind == FG_KIND_DATA)
+        fg_lightning_dropped(sw, transit);
+    fg_node_drop(&sw->node, transit->packet, FG_DROP_QUEUE_FULL);
+    return false;
 }
 
 static inline unsigned route_control(fg_switch *sw, fg_transit *transit, unsigned *queue)
@@ -85,8 +100,7 @@ static inline void forward_buffered(fg_switch *sw, fg_transit *transit)
 {
     fg_packet *packet = transit->packet;
     bool data = packet->headers.kind == FG_KIND_DATA;
-    bool lightning = sw->lightning && data;
-    if (lightning && !fg_lightning_admits(sw, transit)) {
+    if (sw->lightning && data && !fg_lightning_admits(sw, transit)) {
         fg_node_drop(&sw->node, packet, FG_DROP_FILTERED);
         return;
     }
@@ -98,11 +112,7 @@ static inline void forward_buffered(fg_switch *sw, fg_transit *transit)
         fg_watches_note(sw, transit, egress);
     tell_balancer(sw, transit, egress);
     put_tag_back(sw, transit, egress);
-    if (fg_queues_add(sw, transit, egress, (data ? FG_CLASS_DATA : FG_CLASS_ORDINARY) + priority))
-        return;
-    if (lightning)
-        fg_lightning_dropped(sw, transit);
-    fg_node_drop(&sw->node, packet, FG_DROP_QUEUE_FULL);
+    add_or_drop(sw, transit, egress, (data ? FG_CLASS_DATA : FG_CLASS_ORDINARY) + priority);
 }
 
 static void forward(fg_switch *sw, unsigned ingress, fg_packet *packet, fg_time now)
@@ -141,7 +151,11 @@ static bool is_multicast(const fg_packet *packet)
 static void prefetch(const fg_node *node, unsigned port, fg_packet *const *packets, unsigned count)
 {
     (void)port;
-    fg_table_prefetch(&((const fg_switch *)node)->exact_flowlets, fg_tuple_key, packets, count);
+    const fg_switch *sw = (const fg_switch *)node;
+    if (sw->config.hash_qp)
+        fg_table_prefetch(&sw->exact_flowlets, fg_tuple_and_qp_key, packets, count);
+    else
+        fg_table_prefetch(&sw->exact_flowlets, fg_tuple_key, packets, count);
 }
 
 static void receive(fg_node *node, unsigned port, fg_packet *packet, fg_time now)
@@ -153,7 +167,7 @@ static void receive(fg_node *node, unsigned port, fg_packet *packet, fg_time now
     } else if (kind == FG_KIND_MALFORMED) {
         fg_node_drop(node, packet, FG_DROP_MALFORMED);
     } else if (kind == FG_KIND_PFC) {
-        fg_queues_obey(sw, port, packet, now);
+        fg_pauses_obey(sw, port, packet, now);
         fg_node_consume(node, packet);
     } else if (sw->ports[port].faces_host && fg_neighbours_answer(sw, port, packet)) {
         sw->stats.answered++;
@@ -170,6 +184,21 @@ static void receive(fg_node *node, unsigned port, fg_packet *packet, fg_time now
     }
 }
 
+static void advance(fg_node *node, fg_time now)
+{
+    fg_switch *sw = (fg_switch *)node;
+    node->deadline = FG_NEVER;
+    for (unsigned at = 0; at < node->port_count; at++) {
+        const fg_switch_port *port = &sw->ports[at];
+        if (port->pausing && port->refresh_at <= now)
+            fg_buffer_send_pauses(sw, at, now);
+        else if (port->pausing)
+            fg_switch_wake(sw, port->refresh_at);
+        if (port->paused | port->storming)
+            fg_pauses_update(sw, at, now);
+    }
+}
+
 /* A link with no rate counts as it does for PFC, whose quantum is 64 byte times. */
 static double byte_time(const fg_port *port)
 {
@@ -180,8 +209,10 @@ static void link_changed(fg_node *node, unsigned port, fg_time now)
 {
     fg_switch *sw = (fg_switch *)node;
     sw->ports[port].byte_time = byte_time(&node->ports[port]);
-    if (node->ports[port].link.down)
-        fg_queues_flush(sw, port, now);
+    if (node->ports[port].link.down) {
+        fg_queues_drop(sw, port, (1 << FG_PRIORITIES) - 1, FG_DROP_LINK_DOWN, now);
+        fg_pauses_forget(sw, port, now);
+    }
     fg_routes_follow_links(&sw->routes, node);
     if (sw->ports[port].pausing) /* the neighbour may have forgotten, or count quanta faster */
         node->deadline = sw->ports[port].refresh_at = now;
@@ -213,7 +244,7 @@ static const fg_node_ops ops = {
     .prefetch = prefetch,
     .receive = receive,
     .transmit = fg_queues_transmit,
-    .advance = fg_queues_advance,
+    .advance = advance,
     .link_changed = link_changed,
     .held = held,
     .destroy = destroy,
@@ -232,7 +263,7 @@ fg_switch *fg_switch_new(fg_pool *pool, const fg_directory *directory, uint16_t 
     sw->directory = directory;
     sw->number = number;
     sw->random = fg_mix(fg_mix(seed) + number);
-    sw->salt = fg_random(&sw->random);
+    sw->own_salt = fg_random(&sw->random);
     sw->path_random = fg_random(&sw->random);
     for (unsigned port = 0, paths = 0; port < port_count; port++) {
         sw->ports[port].faces_host = faces_host[port];
@@ -269,6 +300,7 @@ static bool set_lightning(fg_switch *sw, bool on)
 bool fg_switch_configure(fg_switch *sw, const fg_switch_config *config)
 {
     sw->config = *config;
+    sw->salt = config->shares_hash_seed ? fg_mix(config->hash_seed) : sw->own_salt;
     /* Flows that shared an entry could not each keep a first choice. */
     return fg_flowlets_resize(sw, config->pin ? 0 : config->flowlet_entries) &&
            fg_responses_configure(sw) && set_balancer(sw, &config->balancer) &&

@@ -5,7 +5,8 @@
  *   flowlets.c   when a flow may change port; balancers/ say to which
  *   responses.h  the order of a QP's ACKs and READ responses
  *   buffer.c     the shared buffer, and the pauses that the switch sends
- *   queues.c     scheduling, ECN, and the pauses that it obeys
+ *   queues.c     scheduling and ECN
+ *   pauses.c     the pauses that it obeys, and the watchdog
  *   neighbours.c ARP and neighbour discovery
  *   lightning.h  loss recovery without PFC
  *   report.c     what Python reads */
@@ -37,9 +38,10 @@ typedef struct {
     _Alignas(FG_CACHE_LINE) uint32_t waiting; /* a bit for each queue that has packets */
     uint32_t arrivals;
     /* A bit for each priority */
-    uint8_t paused;  /* by the neighbour */
-    uint8_t pausing; /* by this switch */
-    uint8_t pfc_due; /* the neighbour has yet to hear whether it is in `pausing` */
+    uint8_t paused;   /* by the neighbour */
+    uint8_t pausing;  /* by this switch */
+    uint8_t pfc_due;  /* the neighbour has yet to hear whether it is in `pausing` */
+    uint8_t storming; /* the watchdog drops its packets */
 
     uint8_t last_served; /* of the queues that take turns */
     bool faces_host;
@@ -53,6 +55,8 @@ typedef struct {
     fg_share shares[FG_PRIORITIES];
     fg_queue queues[FG_QUEUES];
     fg_pauses pauses;
+    fg_time
+        watched_since[FG_PRIORITIES]; /* when its pause began, or in a storm was last asked for */
     fg_load load;
     uint64_t queue_times[FG_QUEUE_BUCKETS]; /* without the time for which the queue was empty */
 } fg_switch_port;
@@ -64,7 +68,7 @@ typedef struct {
     fg_packet *packet;
     const fg_listing *target;
     const fg_group *group; /* has at least one usable port */
-    uint64_t hash;         /* of the 5-tuple, different at each switch */
+    uint64_t hash;         /* of the 5-tuple and the salt */
     uint16_t ingress;      /* FG_NO_INGRESS if the switch has made the packet */
     bool from_host;
     fg_tag tag;
@@ -99,7 +103,7 @@ struct fg_switch {
     bool has_reads; /* a READ response has come by */
 
     uint16_t number;
-    uint64_t salt, random;
+    uint64_t salt, own_salt, random;
     uint64_t path_random;  /* apart from ECN's, so that one mark more does not change every path */
     uint64_t shared_bytes; /* in use, not counting headroom */
     fg_switch_stats stats;
@@ -132,14 +136,39 @@ void fg_buffer_send_pauses(fg_switch *sw, unsigned ingress, fg_time now);
 /* False if there is no room: the packet is then still the caller's. */
 bool fg_queues_add(fg_switch *sw, const fg_transit *transit, unsigned egress, unsigned index);
 fg_packet *fg_queues_transmit(fg_node *node, unsigned port, fg_time now);
-void fg_queues_obey(fg_switch *sw, unsigned port, const fg_packet *pfc, fg_time now);
+void fg_queues_update_ready(fg_switch *sw, unsigned port);
+/* Empties the port's queues of the priorities with a bit in `priorities`. */
+void fg_queues_drop(fg_switch *sw, unsigned port, unsigned priorities, enum fg_drop reason,
+                    fg_time now);
+
+/* pauses.c */
+void fg_pauses_obey(fg_switch *sw, unsigned port, const fg_packet *pfc, fg_time now);
+/* Ends the pauses that have run out, and runs the watchdog. */
+void fg_pauses_update(fg_switch *sw, unsigned port, fg_time now);
+void fg_pauses_forget(fg_switch *sw, unsigned port, fg_time now);
 /* For how long the port has been paused, of the time that its stats do not yet count. */
-uint64_t fg_queues_uncounted_pause(const fg_switch_port *port, fg_time now);
-void fg_queues_advance(fg_node *node, fg_time now);
-void fg_queues_flush(fg_switch *sw, unsigned port, fg_time now);
+uint64_t fg_pauses_uncounted(const fg_switch_port *port, fg_time now);
 
 /* neighbours.c. Turns a question about another host's address into its answer, if it is one. */
 bool fg_neighbours_answer(const fg_switch *sw, unsigned port, fg_packet *packet);
+
+static inline void fg_switch_wake(fg_switch *sw, fg_time at)
+{
+    sw->node.deadline = fg_min(sw->node.deadline, at);
+}
+
+static inline fg_key fg_tuple_and_qp_key(const fg_headers *headers)
+{
+    fg_key key = fg_tuple_key(headers);
+    key.id |= fg_is_roce(headers) ? (uint64_t)headers->qp << 40 : 0;
+    return key;
+}
+
+/* What tells flows apart, for the hash and for every table of paths. */
+static inline fg_key fg_switch_key(const fg_switch *sw, const fg_headers *headers)
+{
+    return sw->config.hash_qp ? fg_tuple_and_qp_key(headers) : fg_tuple_key(headers);
+}
 
 static inline unsigned fg_hashed_port(const fg_transit *transit)
 {

@@ -17,6 +17,7 @@ enum fg_drop {
     FG_DROP_FILTERED,
     FG_DROP_UNKNOWN_QP,
     FG_DROP_BAD_ICRC,
+    FG_DROP_PFC_WATCHDOG,
     FG_DROP_REASONS,
 };
 

@@ -21,14 +21,19 @@ typedef struct {
     uint32_t flowlet_entries; /* 0 gives each 5-tuple its own */
     uint32_t max_flows;       /* in each exact table; only the first configuration sets it */
     bool pin;                 /* each flow keeps its first next hop */
+    bool hash_qp;             /* RoCEv2's destination QP counts as part of the 5-tuple */
+    bool shares_hash_seed;    /* otherwise the switch draws its own */
+    uint64_t hash_seed;
 
     uint64_t buffer;
     bool pfc, lightning;
     fg_priority_map data_priorities, other_priorities; /* of RoCEv2 data, and of all else */
     double pfc_alpha; /* pauses a priority of an ingress above this part of the free buffer */
     fg_time extra_headroom;
+    fg_time watchdog_detection, watchdog_restoration; /* no detection time, no watchdog */
 
     uint64_t ecn_min, ecn_max;
+    uint64_t ecn_rate; /* if not 0, those two hold at this rate and scale with each port's */
     double ecn_probability;
     fg_choice balancer;
 } fg_switch_config;
@@ -38,10 +43,11 @@ typedef struct {
     uint64_t collisions; /* packets that followed another 5-tuple's flowlet */
     uint64_t table_full; /* packets that found no room for their flow's state */
     uint64_t ecn_marks;
-    uint64_t pfc_pauses;            /* begun; refreshing one does not count */
-    uint64_t notices, probes, naks; /* made for Lightning */
-    uint64_t answered;              /* ARP requests and neighbour solicitations */
-    uint64_t not_flooded;           /* other broadcasts and multicasts */
+    uint64_t pfc_pauses;                   /* begun; refreshing one does not count */
+    uint64_t pfc_storms, pfc_storms_ended; /* as the watchdog saw them */
+    uint64_t notices, probes, naks;        /* made for Lightning */
+    uint64_t answered;                     /* ARP requests and neighbour solicitations */
+    uint64_t not_flooded;                  /* other broadcasts and multicasts */
     uint64_t buffered_bytes, peak_buffered_bytes;
 } fg_switch_stats;
 

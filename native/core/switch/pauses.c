@@ -1,0 +1,83 @@
+/* The pauses that a neighbour asks for, and the watchdog that ends those that last too long.
+ *
+ * As in SONiC, a priority that stays paused for the detection time is in a *storm*. Its pauses are
+ * then ignored, and its packets to and from that port are dropped, so that the switch need not
+ * pause others in turn. The storm ends once no pause has come for the restoration time. */
+#include "core/switch/switch.h"
+
+uint64_t fg_pauses_uncounted(const fg_switch_port *port, fg_time now)
+{
+    fg_time ends = 0;
+    for (unsigned priority = 0; priority < FG_PRIORITIES; priority++)
+        ends = fg_max(ends, port->pauses.until[priority]);
+    return (uint64_t)fg_max(fg_min(ends, now) - port->pause_counted, 0);
+}
+
+/* Precedes each change of the port's pauses, so all that are in force began by `pause_counted`. */
+static void count_pause(fg_switch_port *port, fg_time now)
+{
+    port->stats.paused_ns += fg_pauses_uncounted(port, now);
+    port->pause_counted = now;
+}
+
+static void run_watchdog(fg_switch *sw, unsigned egress, unsigned priority, fg_time now)
+{
+    fg_switch_port *port = &sw->ports[egress];
+    fg_time *since = &port->watched_since[priority], detection = sw->config.watchdog_detection;
+    unsigned bit = 1u << priority;
+    bool paused = port->pauses.until[priority] > now;
+    if (paused && !(port->storming & bit) && detection) {
+        if (now - *since < detection) {
+            fg_switch_wake(sw, *since + detection);
+            return;
+        }
+        port->storming |= bit;
+        sw->stats.pfc_storms++;
+        fg_queues_drop(sw, egress, bit, FG_DROP_PFC_WATCHDOG, now);
+    }
+    if (!(port->storming & bit))
+        return;
+    if (paused) {
+        count_pause(port, now);
+        port->pauses.until[priority] = 0;
+        *since = now;
+    }
+    if (now - *since < sw->config.watchdog_restoration) {
+        fg_switch_wake(sw, *since + sw->config.watchdog_restoration);
+    } else {
+        port->storming &= ~bit;
+        sw->stats.pfc_storms_ended++;
+    }
+}
+
+void fg_pauses_update(fg_switch *sw, unsigned egress, fg_time now)
+{
+    fg_switch_port *port = &sw->ports[egress];
+    port->paused = 0;
+    for (unsigned priority = 0; priority < FG_PRIORITIES; priority++) {
+        run_watchdog(sw, egress, priority, now);
+        if (port->pauses.until[priority] > now) {
+            port->paused |= 1u << priority;
+            fg_switch_wake(sw, port->pauses.until[priority]);
+        }
+    }
+    fg_queues_update_ready(sw, egress);
+}
+
+void fg_pauses_obey(fg_switch *sw, unsigned egress, const fg_packet *pfc, fg_time now)
+{
+    fg_switch_port *port = &sw->ports[egress];
+    count_pause(port, now);
+    for (unsigned priority = 0; priority < FG_PRIORITIES; priority++)
+        if (port->pauses.until[priority] <= now && !(port->storming >> priority & 1))
+            port->watched_since[priority] = now;
+    fg_pfc_obey(pfc, &sw->node.ports[egress], now, &port->pauses);
+    fg_pauses_update(sw, egress, now);
+}
+
+void fg_pauses_forget(fg_switch *sw, unsigned egress, fg_time now)
+{
+    count_pause(&sw->ports[egress], now);
+    sw->ports[egress].pauses = (fg_pauses){0};
+    fg_pauses_update(sw, egress, now);
+}
