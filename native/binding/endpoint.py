@@ -9,6 +9,7 @@ from native.base.errors import BadInput
 from native.binding.choice import Choice
 from native.binding.connections import MAX_WEIGHT, Plan, Rows, struct_dtype
 from native.binding.extension import CData, ffi, fields, lib
+from native.binding.histogram import by_floor
 from native.binding.node import Node
 from native.binding.packet import Pool
 
@@ -73,6 +74,14 @@ class Endpoint(Node):
 
     def stats(self) -> dict[str, int]:
         return fields(self._stats)
+
+    def reordering(self) -> dict[int, int]:
+        """How many data packets came after a later one of their QP, by the PSNs between the two.
+
+        Retransmissions do not count. Each key is the least distance of its bucket.
+        """
+        counts = lib.fg_endpoint_get_reordering(self._endpoint)
+        return by_floor(counts, lib.FG_REORDERING_BITS, lib.FG_REORDERING_BUCKETS)
 
     def set_weight(self, flow: int, weight: int) -> None:
         lib.fg_endpoint_set_weight(self._endpoint, int(self._stream(flow)["qp"]), _checked(weight))

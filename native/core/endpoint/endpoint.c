@@ -1,5 +1,6 @@
 /* The endpoint as a node: hands packets to their QP, and the link to replies and then senders. */
 #include "core/endpoint/state.h"
+#include "core/histogram.h"
 #include "core/memory.h"
 
 enum {
@@ -61,11 +62,25 @@ static bool is_requesting(const fg_qp *qp)
     return qp->sender && qp->sender->requester.stream;
 }
 
+/* As in RFC 4737, it is the late packet that is reordered. First transmissions leave in PSN order,
+ * so among them loss reorders nothing. An empty packet may be a switch's probe. */
+static void note_order(fg_endpoint *endpoint, fg_qp *qp, const fg_arrival *arrival)
+{
+    const fg_headers *headers = &arrival->packet->headers;
+    bool response = fg_opcode_is_read_response(headers->opcode);
+    int32_t behind = fg_psn_ahead(qp->furthest[response], headers->psn);
+    if (behind <= 0)
+        qp->furthest[response] = headers->psn;
+    else if (!(fg_bth_flags(arrival->packet) & FG_BTH_RESENT) && arrival->payload_bytes)
+        endpoint->reordering[fg_histogram_bucket(behind, FG_REORDERING_BITS)]++;
+}
+
 static bool take_data(fg_endpoint *endpoint, fg_qp *qp, const fg_packet *packet, fg_time now)
 {
     fg_arrival arrival;
     if (!fg_wire_open(packet, &arrival))
         return false;
+    note_order(endpoint, qp, &arrival);
     if (fg_ecn(packet) == FG_ECN_CONGESTED && endpoint->cnp_interval != FG_NEVER &&
         now >= qp->cnp_at) {
         qp->cnp_at = now + endpoint->cnp_interval;
@@ -243,8 +258,10 @@ fg_endpoint *fg_endpoint_new(fg_pool *pool, const fg_endpoint_settings *settings
                              : cc->cnp_interval ? cc->cnp_interval(endpoint)
                                                 : 0;
     for (size_t index = 0; index < count; index++) {
-        endpoint->qps[index].connection = plan->connections[index];
-        endpoint->qps[index].expected = plan->connections[index].peer_psn;
+        fg_qp *qp = &endpoint->qps[index];
+        qp->connection = plan->connections[index];
+        qp->expected = qp->furthest[false] = qp->connection.peer_psn;
+        qp->furthest[true] = qp->connection.psn;
     }
     fg_endpoint_set_origin(endpoint, 0);
     return endpoint;
@@ -260,6 +277,11 @@ void fg_endpoint_set_origin(fg_endpoint *endpoint, fg_time origin)
 const fg_endpoint_stats *fg_endpoint_get_stats(const fg_endpoint *endpoint)
 {
     return &endpoint->stats;
+}
+
+const uint64_t *fg_endpoint_get_reordering(const fg_endpoint *endpoint)
+{
+    return endpoint->reordering;
 }
 
 void fg_endpoint_set_weight(fg_endpoint *endpoint, uint32_t connection, uint16_t weight)

@@ -197,6 +197,7 @@ static fg_piece describe(const fg_endpoint *endpoint, const fg_sender *sender, u
     fg_piece piece = {
         .opcode = FG_OP_READ_REQUEST,
         .ack_request = true,
+        .resent = number < requester->highest,
         .psn = fg_psn_add(sender->qp->connection.psn, (int64_t)number),
         .offset = offset,
         .remaining = requester->stream->size - offset,
@@ -236,7 +237,7 @@ uint32_t fg_requester_transmit(fg_endpoint *endpoint, fg_sender *sender, fg_pack
     piece.ack_request |= repairing;
     fg_wire_build(endpoint, sender->qp, packet, &piece);
 
-    if (number < requester->highest) {
+    if (piece.resent) {
         requester->result->retransmitted_bytes += reading ? piece.remaining : piece.payload_bytes;
         sender->probes.count = 0;
         if (number + 1 == requester->timed)

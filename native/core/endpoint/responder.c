@@ -143,7 +143,9 @@ static void take_read(fg_endpoint *endpoint, fg_qp *qp, const fg_arrival *arriva
 {
     uint32_t mtu = endpoint->settings.mtu;
     fg_read read = {.psn = arrival->packet->headers.psn,
-                    .bytes = fg_get32(arrival->extension + 12)};
+                    .bytes = fg_get32(arrival->extension + 12),
+                    .repeated = fg_bth_flags(arrival->packet) & FG_BTH_RESENT ||
+                                arrival->packet->headers.psn != qp->expected};
     fg_sender *sender = fg_sender_of(endpoint, qp, now);
     sender->serves_reads = true;
     /* The response will acknowledge all before it. */
@@ -174,6 +176,7 @@ uint32_t fg_responder_transmit(fg_endpoint *endpoint, fg_sender *sender, fg_pack
     fg_read *read = &sender->reads[0];
     uint32_t size = (uint32_t)fg_min(read->bytes, endpoint->settings.mtu);
     fg_piece piece = {.opcode = opcodes[read->begun][size < read->bytes],
+                      .resent = read->repeated,
                       .psn = read->psn,
                       .payload_bytes = size};
     fg_wire_build(endpoint, sender->qp, packet, &piece);

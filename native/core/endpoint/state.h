@@ -25,6 +25,8 @@ enum {
     FG_MAX_READS = 16, /* outstanding per QP, as on ConnectX NICs */
     FG_PSN_HALF = 1 << 23,
     FG_REPLY_PRIORITY = 6,
+    /* In the BTH's fifth byte, which the ICRC leaves out. */
+    FG_BTH_RESENT = 0x01, /* a reserved bit, which other NICs ignore */
 };
 
 /* A bit for each packet of a selective window, at its number modulo the size. */
@@ -72,7 +74,7 @@ typedef struct {
 
 typedef struct {
     uint32_t psn, bytes; /* of what is still to send */
-    bool begun;
+    bool begun, repeated;
     fg_answer then; /* to later requests, which must not overtake it */
 } fg_read;
 
@@ -102,6 +104,7 @@ typedef struct {
 typedef struct fg_qp {
     fg_connection connection;
     uint32_t expected;      /* PSN */
+    uint32_t furthest[2];   /* PSN that has come: of requests, and of READ responses */
     uint64_t messages;      /* received */
     fg_time nak_at, cnp_at; /* the earliest for the next of each */
     fg_sender *sender;
@@ -131,7 +134,13 @@ struct fg_endpoint {
     fg_scheduler scheduler;
     fg_timers timers, ack_timers;
     fg_slab senders, earlies;
+    uint64_t reordering[FG_REORDERING_BUCKETS];
 };
+
+static inline uint8_t fg_bth_flags(const fg_packet *packet)
+{
+    return packet->data[packet->headers.transport + FG_UDP_BYTES + 4];
+}
 
 static inline uint32_t fg_packets_for(uint32_t bytes, uint32_t mtu)
 {
@@ -198,7 +207,7 @@ void fg_responder_send_delayed_acks(fg_endpoint *endpoint, fg_time now);
 /* One packet of a message, or of the response to a READ. */
 typedef struct {
     uint8_t opcode;
-    bool ack_request;
+    bool ack_request, resent;
     uint32_t psn, payload_bytes;
     uint32_t offset, remaining; /* of the message, from this packet on: for a RETH */
 } fg_piece;

@@ -77,6 +77,8 @@ void fg_wire_build(fg_endpoint *endpoint, const fg_qp *qp, fg_packet *packet, co
         .payload_bytes = piece->payload_bytes,
     };
     uint8_t *extension = begin(endpoint, qp, packet, &contents);
+    if (piece->resent)
+        extension[4 - FG_BTH_BYTES] |= FG_BTH_RESENT;
     if (contents.extension_bytes == FG_RETH_BYTES) {
         /* Each QP has one buffer, at address 0, and its number is the key. */
         fg_put32(extension, 0);

@@ -8,6 +8,8 @@
 
 #define FG_MAX_SELECTIVE_WINDOW 2048 /* packets */
 #define FG_MAX_TURNS 16
+#define FG_REORDERING_BITS 3      /* the resolution of a histogram of distances */
+#define FG_REORDERING_BUCKETS 176 /* enough for any between two PSNs */
 
 enum fg_operation {
     FG_OPERATION_WRITE,
@@ -105,5 +107,8 @@ fg_endpoint *fg_endpoint_new(fg_pool *pool, const fg_endpoint_settings *settings
 /* Before any stream has begun. The origin is 0 until it is set. */
 void fg_endpoint_set_origin(fg_endpoint *endpoint, fg_time origin);
 const fg_endpoint_stats *fg_endpoint_get_stats(const fg_endpoint *endpoint);
+/* First transmissions that came after a later one of their QP, by how many PSNs they were behind.
+ */
+const uint64_t *fg_endpoint_get_reordering(const fg_endpoint *endpoint);
 void fg_endpoint_set_weight(fg_endpoint *endpoint, uint32_t connection, uint16_t weight);
 void fg_endpoint_set_group_weight(fg_endpoint *endpoint, uint16_t group, uint16_t weight);

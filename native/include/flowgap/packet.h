@@ -10,9 +10,10 @@
 typedef int64_t fg_time; /* nanoseconds */
 #define FG_NEVER 0x7fffffffffffffff
 
-/* Room for a frame: a jumbo with its tags, or only the headers of a RoCEv2 packet. */
+/* Room for a frame: a jumbo with its tags, or only the headers and trailers of a RoCEv2 packet.
+ * The second fills an fg_packet up to four cache lines. */
 #define FG_FRAME_ROOM 9344
-#define FG_HEADER_ROOM 104
+#define FG_HEADER_ROOM 160
 
 /* An IPv6 address in network order. IPv4 is mapped into it (::ffff:a.b.c.d). */
 typedef union {
