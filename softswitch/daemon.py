@@ -55,7 +55,7 @@ class SwitchDaemon(Daemon[SwitchDaemonConfig, Switch]):
             reconfigure(switch, config.switch)
         if config.routes != self.config.routes:
             next_hops = config.next_hops(self._routes.directory)
-            switch.set_routes(replace(self._routes, next_hops=next_hops))
+            switch.set_routes(replace(self._routes, next_hops=next_hops, reach=config.reach))
         for number, port in enumerate(config.ports):
             switch.set_link(number, port.link.link, now)
             worker.loop.set_ingress(switch, number, port.ingress.link)

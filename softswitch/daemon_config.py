@@ -7,9 +7,10 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from native.base.errors import BadInput, suggestion
-from native.base.settings import Settings
+from native.base.settings import Duration, Settings
+from native.base.units import DURATION
 from native.binding.node import MAX_PORTS
-from native.binding.switch import Directory, Host, Routes
+from native.binding.switch import MAX_PATHS, Directory, Host, Reach, Routes
 from native.daemon.config import DaemonConfig, LinkConfig
 from softswitch.config import SwitchConfig
 
@@ -50,6 +51,10 @@ class RouteConfig(Settings):
     via: Annotated[tuple[str, ...], _ONE_OR_MORE]
     mac: Annotated[str, AfterValidator(_mac)] = ""  # with it, the switch answers ARP for the host
     leaf: SwitchNumber = 0  # the `number` of the host's own switch
+    # The way to that switch, for a balancer that routes at the source
+    rtt: Duration = 0
+    hops: Annotated[int, Field(ge=0, lt=2**16)] = 0
+    paths: Annotated[int, Field(ge=0, le=MAX_PATHS)] = 0
 
     @property
     def host(self) -> Host:
@@ -90,7 +95,13 @@ class SwitchDaemonConfig(DaemonConfig):
             port.interface in only_ways if port.host is None else port.host for port in self.ports
         )
         directory = Directory([route.host for route in self.routes])
-        return Routes(directory, self.number, faces_host, self.next_hops(directory))
+        return Routes(directory, self.number, faces_host, self.next_hops(directory), self.reach)
+
+    @property
+    def reach(self) -> dict[int, Reach]:
+        """By leaf. One of a leaf's routes is enough to give it."""
+        given = [(at.leaf, Reach(at.rtt, at.hops, at.paths)) for at in self.routes]
+        return {leaf: reach for leaf, reach in given if any(reach)}
 
     def next_hops(self, directory: Directory) -> list[tuple[int, ...]]:
         """A host of the directory that has no route here cannot be reached."""
@@ -107,6 +118,11 @@ def route_table(routes: Routes, interfaces: Sequence[str]) -> list[dict[str, Any
             "via": [interfaces[port] for port in hops],
             "mac": host.mac,
             "leaf": host.leaf,
+            **_reach_keys(routes.reach.get(host.leaf, Reach())),
         }
         for host, hops in zip(routes.directory.hosts, routes.next_hops, strict=True)
     ]
+
+
+def _reach_keys(reach: Reach) -> dict[str, Any]:
+    return reach._asdict() | {"rtt": DURATION.format(reach.rtt)} if reach.hops else {}

@@ -4,16 +4,26 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 from native.base.errors import BadInput
-from native.binding.switch import Directory, Host, Routes
+from native.binding.switch import MAX_PATHS, Directory, Host, Reach, Routes
 
 _UNREACHED = -1
+_Way = tuple[tuple[int, ...], Reach]  # from a switch to a leaf, with its ports
 
 
 class Network:
-    """Hosts by name, and for each switch the name of the neighbour on each port."""
+    """Hosts by name, and for each switch the name of the neighbour on each port.
 
-    def __init__(self, hosts: Mapping[str, Host], ports: Mapping[str, Sequence[str]]) -> None:
+    `delays` are those of each switch's links, by port.
+    """
+
+    def __init__(
+        self,
+        hosts: Mapping[str, Host],
+        ports: Mapping[str, Sequence[str]],
+        delays: Mapping[str, Sequence[int]] | None = None,
+    ) -> None:
         self._ports = ports
+        self._delays = [delays[name] if delays else [0] * len(ports[name]) for name in ports]
         self._number = {name: number for number, name in enumerate(ports)}
         places: dict[str, list[tuple[int, int]]] = {name: [] for name in hosts}
         for number, neighbours in enumerate(ports.values()):
@@ -39,41 +49,43 @@ class Network:
             ]
             for name, neighbours in self._ports.items()
         ]
-        distances = _distances(onward, {leaf for leaf, _ in self._places})
-        return {
-            name: Routes(
-                self.directory,
-                number,
-                tuple(neighbour not in self._number for neighbour in self._ports[name]),
-                self._next_hops(number, onward[number], distances),
-            )
-            for name, number in self._number.items()
-        }
+        senders: list[list[tuple[int, int]]] = [[] for _ in onward]
+        for switch, links in enumerate(onward):
+            for port, peer in links:
+                senders[peer].append((switch, port))
+        ways = {leaf: self._ways_to(leaf, senders) for leaf in {leaf for leaf, _ in self._places}}
+        return {name: self._routes_of(name, ways) for name in self._ports}
 
-    def _next_hops(
-        self, switch: int, onward: list[tuple[int, int]], distances: dict[int, list[int]]
-    ) -> list[tuple[int, ...]]:
-        toward = {
-            leaf: tuple(port for port, peer in onward if distance[peer] == distance[switch] - 1)
-            for leaf, distance in distances.items()
-        }
-        return [(port,) if leaf == switch else toward[leaf] for leaf, port in self._places]
+    def _routes_of(self, name: str, ways: dict[int, list[_Way]]) -> Routes:
+        switch = self._number[name]
+        toward = {leaf: each[switch][0] for leaf, each in ways.items()}
+        return Routes(
+            self.directory,
+            switch,
+            tuple(neighbour not in self._number for neighbour in self._ports[name]),
+            [(port,) if leaf == switch else toward[leaf] for leaf, port in self._places],
+            {leaf: each[switch][1] for leaf, each in ways.items()},
+        )
 
-
-def _distances(onward: list[list[tuple[int, int]]], leaves: set[int]) -> dict[int, list[int]]:
-    """For each leaf, every switch's hops to it, by a breadth-first search against the links."""
-    senders: list[list[int]] = [[] for _ in onward]
-    for switch, links in enumerate(onward):
-        for _, peer in links:
-            senders[peer].append(switch)
-    distances = {}
-    for leaf in leaves:
-        distance = distances[leaf] = [_UNREACHED] * len(onward)
-        distance[leaf] = 0
-        reached = [leaf]
+    def _ways_to(self, leaf: int, senders: list[list[tuple[int, int]]]) -> list[_Way]:
+        """Every switch's, by a breadth-first search against the links."""
+        count = len(senders)
+        hops, rtt, widest = [_UNREACHED] * count, [0] * count, [1] * count
+        ports: list[list[int]] = [[] for _ in senders]
+        ways: list[_Way] = [((), Reach())] * count
+        hops[leaf], reached = 0, [leaf]
         for switch in reached:
-            for sender in senders[switch]:
-                if distance[sender] == _UNREACHED:
-                    distance[sender] = distance[switch] + 1
+            paths = min(len(ports[switch]) * widest[switch], MAX_PATHS)
+            ways[switch] = tuple(sorted(ports[switch])), Reach(rtt[switch], hops[switch], paths)
+            further = hops[switch] + 1
+            for sender, port in senders[switch]:
+                if hops[sender] == _UNREACHED:
+                    hops[sender] = further
                     reached.append(sender)
-    return distances
+                if hops[sender] == further:
+                    ports[sender].append(port)
+                    if paths > widest[sender]:
+                        widest[sender] = paths
+                    if (through := rtt[switch] + 2 * self._delays[sender][port]) > rtt[sender]:
+                        rtt[sender] = through
+        return ways

@@ -1,8 +1,8 @@
 """The switch node, and the routes that it forwards by."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 from native.base.errors import BadInput
 from native.binding.algorithms import names
@@ -13,6 +13,7 @@ from native.binding.node import MAX_PORTS, Node
 from native.binding.packet import Pool
 
 BALANCERS = names("balancer")  # those built in
+MAX_PATHS: int = lib.FG_MAX_PATHS
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,7 @@ class Directory:
 
     def __init__(self, hosts: Sequence[Host]) -> None:
         self.hosts = tuple(hosts)
+        self.leaf_count = max((host.leaf + 1 for host in self.hosts), default=0)
         listings: dict[bytes, dict[str, Any]] = {}
         for index, host in enumerate(self.hosts):
             mac = bytes.fromhex(host.mac.replace(":", ""))
@@ -46,6 +48,14 @@ class Directory:
         self.c: CData = owned(table, lib.fg_directory_free)
 
 
+class Reach(NamedTuple):
+    """The shortest paths from a switch to a leaf. See fg_reach in flowgap/switch.h."""
+
+    rtt: int = 0
+    hops: int = 0
+    paths: int = 0
+
+
 @dataclass(frozen=True)
 class Routes:
     """One switch's place in the fabric."""
@@ -54,6 +64,7 @@ class Routes:
     number: int
     faces_host: tuple[bool, ...]  # by port
     next_hops: Sequence[tuple[int, ...]]  # ports, by host of the directory
+    reach: Mapping[int, Reach] = field(default_factory=dict)  # by the number of a leaf
 
 
 @dataclass(frozen=True)
@@ -132,7 +143,9 @@ class Switch(Node):
         groups = [{self.checked(port) for port in hops} for hops in numbers]
         sizes = [len(group) for group in groups]
         ports = [port for group in groups for port in group]
-        if not lib.fg_switch_set_routes(self._switch, group_of, sizes, len(groups), ports):
+        unknown = Reach()
+        reach = [routes.reach.get(leaf, unknown) for leaf in range(self._directory.leaf_count)]
+        if not lib.fg_switch_set_routes(self._switch, group_of, sizes, len(groups), ports, reach):
             raise MemoryError
 
     def watch(self, dst: str, qp: int) -> None:

@@ -12,6 +12,7 @@
     X(letflow)                                                                                     \
     X(quality)                                                                                     \
     X(conga)                                                                                       \
+    X(conweave)                                                                                    \
     X(spray)                                                                                       \
     X(drill)                                                                                       \
     X(dcqcn)                                                                                       \

@@ -119,6 +119,7 @@ class Topology:
         return Network(
             {host.name: ListedHost((host.ipv4, host.ipv6), host.mac) for host in self.hosts},
             {name: [port.peer for port in ports] for name, ports in self.switches.items()},
+            {name: [port.link.delay for port in ports] for name, ports in self.switches.items()},
         )
 
     def hops_from(self, switch: str) -> dict[str, int]:

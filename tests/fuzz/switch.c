@@ -10,8 +10,13 @@ static void set_routes(script *script)
     uint32_t group_of[HOSTS];
     for (unsigned host = 0; host < HOSTS; host++)
         group_of[host] = (host + pick(script, FG_COUNT(sizes))) % FG_COUNT(sizes);
-    assert(
-        fg_switch_set_routes((fg_switch *)script->node, group_of, sizes, FG_COUNT(sizes), ports));
+    fg_reach reach[HOSTS / 2];
+    for (unsigned leaf = 0; leaf < FG_COUNT(reach); leaf++) {
+        unsigned shape = pick(script, 64);
+        reach[leaf] = (fg_reach){.rtt = shape * 100, .hops = shape & 7, .paths = shape >> 3};
+    }
+    assert(fg_switch_set_routes((fg_switch *)script->node, group_of, sizes, FG_COUNT(sizes), ports,
+                                reach));
 }
 
 static fg_priority_map pick_priorities(script *script)

@@ -86,7 +86,7 @@ def test_responses_reach_the_next_hop_in_order_and_move_only_after_a_gap(balance
                     moves += 1
                     assert came[packet.psn] - came[packet.psn - 1] > TIMEOUT
                     assert packet.kind == "data"
-    assert (moves == 0) if balancer == "ecmp" else (moves > 0)
+    assert (moves == 0) if balancer in ("ecmp", "conweave") else (moves > 0)
 
 
 def test_reads_are_still_balanced_by_flowlet():

@@ -2,6 +2,10 @@
 
 #include <limits.h>
 
+enum {
+    MESSAGE_DSCP = 48, /* as CNPs have, so that a pause for data does not hold them up */
+};
+
 unsigned fg_cheapest_port(fg_switch *sw, const fg_transit *transit, fg_port_cost *cost)
 {
     unsigned best = 0, least = UINT_MAX, ties = 0;
@@ -20,4 +24,37 @@ unsigned fg_cheapest_port(fg_switch *sw, const fg_transit *transit, fg_port_cost
 unsigned fg_random_port(fg_switch *sw, const fg_transit *transit)
 {
     return transit->group->ports[fg_random_below(&sw->path_random, transit->group->count)];
+}
+
+fg_reach fg_reach_of(const fg_switch *sw, const fg_transit *transit)
+{
+    const fg_group *group = transit->group;
+    fg_reach reach = sw->routes.reach[transit->target->leaf];
+    reach.paths = (uint16_t)fg_max(reach.paths, group->count);
+    /* What the routes do not say is taken to be as in a leaf-spine. */
+    if (!reach.hops)
+        reach.hops = 2;
+    if (!reach.rtt)
+        reach.rtt = 2 * reach.hops * sw->node.ports[group->ports[0]].link.delay;
+    return reach;
+}
+
+/* This switch takes the number's leading digit, and the next one's `paths` cuts that off. */
+unsigned fg_port_of_path(const fg_switch *sw, const fg_transit *transit, unsigned path)
+{
+    unsigned paths = fg_reach_of(sw, transit).paths;
+    return transit->group->ports[path % paths * transit->group->count / paths];
+}
+
+void fg_balancer_reply(fg_switch *sw, const fg_transit *transit, fg_tag tag)
+{
+    tag.flags = FG_TAG_MESSAGE;
+    fg_switch_send_back(sw, transit, transit->packet->headers.source_port, 0, MESSAGE_DSCP, tag);
+}
+
+void fg_balancer_deliver(fg_switch *sw, const fg_transit *message)
+{
+    fg_key back = fg_switch_key(sw, &message->packet->headers);
+    if (sw->balancer->hears)
+        sw->balancer->hears(sw, &(fg_key){back.dst, back.src, back.id}, message);
 }

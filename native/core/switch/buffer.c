@@ -100,7 +100,8 @@ bool fg_buffer_charge(fg_switch *sw, const fg_transit *transit, unsigned egress,
             return false;
         packet->ingress = transit->ingress;
     } else {
-        uint64_t ahead = transit->tag.flags & FG_TAG_FIRST ? 0 : queue->bytes;
+        uint64_t ahead =
+            transit->tag.flags & FG_TAG_FIRST ? 0 : queue->bytes + sw->ports[egress].held_bytes;
         if (control || ahead + packet->length > free_bytes(sw))
             return false;
         sw->shared_bytes += packet->length;

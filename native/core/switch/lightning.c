@@ -34,30 +34,13 @@ void fg_lightning_free(fg_lightning *lightning)
     free(lightning);
 }
 
-/* A notice has the form of a CNP, so it needs no parser of its own. Its tag tells it apart. */
 static void send_notice(fg_switch *sw, const fg_transit *transit, uint32_t psn)
 {
-    fg_packet *notice = fg_node_make(&sw->node);
-    if (!notice)
-        return;
-    const fg_headers *headers = &transit->packet->headers;
-    fg_envelope envelope = {
-        .src = headers->dst,
-        .dst = headers->src,
-        .source_port = (uint16_t)fg_random(&sw->random), /* a repeat may take a better path */
-        .qp = headers->qp,
-    };
-    memcpy(envelope.src_mac, transit->packet->data, FG_MAC_BYTES);
-    memcpy(envelope.dst_mac, transit->packet->data + FG_MAC_BYTES, FG_MAC_BYTES);
-    fg_contents contents = {.opcode = FG_OP_CNP, .psn = psn, .extension_bytes = FG_CNP_BYTES};
-    memset(fg_roce_begin(sw->node.pool, notice, &envelope, &contents), 0, FG_CNP_BYTES);
-    fg_roce_finish(notice);
-
     fg_tag tag = fg_tag_blank();
     tag.flags = FG_TAG_NOTICE;
     tag.pass = transit->tag.pass;
-    sw->stats.notices++;
-    fg_switch_inject(sw, notice, tag, transit->now);
+    uint16_t source_port = (uint16_t)fg_random(&sw->random); /* a repeat may take a better path */
+    sw->stats.notices += fg_switch_send_back(sw, transit, source_port, psn, 0, tag);
 }
 
 bool fg_lightning_admits(fg_switch *sw, fg_transit *transit)

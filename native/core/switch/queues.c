@@ -37,17 +37,23 @@ void fg_queues_update_ready(fg_switch *sw, unsigned egress)
     fg_node_set_ready(&sw->node, egress, servable(port) | port->pfc_due);
 }
 
+inline void fg_queues_push(fg_switch *sw, fg_packet *packet, unsigned egress, unsigned index,
+                           fg_place stream)
+{
+    fg_switch_port *port = &sw->ports[egress];
+    packet->time = (ticket){.number = port->arrivals++, .stream = stream}.time;
+    fg_queue_push(&port->queues[index], packet);
+    port->waiting |= 1u << index;
+    if (servable(port))
+        fg_node_set_ready(&sw->node, egress, true);
+}
+
 bool fg_queues_add(fg_switch *sw, const fg_transit *transit, unsigned egress, unsigned index)
 {
     if (!fg_buffer_charge(sw, transit, egress, index))
         return false;
-    fg_switch_port *port = &sw->ports[egress];
     fg_place stream = transit->stream ? fg_stream_enters(sw, transit->stream, index) : 0;
-    transit->packet->time = (ticket){.number = port->arrivals++, .stream = stream}.time;
-    fg_queue_push(&port->queues[index], transit->packet);
-    port->waiting |= 1u << index;
-    if (servable(port))
-        fg_node_set_ready(&sw->node, egress, true);
+    fg_queues_push(sw, transit->packet, egress, index, stream);
     return true;
 }
 
@@ -117,6 +123,7 @@ fg_packet *fg_queues_transmit(fg_node *node, unsigned egress, fg_time now)
     fg_switch *sw = (fg_switch *)node;
     fg_switch_port *port = &sw->ports[egress];
     uint32_t among = servable(port);
+    sw->now = now;
     fg_packet *packet = port->pfc_due ? fg_node_make(node) : NULL;
     if (packet) {
         fg_pfc_build(packet, port->pfc_due, port->pausing);

@@ -26,10 +26,11 @@ void fg_directory_free(fg_directory *directory)
     free(directory);
 }
 
-bool fg_routes_init(fg_routes *routes, uint32_t host_count, const uint32_t *group_of,
-                    const uint16_t *sizes, uint32_t group_count, const uint16_t *ports)
+bool fg_routes_init(fg_routes *routes, const fg_directory *directory, const uint32_t *group_of,
+                    const uint16_t *sizes, uint32_t group_count, const uint16_t *ports,
+                    const fg_reach *reach)
 {
-    size_t total = 0;
+    size_t total = 0, host_count = directory->host_count;
     for (uint32_t group = 0; group < group_count; group++)
         total += sizes[group];
     /* One more of each, because an empty allocation may be NULL. */
@@ -38,8 +39,9 @@ bool fg_routes_init(fg_routes *routes, uint32_t host_count, const uint32_t *grou
         .groups = calloc(group_count + 1, sizeof *routes->groups),
         .group_count = group_count,
         .ports = calloc(total + 1, sizeof *routes->ports),
+        .reach = calloc(directory->leaf_count + 1, sizeof *routes->reach),
     };
-    if (!routes->group_of || !routes->groups || !routes->ports) {
+    if (!routes->group_of || !routes->groups || !routes->ports || !routes->reach) {
         fg_routes_destroy(routes);
         return false;
     }
@@ -48,6 +50,10 @@ bool fg_routes_init(fg_routes *routes, uint32_t host_count, const uint32_t *grou
     uint16_t *next = routes->ports;
     for (uint32_t group = 0; group < group_count; next += sizes[group++])
         routes->groups[group] = (fg_group){.size = sizes[group], .ports = next};
+    for (uint32_t leaf = 0; reach && leaf < directory->leaf_count; leaf++) {
+        routes->reach[leaf] = reach[leaf];
+        routes->most_hops = (unsigned)fg_max(routes->most_hops, reach[leaf].hops);
+    }
     return true;
 }
 
@@ -56,6 +62,7 @@ void fg_routes_destroy(fg_routes *routes)
     free(routes->group_of);
     free(routes->groups);
     free(routes->ports);
+    free(routes->reach);
 }
 
 /* Orders by port within each part, so that hashing is as before once a link is back. */

@@ -25,11 +25,14 @@ typedef struct {
     uint32_t *group_of; /* by host */
     fg_group *groups;
     uint32_t group_count;
-    uint16_t *ports; /* of all groups */
+    uint16_t *ports;    /* of all groups */
+    fg_reach *reach;    /* by leaf */
+    unsigned most_hops; /* to any leaf */
 } fg_routes;
 
-bool fg_routes_init(fg_routes *routes, uint32_t host_count, const uint32_t *group_of,
-                    const uint16_t *sizes, uint32_t group_count, const uint16_t *ports);
+bool fg_routes_init(fg_routes *routes, const fg_directory *directory, const uint32_t *group_of,
+                    const uint16_t *sizes, uint32_t group_count, const uint16_t *ports,
+                    const fg_reach *reach);
 void fg_routes_destroy(fg_routes *routes);
 /* Takes the ports whose link is down out of use, and puts the others back. */
 void fg_routes_follow_links(fg_routes *routes, const fg_node *node);

@@ -36,12 +36,14 @@ static inline void tell_balancer(fg_switch *sw, fg_transit *transit, unsigned eg
         sw->balancer->routed(sw, transit, egress);
 }
 
-/* A notice ends at the leaf of the flow's sender. */
-static void take_notice(fg_switch *sw, const fg_transit *transit)
+/* A notice or a balancer's message ends at the leaf of the flow's sender. */
+static void take_message(fg_switch *sw, const fg_transit *transit)
 {
     const fg_headers *headers = &transit->packet->headers;
     fg_key flow = {headers->dst, headers->src, headers->qp};
-    if (sw->lightning)
+    if (transit->tag.flags & FG_TAG_MESSAGE)
+        fg_balancer_deliver(sw, transit);
+    else if (sw->lightning)
         fg_leaf_hears_of_loss(sw, &flow, headers->psn, transit->tag.pass, transit->now);
     fg_node_consume(&sw->node, transit->packet);
 }
@@ -63,7 +65,8 @@ static inline bool add_or_drop(fg_switch *sw, const fg_transit *transit, unsigne
         fg_node_drop(&sw->node, transit->packet, FG_DROP_PFC_WATCHDOG);
         return false;
     }
-    if (fg_queues_add(sw, transit, egress, queue))
+    if (transit->held_in ? fg_balancer_hold(sw, transit, egress, queue)
+                         : fg_queues_add(sw, transit, egress, queue))
         return true;
     if (sw->lightning && transit->packet->headers.kind == FG_KIND_DATA)
         fg_lightning_dropped(sw, transit);
@@ -83,11 +86,11 @@ static inline void forward_control(fg_switch *sw, fg_transit *transit)
     fg_packet *packet = transit->packet;
     unsigned queue, egress = route_control(sw, transit, &queue);
     bool last = sw->ports[egress].faces_host;
-    if (!(transit->tag.flags & (FG_TAG_NOTICE | FG_TAG_PROBE))) {
+    if (!(transit->tag.flags & (FG_TAG_NOTICE | FG_TAG_MESSAGE | FG_TAG_PROBE))) {
         fg_flowlets_refresh(sw, transit);
         tell_balancer(sw, transit, egress);
-    } else if (last && transit->tag.flags & FG_TAG_NOTICE) {
-        take_notice(sw, transit);
+    } else if (last && transit->tag.flags & (FG_TAG_NOTICE | FG_TAG_MESSAGE)) {
+        take_message(sw, transit);
         return;
     }
     put_tag_back(sw, transit, egress);
@@ -105,9 +108,11 @@ static inline void forward_buffered(fg_switch *sw, fg_transit *transit)
         return;
     }
     unsigned priority = fg_switch_priority(sw, packet);
-    unsigned egress = fg_opcode_is_read_response(packet->headers.opcode)
-                          ? fg_responses_route_read(sw, transit, priority)
-                          : fg_flowlets_route(sw, transit);
+    bool response = fg_opcode_is_read_response(packet->headers.opcode);
+    if (sw->balancer->arrives && data && !response)
+        transit->held_in = sw->balancer->arrives(sw, transit);
+    unsigned egress =
+        response ? fg_responses_route_read(sw, transit, priority) : fg_flowlets_route(sw, transit);
     if (sw->watches)
         fg_watches_note(sw, transit, egress);
     tell_balancer(sw, transit, egress);
@@ -139,8 +144,33 @@ void fg_switch_inject(fg_switch *sw, fg_packet *packet, fg_tag tag, fg_time now)
     if (!find_route(sw, &transit))
         return;
     unsigned queue, egress = route_control(sw, &transit, &queue);
+    if (tag.flags & FG_TAG_MESSAGE && sw->ports[egress].faces_host) { /* a host would read a CNP */
+        fg_node_consume(&sw->node, packet);
+        return;
+    }
     put_tag_back(sw, &transit, egress);
     add_or_drop(sw, &transit, egress, queue);
+}
+
+bool fg_switch_send_back(fg_switch *sw, const fg_transit *transit, uint16_t source_port,
+                         uint32_t psn, unsigned dscp, fg_tag tag)
+{
+    fg_packet *packet = fg_node_make(&sw->node);
+    if (!packet)
+        return false;
+    const fg_headers *headers = &transit->packet->headers;
+    fg_envelope envelope = {
+        .src = headers->dst, .dst = headers->src, .source_port = source_port, .qp = headers->qp};
+    memcpy(envelope.src_mac, transit->packet->data, FG_MAC_BYTES);
+    memcpy(envelope.dst_mac, transit->packet->data + FG_MAC_BYTES, FG_MAC_BYTES);
+    fg_contents contents = {.opcode = FG_OP_CNP,
+                            .traffic_class = (uint8_t)(dscp << 2),
+                            .psn = psn,
+                            .extension_bytes = FG_CNP_BYTES};
+    memset(fg_roce_begin(sw->node.pool, packet, &envelope, &contents), 0, FG_CNP_BYTES);
+    fg_roce_finish(packet);
+    fg_switch_inject(sw, packet, tag, transit->now);
+    return true;
 }
 
 static bool is_multicast(const fg_packet *packet)
@@ -162,6 +192,7 @@ static void receive(fg_node *node, unsigned port, fg_packet *packet, fg_time now
 {
     fg_switch *sw = (fg_switch *)node;
     enum fg_kind kind = packet->headers.kind;
+    sw->now = now;
     if (kind >= FG_KIND_DATA) {
         forward(sw, port, packet, now);
     } else if (kind == FG_KIND_MALFORMED) {
@@ -187,7 +218,9 @@ static void receive(fg_node *node, unsigned port, fg_packet *packet, fg_time now
 static void advance(fg_node *node, fg_time now)
 {
     fg_switch *sw = (fg_switch *)node;
-    node->deadline = FG_NEVER;
+    sw->now = now;
+    fg_balancer_advance(sw, now);
+    node->deadline = fg_timers_next(&sw->timers);
     for (unsigned at = 0; at < node->port_count; at++) {
         const fg_switch_port *port = &sw->ports[at];
         if (port->pausing && port->refresh_at <= now)
@@ -208,6 +241,7 @@ static double byte_time(const fg_port *port)
 static void link_changed(fg_node *node, unsigned port, fg_time now)
 {
     fg_switch *sw = (fg_switch *)node;
+    sw->now = now;
     sw->ports[port].byte_time = byte_time(&node->ports[port]);
     if (node->ports[port].link.down) {
         fg_queues_drop(sw, port, (1 << FG_PRIORITIES) - 1, FG_DROP_LINK_DOWN, now);
@@ -221,7 +255,7 @@ static void link_changed(fg_node *node, unsigned port, fg_time now)
 static uint64_t held(const fg_node *node)
 {
     const fg_switch *sw = (const fg_switch *)node;
-    uint64_t packets = 0;
+    uint64_t packets = sw->held_packets;
     for (unsigned port = 0; port < node->port_count; port++)
         for (unsigned index = 0; index < FG_QUEUES; index++)
             packets += sw->ports[port].queues[index].packets;
@@ -234,6 +268,8 @@ static void destroy(fg_node *node)
     fg_routes_destroy(&sw->routes);
     fg_table_destroy(&sw->exact_flowlets);
     fg_table_destroy(&sw->streams);
+    fg_table_destroy(&sw->flows);
+    fg_timers_destroy(&sw->timers);
     free(sw->hashed_flowlets);
     free(sw->balancer_state);
     fg_lightning_free(sw->lightning);
@@ -273,21 +309,6 @@ fg_switch *fg_switch_new(fg_pool *pool, const fg_directory *directory, uint16_t 
     return sw;
 }
 
-static bool set_balancer(fg_switch *sw, const fg_choice *choice)
-{
-    const fg_balancer *balancer = choice->algorithm->balancer;
-    if (!fg_node_choose(&sw->node, choice))
-        return true;
-    size_t size = balancer->state_size ? balancer->state_size(sw) : 0;
-    void *state = size ? calloc(1, size) : NULL;
-    if (size && !state)
-        return false;
-    free(sw->balancer_state);
-    sw->balancer_state = state;
-    sw->balancer = balancer;
-    return true;
-}
-
 static bool set_lightning(fg_switch *sw, bool on)
 {
     if (on)
@@ -303,15 +324,15 @@ bool fg_switch_configure(fg_switch *sw, const fg_switch_config *config)
     sw->salt = config->shares_hash_seed ? fg_mix(config->hash_seed) : sw->own_salt;
     /* Flows that shared an entry could not each keep a first choice. */
     return fg_flowlets_resize(sw, config->pin ? 0 : config->flowlet_entries) &&
-           fg_responses_configure(sw) && set_balancer(sw, &config->balancer) &&
+           fg_responses_configure(sw) && fg_balancer_set(sw, &config->balancer) &&
            set_lightning(sw, config->lightning);
 }
 
 bool fg_switch_set_routes(fg_switch *sw, const uint32_t *group_of, const uint16_t *sizes,
-                          uint32_t group_count, const uint16_t *ports)
+                          uint32_t group_count, const uint16_t *ports, const fg_reach *reach)
 {
     fg_routes routes;
-    if (!fg_routes_init(&routes, sw->directory->host_count, group_of, sizes, group_count, ports))
+    if (!fg_routes_init(&routes, sw->directory, group_of, sizes, group_count, ports, reach))
         return false;
     fg_routes_follow_links(&routes, &sw->node);
     fg_routes_destroy(&sw->routes);

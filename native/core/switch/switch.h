@@ -3,6 +3,7 @@
  *   switch.c     a packet's way from ingress to a queue
  *   routes.c     the ports that lead to an address
  *   flowlets.c   when a flow may change port; balancers/ say to which
+ *   balancer.h   their hooks, and what they can ask of the switch
  *   responses.h  the order of a QP's ACKs and READ responses
  *   buffer.c     the shared buffer, and the pauses that the switch sends
  *   queues.c     scheduling and ECN
@@ -17,6 +18,7 @@
 #include "core/switch/routes.h"
 #include "core/switch/tag.h"
 #include "core/table.h"
+#include "core/timers.h"
 
 /* A queue's index is its class plus its priority. */
 enum fg_class {
@@ -50,6 +52,7 @@ typedef struct {
     fg_switch_port_stats stats;
     fg_time queue_changed; /* when `stats.queued_bytes` last did */
 
+    uint64_t held_bytes; /* of `stats.queued_bytes`, those that the balancer holds back */
     fg_time refresh_at;
     fg_time pause_counted; /* `stats.paused_ns` goes up to here */
     fg_share shares[FG_PRIORITIES];
@@ -62,6 +65,7 @@ typedef struct {
 } fg_switch_port;
 
 typedef struct fg_response_stream fg_response_stream;
+typedef struct fg_switch_flow fg_switch_flow;
 
 /* A packet on its way through the switch. */
 typedef struct {
@@ -74,6 +78,7 @@ typedef struct {
     fg_tag tag;
     fg_response_stream *stream; /* for an ACK or a READ response, if the switch follows its QP */
     const uint16_t *bound_to;   /* the port that it must take, if any */
+    fg_switch_flow *held_in;    /* where the balancer wants it to wait, if anywhere */
     fg_time now;
 } fg_transit;
 
@@ -100,6 +105,10 @@ struct fg_switch {
     fg_flowlet *hashed_flowlets; /* NULL while the exact table is in use */
     uint32_t hashed_count;
     fg_table streams;
+    fg_table flows; /* the balancer's, as are the next two */
+    fg_timers timers;
+    uint64_t held_packets;
+    fg_time now;    /* of the driver's latest call, for a change of settings to go by */
     bool has_reads; /* a READ response has come by */
 
     uint16_t number;
@@ -113,6 +122,10 @@ struct fg_switch {
 
 /* switch.c. Routes a packet that the switch has made itself, at the priority of ACKs. */
 void fg_switch_inject(fg_switch *sw, fg_packet *packet, fg_tag tag, fg_time now);
+/* Sends a tag toward the packet's source, on a frame that has the form of a CNP and so needs no
+ * parser of its own. False if the pool is empty. */
+bool fg_switch_send_back(fg_switch *sw, const fg_transit *transit, uint16_t source_port,
+                         uint32_t psn, unsigned dscp, fg_tag tag);
 
 /* flowlets.c */
 /* With no entries, the exact table takes over. */
@@ -135,6 +148,9 @@ void fg_buffer_send_pauses(fg_switch *sw, unsigned ingress, fg_time now);
 /* queues.c */
 /* False if there is no room: the packet is then still the caller's. */
 bool fg_queues_add(fg_switch *sw, const fg_transit *transit, unsigned egress, unsigned index);
+/* For a packet that the buffer has been charged with. */
+void fg_queues_push(fg_switch *sw, fg_packet *packet, unsigned egress, unsigned index,
+                    fg_place stream);
 fg_packet *fg_queues_transmit(fg_node *node, unsigned port, fg_time now);
 void fg_queues_update_ready(fg_switch *sw, unsigned port);
 /* Empties the port's queues of the priorities with a bit in `priorities`. */

@@ -12,19 +12,24 @@ enum {
     FG_TAG_MAGIC = 0xf6,
     FG_NO_PATH = 0xff,
 
-    FG_TAG_COVERED = 1, /* the first leaf wants to hear if this packet is dropped */
-    FG_TAG_FIRST = 2,   /* it begins a pass, and may use the buffer's reserve */
-    FG_TAG_NOTICE = 4,  /* a switch has dropped this QP's packet with this PSN */
-    FG_TAG_PROBE = 8,   /* made by the first leaf, to draw an ACK */
+    FG_TAG_COVERED = 1,  /* the first leaf wants to hear if this packet is dropped */
+    FG_TAG_FIRST = 2,    /* it begins a pass, and may use the buffer's reserve */
+    FG_TAG_NOTICE = 4,   /* a switch has dropped this QP's packet with this PSN */
+    FG_TAG_PROBE = 8,    /* made by the first leaf, to draw an ACK */
+    FG_TAG_MESSAGE = 16, /* from one leaf's balancer to another's */
 };
 
 typedef struct {
-    /* CONGA */
-    uint8_t leaf[2];
-    uint8_t path, feedback_path;
-    uint8_t level : 4, feedback_level : 4;
-    /* Lightning */
-    uint8_t flags, pass;
+    union {
+        uint8_t balancer[5]; /* the last is 0 in a blank tag */
+        struct {             /* CONGA */
+            uint8_t leaf[2];
+            uint8_t path, feedback_path;
+            uint8_t level : 4, feedback_level : 4;
+        };
+    };
+    uint8_t flags;
+    uint8_t pass; /* Lightning's */
 
     uint8_t magic; /* anything else means that there is no tag */
 } fg_tag;

@@ -16,6 +16,15 @@ typedef struct fg_directory fg_directory;
 fg_directory *fg_directory_new(const fg_listing *listings, uint32_t count);
 void fg_directory_free(fg_directory *directory);
 
+#define FG_MAX_PATHS 4096
+
+/* The shortest paths from a switch to a leaf. What is not known is 0. */
+typedef struct {
+    fg_time rtt; /* the longest of their delays, there and back */
+    uint16_t hops;
+    uint16_t paths; /* next hops times the most `paths` that any has, up to FG_MAX_PATHS */
+} fg_reach;
+
 typedef struct {
     fg_time timeout;
     uint32_t flowlet_entries; /* 0 gives each 5-tuple its own */
@@ -86,9 +95,10 @@ fg_switch *fg_switch_new(fg_pool *pool, const fg_directory *directory, uint16_t 
                          const bool *faces_host, unsigned port_count, uint64_t seed);
 /* These two may be called during a run. They return false if memory ran out. */
 bool fg_switch_configure(fg_switch *sw, const fg_switch_config *config);
-/* Host `h` is reached by group `group_of[h]`. Group `g` is the next `sizes[g]` of `ports`. */
+/* Host `h` is reached by group `group_of[h]`. Group `g` is the next `sizes[g]` of `ports`.
+ * `reach` is NULL, or has an entry for each number up to the highest of a leaf. */
 bool fg_switch_set_routes(fg_switch *sw, const uint32_t *group_of, const uint16_t *sizes,
-                          uint32_t group_count, const uint16_t *ports);
+                          uint32_t group_count, const uint16_t *ports, const fg_reach *reach);
 
 /* The switch borrows it, and fills it in from now on. */
 void fg_switch_watch(fg_switch *sw, fg_watch *watch);
