@@ -86,6 +86,15 @@ def test_ecn_thresholds_can_follow_each_ports_rate(ecn_rate, gbps, unmarked):
     assert [frame for *_, frame in drive(switch, [])].count(DATA) == 1 + unmarked
 
 
+def test_a_telemetry_trailer_gets_a_slot_for_the_port_ahead_of_the_tag():
+    frame = DATA + b"\xe8" + bytes(40) + b"\xe7"
+    switch = leaf(far=(2,), balancer="conga")
+    fill(switch, frame, 2)
+    first, second = (sent[len(DATA) : -8] for *_, sent in drive(switch, []))
+    assert first[:1] + first[9:] == second[:1] + second[9:] == b"\xe9" + bytes(32) + b"\xe7"
+    assert len({first[1:9], second[1:9], bytes(8)}) == 3
+
+
 def first_out_of_a_long_queue(frame):
     switch = leaf(far=(2,), ecn_min=0, ecn_max=0)
     fill(switch, frame, 2)

@@ -1,4 +1,4 @@
-/* The egress queues: which is served next, and ECN marks.
+/* The egress queues: which is served next, ECN marks and telemetry.
  *
  * A port has a queue for each class and priority, so that a paused priority holds up no other. The
  * control queues go first, in the order of arrival. All others take turns, a packet each. */
@@ -6,6 +6,7 @@
 
 #include "core/switch/balancer.h"
 #include "core/switch/responses.h"
+#include "core/telemetry.h"
 
 enum {
     CONTROL_QUEUES = (1 << FG_CLASS_DATA) - 1,
@@ -112,6 +113,8 @@ static fg_packet *take_in_turn(fg_switch *sw, unsigned egress, uint32_t among, f
     port->stats.data_packets += data;
     port->stats.data_bytes += data ? packet->length : 0;
     mark(sw, port, packet, queue->bytes);
+    const fg_port *wire = &sw->node.ports[egress];
+    fg_telemetry_stamp(packet, wire->link.rate, now, wire->bytes, queue->bytes);
     if (sw->balancer->departs)
         sw->balancer->departs(sw, egress, packet, now);
     return packet;
