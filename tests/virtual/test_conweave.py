@@ -41,6 +41,16 @@ def test_colliding_flows_move_and_no_host_sees_reordering(shape, rate):
     assert sum(counters(run)["held_packets"] for run in runs) > 0
 
 
+@pytest.mark.parametrize("gbps", [25, 100, 400])
+def test_with_paths_to_spare_every_collision_is_undone(gbps):
+    def slowest(balancer):
+        settings = {"topology": {"spines": 8, "rate": f"{gbps}Gbps"}, "endpoint": {"cc": "none"}}
+        runs = [summary("leaf-spine", balancer, seed=seed, **settings) for seed in range(6)]
+        return max(run["slowdown"]["mean"] for run in runs)
+
+    assert slowest("conweave") < 1.2 < 1.4 < slowest("ecmp")
+
+
 def test_without_the_wait_hosts_do_see_reordering():
     hasty = {"conweave": {"flush_extra": "0us", "default_wait": "0us"}}
     assert summary("fat-tree", switch=hasty)["naks"] > 0
