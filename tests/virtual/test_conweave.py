@@ -2,8 +2,11 @@
 
 import pytest
 
+from native.base.settings import validate
 from native.binding.packet import Pool
 from softswitch.config import SwitchConfig, make_switch
+from softswitch.daemon_config import SwitchDaemonConfig
+from testbed.lab.daemon_files import daemon_files
 from testbed.run.runner import run_virtual
 from testbed.scenario.scenario import load_scenario, scenario_from
 from testbed.topology.config import TopologyConfig
@@ -90,6 +93,14 @@ def test_the_first_leaf_names_each_path_of_a_fat_tree_once():
             )
         taken.add((int.from_bytes(frame[-8:-6]) >> 4, name))
     assert taken == {(path, f"core{path}") for path in range(9)}
+
+
+def test_a_labs_daemons_know_the_ways_that_its_scenario_does():
+    scenario = load_scenario("lab", {"topology.kind": "fat-tree", "switch.balancer": "conweave"})
+    files = {node: settings for node, _, settings in daemon_files(scenario, "af_xdp")}
+    for name, routes in scenario.network.routing().routes().items():
+        ways = {leaf: reach for leaf, reach in routes.reach.items() if leaf != routes.number}
+        assert validate(SwitchDaemonConfig, files[name], name).first_routes().reach == ways
 
 
 @pytest.mark.footprint

@@ -42,12 +42,11 @@ void fg_balancer_wake(fg_switch *sw, fg_switch_flow *flow, fg_time at)
 
 void fg_balancer_advance(fg_switch *sw, fg_time now)
 {
-    /* A timer that is set again from its own hook is not due before the next nanosecond. */
     for (fg_timer *timer; (timer = fg_timers_pop(&sw->timers, now));) {
         fg_switch_flow *flow = FG_CONTAINER(timer, fg_switch_flow, timer);
         if (sw->balancer->wakes)
             sw->balancer->wakes(sw, flow, now);
-        if (fg_timers_when(&sw->timers, timer) <= now)
+        if (fg_timers_when(&sw->timers, timer) <= now) /* or this loop might never end */
             fg_timers_set(&sw->timers, timer, now + 1);
         pin_if_busy(flow);
     }

@@ -1,6 +1,7 @@
 /* The switch's state, shared by its parts:
  *
- *   switch.c     a packet's way from ingress to a queue
+ *   switch.c     the node, and its settings
+ *   forward.c    a packet's way from ingress to a queue
  *   routes.c     the ports that lead to an address
  *   flowlets.c   when a flow may change port; balancers/ say to which
  *   balancer.h   their hooks, and what they can ask of the switch
@@ -120,7 +121,11 @@ struct fg_switch {
     fg_switch_port ports[];
 };
 
-/* switch.c. Routes a packet that the switch has made itself, at the priority of ACKs. */
+/* forward.c */
+void fg_switch_prefetch(const fg_node *node, unsigned port, fg_packet *const *packets,
+                        unsigned count);
+void fg_switch_receive(fg_node *node, unsigned port, fg_packet *packet, fg_time now);
+/* Routes a packet that the switch has made itself, at the priority of ACKs. */
 void fg_switch_inject(fg_switch *sw, fg_packet *packet, fg_tag tag, fg_time now);
 /* Sends a tag toward the packet's source, on a frame that has the form of a CNP and so needs no
  * parser of its own. False if the pool is empty. */

@@ -1,0 +1,215 @@
+/* A packet's way from its ingress to a queue. */
+#include "core/switch/balancer.h"
+#include "core/switch/lightning.h"
+#include "core/switch/responses.h"
+
+/* False if the packet has nowhere to go, and is gone. */
+static inline bool find_route(fg_switch *sw, fg_transit *transit)
+{
+    fg_packet *packet = transit->packet;
+    transit->target = fg_directory_find(sw->directory, &packet->headers.dst);
+    const fg_group *group = transit->target ? fg_routes_to(&sw->routes, transit->target) : NULL;
+    if (!group || !group->count) {
+        fg_node_drop(&sw->node, packet,
+                     group && group->size ? FG_DROP_LINK_DOWN : FG_DROP_NO_ROUTE);
+        return false;
+    }
+    transit->group = group;
+    if (transit->from_host || group->count > 1) {
+        fg_key key = fg_switch_key(sw, &packet->headers);
+        transit->hash = fg_mix(fg_key_hash(&key) ^ sw->salt);
+    }
+    return true;
+}
+
+static inline void put_tag_back(fg_switch *sw, const fg_transit *transit, unsigned egress)
+{
+    if (transit->tag.magic && !sw->ports[egress].faces_host)
+        fg_tag_push(sw->node.pool, transit->packet, &transit->tag);
+}
+
+static inline void tell_balancer(fg_switch *sw, fg_transit *transit, unsigned egress)
+{
+    if (sw->balancer->routed && fg_is_roce(&transit->packet->headers))
+        sw->balancer->routed(sw, transit, egress);
+}
+
+/* A notice or a balancer's message ends at the leaf of the flow's sender. */
+static void take_message(fg_switch *sw, const fg_transit *transit)
+{
+    const fg_headers *headers = &transit->packet->headers;
+    fg_key flow = {headers->dst, headers->src, headers->qp};
+    if (transit->tag.flags & FG_TAG_MESSAGE)
+        fg_balancer_deliver(sw, transit);
+    else if (sw->lightning)
+        fg_leaf_hears_of_loss(sw, &flow, headers->psn, transit->tag.pass, transit->now);
+    fg_node_consume(&sw->node, transit->packet);
+}
+
+static inline bool meets_storm(const fg_switch *sw, const fg_transit *transit, unsigned egress,
+                               unsigned queue)
+{
+    unsigned storming = sw->ports[egress].storming;
+    if (transit->ingress != FG_NO_INGRESS)
+        storming |= sw->ports[transit->ingress].storming;
+    return storming >> queue % FG_PRIORITIES & 1;
+}
+
+/* False if the packet was dropped. */
+static inline bool add_or_drop(fg_switch *sw, const fg_transit *transit, unsigned egress,
+                               unsigned queue)
+{
+    if (meets_storm(sw, transit, egress, queue)) {
+        fg_node_drop(&sw->node, transit->packet, FG_DROP_PFC_WATCHDOG);
+        return false;
+    }
+    if (transit->held_in ? fg_balancer_hold(sw, transit, egress, queue)
+                         : fg_queues_add(sw, transit, egress, queue))
+        return true;
+    if (sw->lightning && transit->packet->headers.kind == FG_KIND_DATA)
+        fg_lightning_dropped(sw, transit);
+    fg_node_drop(&sw->node, transit->packet, FG_DROP_QUEUE_FULL);
+    return false;
+}
+
+static inline unsigned route_control(fg_switch *sw, fg_transit *transit, unsigned *queue)
+{
+    *queue = FG_CLASS_CONTROL + fg_switch_priority(sw, transit->packet);
+    return transit->packet->headers.kind == FG_KIND_ACK ? fg_responses_route_ack(sw, transit, queue)
+                                                        : fg_hashed_port(transit);
+}
+
+static inline void forward_control(fg_switch *sw, fg_transit *transit)
+{
+    fg_packet *packet = transit->packet;
+    unsigned queue, egress = route_control(sw, transit, &queue);
+    bool last = sw->ports[egress].faces_host;
+    if (!(transit->tag.flags & (FG_TAG_NOTICE | FG_TAG_MESSAGE | FG_TAG_PROBE))) {
+        fg_flowlets_refresh(sw, transit);
+        tell_balancer(sw, transit, egress);
+    } else if (last && transit->tag.flags & (FG_TAG_NOTICE | FG_TAG_MESSAGE)) {
+        take_message(sw, transit);
+        return;
+    }
+    put_tag_back(sw, transit, egress);
+    if (add_or_drop(sw, transit, egress, queue) && sw->lightning && last &&
+        packet->headers.kind == FG_KIND_ACK)
+        fg_leaf_sees_ack(sw, packet, transit->now);
+}
+
+static inline void forward_buffered(fg_switch *sw, fg_transit *transit)
+{
+    fg_packet *packet = transit->packet;
+    bool data = packet->headers.kind == FG_KIND_DATA;
+    if (sw->lightning && data && !fg_lightning_admits(sw, transit)) {
+        fg_node_drop(&sw->node, packet, FG_DROP_FILTERED);
+        return;
+    }
+    unsigned priority = fg_switch_priority(sw, packet);
+    bool response = fg_opcode_is_read_response(packet->headers.opcode);
+    if (sw->balancer->arrives && data && !response)
+        transit->held_in = sw->balancer->arrives(sw, transit);
+    unsigned egress =
+        response ? fg_responses_route_read(sw, transit, priority) : fg_flowlets_route(sw, transit);
+    if (sw->watches)
+        fg_watches_note(sw, transit, egress);
+    tell_balancer(sw, transit, egress);
+    put_tag_back(sw, transit, egress);
+    add_or_drop(sw, transit, egress, (data ? FG_CLASS_DATA : FG_CLASS_ORDINARY) + priority);
+}
+
+static void forward(fg_switch *sw, unsigned ingress, fg_packet *packet, fg_time now)
+{
+    fg_transit transit = {
+        .packet = packet,
+        .ingress = (uint16_t)ingress,
+        .from_host = sw->ports[ingress].faces_host,
+        .now = now,
+    };
+    if (!find_route(sw, &transit))
+        return;
+    if (!transit.from_host)
+        transit.tag = fg_tag_pull(packet);
+    if (packet->headers.kind > FG_KIND_DATA || transit.tag.flags & FG_TAG_PROBE)
+        forward_control(sw, &transit);
+    else
+        forward_buffered(sw, &transit);
+}
+
+void fg_switch_inject(fg_switch *sw, fg_packet *packet, fg_tag tag, fg_time now)
+{
+    fg_transit transit = {.packet = packet, .ingress = FG_NO_INGRESS, .tag = tag, .now = now};
+    if (!find_route(sw, &transit))
+        return;
+    unsigned queue, egress = route_control(sw, &transit, &queue);
+    if (tag.flags & FG_TAG_MESSAGE && sw->ports[egress].faces_host) { /* a host would read a CNP */
+        fg_node_consume(&sw->node, packet);
+        return;
+    }
+    put_tag_back(sw, &transit, egress);
+    add_or_drop(sw, &transit, egress, queue);
+}
+
+bool fg_switch_send_back(fg_switch *sw, const fg_transit *transit, uint16_t source_port,
+                         uint32_t psn, unsigned dscp, fg_tag tag)
+{
+    fg_packet *packet = fg_node_make(&sw->node);
+    if (!packet)
+        return false;
+    const fg_headers *headers = &transit->packet->headers;
+    fg_envelope envelope = {
+        .src = headers->dst, .dst = headers->src, .source_port = source_port, .qp = headers->qp};
+    memcpy(envelope.src_mac, transit->packet->data, FG_MAC_BYTES);
+    memcpy(envelope.dst_mac, transit->packet->data + FG_MAC_BYTES, FG_MAC_BYTES);
+    fg_contents contents = {.opcode = FG_OP_CNP,
+                            .traffic_class = (uint8_t)(dscp << 2),
+                            .psn = psn,
+                            .extension_bytes = FG_CNP_BYTES};
+    memset(fg_roce_begin(sw->node.pool, packet, &envelope, &contents), 0, FG_CNP_BYTES);
+    fg_roce_finish(packet);
+    fg_switch_inject(sw, packet, tag, transit->now);
+    return true;
+}
+
+static bool is_multicast(const fg_packet *packet)
+{
+    return packet->data[0] & 1;
+}
+
+void fg_switch_prefetch(const fg_node *node, unsigned port, fg_packet *const *packets,
+                        unsigned count)
+{
+    (void)port;
+    const fg_switch *sw = (const fg_switch *)node;
+    if (sw->config.hash_qp)
+        fg_table_prefetch(&sw->exact_flowlets, fg_tuple_and_qp_key, packets, count);
+    else
+        fg_table_prefetch(&sw->exact_flowlets, fg_tuple_key, packets, count);
+}
+
+void fg_switch_receive(fg_node *node, unsigned port, fg_packet *packet, fg_time now)
+{
+    fg_switch *sw = (fg_switch *)node;
+    enum fg_kind kind = packet->headers.kind;
+    sw->now = now;
+    if (kind >= FG_KIND_DATA) {
+        forward(sw, port, packet, now);
+    } else if (kind == FG_KIND_MALFORMED) {
+        fg_node_drop(node, packet, FG_DROP_MALFORMED);
+    } else if (kind == FG_KIND_PFC) {
+        fg_pauses_obey(sw, port, packet, now);
+        fg_node_consume(node, packet);
+    } else if (sw->ports[port].faces_host && fg_neighbours_answer(sw, port, packet)) {
+        sw->stats.answered++;
+        fg_transit answer = {.packet = packet, .ingress = FG_NO_INGRESS, .now = now};
+        add_or_drop(sw, &answer, port, FG_CLASS_CONTROL + fg_switch_priority(sw, packet));
+    } else if (is_multicast(packet)) {
+        /* Every Linux host sends some. They are no loss, so they do not count as drops. */
+        sw->stats.not_flooded++;
+        fg_node_consume(node, packet);
+    } else if (kind == FG_KIND_IP) {
+        forward(sw, port, packet, now);
+    } else {
+        fg_node_drop(node, packet, FG_DROP_NO_ROUTE);
+    }
+}
