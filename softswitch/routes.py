@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from functools import lru_cache
 
 from native.base.errors import BadInput
 from native.binding.switch import MAX_PATHS, Directory, Host, Reach, Routes
@@ -76,16 +77,23 @@ class Network:
         hops[leaf], reached = 0, [leaf]
         for switch in reached:
             paths = min(len(ports[switch]) * widest[switch], MAX_PATHS)
-            ways[switch] = tuple(sorted(ports[switch])), Reach(rtt[switch], hops[switch], paths)
+            ways[switch] = _way(tuple(sorted(ports[switch])), rtt[switch], hops[switch], paths)
             further = hops[switch] + 1
             for sender, port in senders[switch]:
                 if hops[sender] == _UNREACHED:
                     hops[sender] = further
                     reached.append(sender)
-                if hops[sender] == further:
-                    ports[sender].append(port)
-                    if paths > widest[sender]:
-                        widest[sender] = paths
-                    if (through := rtt[switch] + 2 * self._delays[sender][port]) > rtt[sender]:
-                        rtt[sender] = through
+                elif hops[sender] != further:
+                    continue
+                ports[sender].append(port)
+                if paths > widest[sender]:
+                    widest[sender] = paths
+                if (through := rtt[switch] + 2 * self._delays[sender][port]) > rtt[sender]:
+                    rtt[sender] = through
         return ways
+
+
+@lru_cache(maxsize=4096)
+def _way(ports: tuple[int, ...], rtt: int, hops: int, paths: int) -> _Way:
+    """A large fabric has a great many, and few that differ."""
+    return ports, Reach(rtt, hops, paths)
