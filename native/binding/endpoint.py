@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from native.base.declarations import Algorithm
 from native.base.errors import BadInput
 from native.binding.choice import Choice
 from native.binding.connections import MAX_WEIGHT, Plan, Rows, struct_dtype
@@ -16,6 +17,11 @@ from native.binding.packet import Pool
 MAX_SELECTIVE_WINDOW: int = lib.FG_MAX_SELECTIVE_WINDOW
 RESULT = struct_dtype("fg_stream_result")
 _MESSAGE_TIMES = struct_dtype("fg_message_times")
+
+
+def acks_each(cc: Algorithm) -> bool:
+    """Whether a congestion control has every packet answered."""
+    return bool(lib.fg_congestion_acks_each(cc.code))
 
 
 class Endpoint(Node):

@@ -16,6 +16,10 @@
     X(spray)                                                                                       \
     X(drill)                                                                                       \
     X(dcqcn)                                                                                       \
+    X(hpcc)                                                                                        \
+    X(timely)                                                                                      \
+    X(dctcp)                                                                                       \
+    X(swift)                                                                                       \
     X(none)
 
 #define DECLARE(name) extern const fg_algorithm fg_##name;

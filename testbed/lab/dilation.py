@@ -79,5 +79,6 @@ def _peak_crossings(scenario: Scenario, connections: Connections) -> float:
     at_line_rate = rates / 8 * sent / np.maximum(size, 1)
     packet_rate = np.minimum(at_line_rate, under_way / round_trip).sum(axis=1).min()
     # Each message's last packet asks for an ACK too.
-    acks = max(1 / endpoint.ack_request_every, messages / max(sent[0].sum(), 1))
+    every = 1 if endpoint.acks_each else endpoint.ack_request_every
+    acks = max(1 / every, messages / max(sent[0].sum(), 1))
     return float(packet_rate * wires * (1 + acks))

@@ -1,16 +1,26 @@
 """The `[endpoint]` table of a scenario. Its defaults are those of the ns-3 RDMA simulators."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import (
+    AfterValidator,
+    Field,
+    GetPydanticSchema,
+    PlainSerializer,
+    SerializationInfo,
+    WrapValidator,
+    model_validator,
+)
 
 from native.algorithms.settings import AlgorithmSettings
 from native.base.errors import BadInput
 from native.base.settings import Duration, Size, one_of, validate
+from native.base.units import SIZE
 from native.binding.packet import Pool
 from softswitch.config import RECOVERIES
+from testbed.scenario.marking import with_marking
 from testbed.scenario.nics import NICS, in_our_names
 from testbed.scenario.nics import DcqcnConfig as DcqcnConfig
 
@@ -25,6 +35,26 @@ MTUS: tuple[int, ...] = get_args(Mtu)
 
 _RETRANSMIT_TIMEOUT = 4_000_000
 _Period = Annotated[Duration, Field(gt=0)]
+
+
+def _read_window(window: Any, read_size: Callable[[Any], int]) -> Any:
+    if window == "bdp":
+        return window
+    if isinstance(window, str) and window.isalpha():
+        raise BadInput('give a size, such as 128KiB, or "bdp"')
+    return read_size(window)
+
+
+def _write_window(window: Any, info: SerializationInfo) -> Any:
+    return SIZE.format(window) if info.mode_is_json() and window != "bdp" else window
+
+
+_Window = Annotated[
+    Any,
+    GetPydanticSchema(lambda _, schema_of: schema_of(Annotated[Size, Field(gt=0, le=2**30)])),
+    WrapValidator(_read_window),
+    PlainSerializer(_write_window),
+]
 
 
 def _check_psn(psn: Any) -> Any:
@@ -42,7 +72,8 @@ class EndpointConfig(AlgorithmSettings):
     recovery: Annotated[str, one_of(RECOVERIES)] = "pfc"
     retransmit_timeout: _Period = _RETRANSMIT_TIMEOUT
     retries: Annotated[int, Field(ge=0, le=1_000_000)] = 7
-    window: Annotated[Size, Field(gt=0, le=2**30)] | None = None
+    window: _Window | None = None
+    base_rtt: Annotated[Duration, Field(gt=0, le=100 * 10**9)] | None = None  # unset, the fabric's
     first_psn: Annotated[Any, AfterValidator(_check_psn)] = "random"
     source_ports: Annotated[str, one_of(("per-qp", "per-host"))] = "per-qp"
     ack_request_every: Annotated[int, Field(ge=1, le=2**20)] = 1
@@ -74,15 +105,27 @@ class EndpointConfig(AlgorithmSettings):
         return {"first_psn": first_psn, "shared_ports": self.source_ports == "per-host"}
 
     @property
+    def acks_each(self) -> bool:
+        """Whether every packet is answered, whatever `ack_request_every` says."""
+        from native.binding.endpoint import acks_each
+
+        return self.window == "bdp" or acks_each(self.algorithm)
+
+    @property
     def patience(self) -> int:
         """Longer than a QP can go without an answer and not have failed."""
         return (self.retries + 2) * self.retransmit_timeout
 
 
 def ready_for(scenario: Mapping[str, Any], overrides: Mapping[str, Any]) -> Mapping[str, Any]:
-    """A scenario's table, before these overrides are applied to it.
+    """A scenario's table, before these overrides are applied to it."""
+    return with_marking(_without_old_nic(scenario, overrides), overrides)
 
-    A resolved scenario spells out every key. If the NIC changes, those that only repeat the old
+
+def _without_old_nic(
+    scenario: Mapping[str, Any], overrides: Mapping[str, Any]
+) -> Mapping[str, Any]:
+    """A resolved scenario spells out every key. If the NIC changes, those that only repeat the old
     one's values are dropped, or they would win over the new one's.
     """
     table = scenario.get("endpoint")
@@ -113,12 +156,16 @@ def make_endpoint(
     """`bdp` is the fabric's bandwidth-delay product in bytes, and `base_rtt` its longest RTT."""
     from native.binding.endpoint import MAX_SELECTIVE_WINDOW, Endpoint
 
-    selective = config.recovery == "selective"
-    window = -(-(config.window or (bdp if selective else 0)) // config.mtu)
+    base_rtt = config.base_rtt or base_rtt
+    if config.acks_each and not base_rtt:
+        needy = 'the window "bdp"' if config.window == "bdp" else config.cc
+        raise BadInput(f"{needy} needs the fabric's round trip; set endpoint.base_rtt")
+    selective, rate_window = config.recovery == "selective", config.window == "bdp"
+    window = -(-((not rate_window and config.window) or (bdp if selective else 0)) // config.mtu)
     if selective:
         window = min(window or MAX_SELECTIVE_WINDOW, MAX_SELECTIVE_WINDOW)
     settings = config.model_dump(exclude={"recovery", "scheduler"})
-    settings["base_rtt"] = base_rtt
+    settings |= {"base_rtt": base_rtt, "rate_window": rate_window}
     settings |= {"window": window, "selective": selective, "palos": config.scheduler == "palos"}
     # IRN's two timeouts. They grow with a longer retransmit_timeout, which means a slower fabric.
     timeout = config.retransmit_timeout

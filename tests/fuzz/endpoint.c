@@ -1,5 +1,7 @@
 #include "flowgap/endpoint.h"
 
+#include "core/packet.h"
+#include "core/telemetry.h"
 #include "script.h"
 
 enum {
@@ -22,12 +24,13 @@ static fg_endpoint_settings pick_settings(script *script)
         .repace = modes & 128,
         .nak_interval = modes & 32 ? 4000 : 0,
         .window = modes & 64 ? 3 : FG_MAX_SELECTIVE_WINDOW,
+        .rate_window = pick(script, 2),
         .retries = 2,
         .retransmit_timeout = 100000,
         .pfc_priority = 3,
         .chunk = 600,
         .priority_limit = 256,
-        .base_rtt = 8000,
+        .base_rtt = pick(script, 2) ? 8000 : 0,
         .cc = PICK_ALGORITHM(script, congestion_control),
     };
     return settings;
@@ -52,8 +55,36 @@ static fg_stream pick_stream(script *script, uint32_t index)
     };
 }
 
+/* The script's own packets have no telemetry, and are seldom receipts. */
+static void give_feedback(script *script)
+{
+    static const uint8_t opcodes[] = {FG_OP_ACK, FG_OP_CNP, FG_OP_WRITE_MIDDLE, FG_OP_READ_MIDDLE};
+    fg_packet *packet = fg_pool_take(script->pool);
+    if (!packet)
+        return;
+    unsigned own = pick(script, 2);
+    fg_envelope envelope = {
+        .src = host_address(own + 2), .dst = host_address(own), .qp = FIRST_QP + pick(script, QPS)};
+    fg_contents contents = {.opcode = opcodes[pick(script, FG_COUNT(opcodes))],
+                            .ack_request = true,
+                            .psn = fg_psn_add(FIRST_PSN, pick(script, 16)),
+                            .extension_bytes = FG_AETH_BYTES};
+    fg_put32(fg_roce_begin(script->pool, packet, &envelope, &contents),
+             (contents.opcode == FG_OP_CNP ? 0x72u : FG_SYNDROME_ACK) << 24);
+    fg_roce_finish(packet);
+    fg_telemetry_append(packet, NULL);
+    for (unsigned hops = pick(script, FG_MAX_HOPS + 2); hops; hops--)
+        fg_telemetry_add_hop(fg_telemetry_of(packet), UINT64_C(1) << pick(script, 64) >> 1,
+                             script->now, 512 * pick(script, 256), pick_scale(script, 30));
+    fg_node_put(script->node, 0, packet, script->now);
+}
+
 static void change(script *script)
 {
+    if (pick(script, 2)) {
+        give_feedback(script);
+        return;
+    }
     fg_endpoint *endpoint = (fg_endpoint *)script->node;
     uint16_t weight = (uint16_t)(1 + pick(script, 256));
     fg_endpoint_set_weight(endpoint, pick(script, QPS), weight);

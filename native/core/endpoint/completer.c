@@ -26,7 +26,8 @@ static void time_round_trip(fg_requester *requester, uint64_t end, fg_time now)
 }
 
 /* Every packet before `end` has arrived. */
-static void acknowledge(fg_endpoint *endpoint, fg_sender *sender, uint64_t end, fg_time now)
+static void acknowledge(fg_endpoint *endpoint, fg_sender *sender, const fg_packet *answer,
+                        uint64_t end, fg_time now)
 {
     fg_requester *requester = &sender->requester;
     uint64_t confirmed = end - requester->acked;
@@ -56,7 +57,7 @@ static void acknowledge(fg_endpoint *endpoint, fg_sender *sender, uint64_t end, 
     if (now - endpoint->origin <= stream->stop)
         result->timely_bytes = result->bytes;
     if (!read) /* it is the responder that sends a READ's data */
-        fg_sender_acknowledged(endpoint, sender, confirmed, now);
+        fg_feedback_acknowledged(endpoint, sender, answer, confirmed, now);
 }
 
 /* The packet that a PSN names, from `acked` on. An older PSN gives a number beyond `highest`. */
@@ -126,7 +127,7 @@ void fg_completer_take_ack(fg_endpoint *endpoint, fg_sender *sender, const fg_pa
     uint64_t expected = number_of(sender, packet->headers.psn + positive);
     if (expected > requester->highest)
         return;
-    acknowledge(endpoint, sender, before_reads(requester, expected), now);
+    acknowledge(endpoint, sender, packet, before_reads(requester, expected), now);
     if (!positive && expected < requester->highest)
         take_nak(endpoint, sender, packet, requester->acked, now);
     else if (requester->acked < expected)
@@ -141,14 +142,14 @@ void fg_completer_take_response(fg_endpoint *endpoint, fg_sender *sender, const 
     uint64_t number = number_of(sender, arrival->packet->headers.psn);
     bool awaited = number < requester->highest && is_read(requester, number);
     if (awaited)
-        acknowledge(endpoint, sender, before_reads(requester, number), now);
+        acknowledge(endpoint, sender, arrival->packet, before_reads(requester, number), now);
     if (awaited && number == requester->acked) {
         uint32_t offset =
             (uint32_t)(number % requester->packets_per_message) * endpoint->settings.mtu;
         uint32_t remaining = requester->stream->size - offset;
         if (arrival->payload_bytes == fg_min(remaining, endpoint->settings.mtu)) {
             fg_wire_deliver(endpoint, sender->qp, arrival);
-            acknowledge(endpoint, sender, number + 1, now);
+            acknowledge(endpoint, sender, arrival->packet, number + 1, now);
         } else {
             requester->result->failed = true; /* the peer's MTU is not ours */
         }

@@ -81,6 +81,8 @@ static bool take_data(fg_endpoint *endpoint, fg_qp *qp, const fg_packet *packet,
     if (!fg_wire_open(packet, &arrival))
         return false;
     note_order(endpoint, qp, &arrival);
+    if (endpoint->acks_each || endpoint->echoes)
+        fg_feedback_note(endpoint, qp, packet);
     if (fg_ecn(packet) == FG_ECN_CONGESTED && endpoint->cnp_interval != FG_NEVER &&
         now >= qp->cnp_at) {
         qp->cnp_at = now + endpoint->cnp_interval;
@@ -95,14 +97,18 @@ static bool take_data(fg_endpoint *endpoint, fg_qp *qp, const fg_packet *packet,
     return true;
 }
 
-static void take_cnp(fg_endpoint *endpoint, fg_qp *qp, fg_time now)
+static void take_cnp(fg_endpoint *endpoint, fg_qp *qp, const fg_packet *packet, fg_time now)
 {
-    if (is_requesting(qp))
-        qp->sender->requester.result->cnps++;
     if (!qp->sender)
         return;
+    if (endpoint->acks_each && fg_wire_is_receipt(packet)) {
+        fg_feedback_take_receipt(endpoint, qp->sender, packet, now);
+        return;
+    }
+    if (is_requesting(qp))
+        qp->sender->requester.result->cnps++;
     fg_sender_tell(endpoint, qp->sender, endpoint->cc->on_cnp, now);
-    if (qp->sender->congestion.window)
+    if (qp->sender->congestion.window || qp->sender->window)
         fg_sender_review(endpoint, qp->sender, now);
 }
 
@@ -130,7 +136,7 @@ static enum fg_drop take(fg_endpoint *endpoint, const fg_packet *packet, fg_time
     if (headers->kind == FG_KIND_DATA)
         return take_data(endpoint, qp, packet, now) ? FG_DROP_REASONS : FG_DROP_MALFORMED;
     if (headers->kind == FG_KIND_CNP)
-        take_cnp(endpoint, qp, now);
+        take_cnp(endpoint, qp, packet, now);
     else if (packet->stored < fg_roce_body(headers) + FG_AETH_BYTES)
         return FG_DROP_MALFORMED;
     else if (is_requesting(qp))
@@ -218,6 +224,7 @@ static void destroy(fg_node *node)
     fg_slab_destroy(&endpoint->senders);
     fg_slab_destroy(&endpoint->earlies);
     free(endpoint->qps);
+    free(endpoint->echoes);
     free(endpoint);
 }
 
@@ -230,6 +237,12 @@ static const fg_node_ops OPS = {
     .destroy = destroy,
 };
 
+bool fg_congestion_acks_each(const fg_algorithm *cc)
+{
+    /* A window of one round trip would stall if only its last packet were answered. */
+    return cc->congestion_control->acks_each || cc->congestion_control->rate_window;
+}
+
 fg_endpoint *fg_endpoint_new(fg_pool *pool, const fg_endpoint_settings *settings,
                              const fg_endpoint_plan *plan)
 {
@@ -237,12 +250,21 @@ fg_endpoint *fg_endpoint_new(fg_pool *pool, const fg_endpoint_settings *settings
     if (!endpoint)
         return NULL;
     size_t count = plan->connection_count;
-    *endpoint = (fg_endpoint){.settings = *settings,
-                              .plan = *plan,
-                              .random = plan->seed,
-                              .line_rate = UNKNOWN_LINE_RATE,
-                              .qps = calloc(count + 1, sizeof(fg_qp))};
+    const fg_congestion_control *cc = settings->cc.algorithm->congestion_control;
+    *endpoint = (fg_endpoint){
+        .settings = *settings,
+        .cc = cc,
+        .round_trip = fg_max(1, settings->base_rtt + settings->ack_delay + settings->ack_jitter),
+        .acks_each = settings->rate_window || fg_congestion_acks_each(settings->cc.algorithm),
+        .rate_window = settings->rate_window || cc->rate_window,
+        .plan = *plan,
+        .random = plan->seed,
+        .line_rate = UNKNOWN_LINE_RATE,
+        .qps = calloc(count + 1, sizeof(fg_qp)),
+        .echoes = cc->telemetry ? calloc(count + 1, sizeof(fg_telemetry)) : NULL,
+    };
     if (!fg_node_init(&endpoint->node, &OPS, pool, 1) || !endpoint->qps ||
+        (cc->telemetry && !endpoint->echoes) ||
         !fg_scheduler_init(&endpoint->scheduler, settings->palos ? settings->chunk : 0,
                            plan->group_count) ||
         !fg_timers_init(&endpoint->timers, count) ||
@@ -253,7 +275,8 @@ fg_endpoint *fg_endpoint_new(fg_pool *pool, const fg_endpoint_settings *settings
         return NULL;
     }
     fg_node_choose(&endpoint->node, &settings->cc);
-    const fg_congestion_control *cc = endpoint->cc = settings->cc.algorithm->congestion_control;
+    if (endpoint->acks_each)
+        endpoint->settings.ack_request_every = 1;
     endpoint->cnp_interval = !cc->on_cnp        ? FG_NEVER
                              : cc->cnp_interval ? cc->cnp_interval(endpoint)
                                                 : 0;

@@ -142,17 +142,6 @@ void fg_requester_advance(fg_endpoint *endpoint, fg_sender *sender, fg_time now)
         end_stream(endpoint, sender);
 }
 
-/* How many packets may be in flight. */
-static uint64_t window_of(const fg_sender *sender)
-{
-    const fg_requester *requester = &sender->requester;
-    uint64_t bytes = sender->congestion.window;
-    if (!bytes)
-        return requester->window;
-    uint64_t packets = (bytes - 1) / fg_mean_payload(requester) + 1;
-    return packets < requester->window ? packets : requester->window;
-}
-
 /* How many of the stream's messages before this one are READs. */
 static uint64_t reads_before(const fg_requester *requester, uint64_t message)
 {
@@ -160,6 +149,32 @@ static uint64_t reads_before(const fg_requester *requester, uint64_t message)
     uint32_t earlier = (UINT32_C(1) << message % turns * 2) - 1;
     return message / turns * __builtin_popcount(requester->reads) +
            __builtin_popcount(requester->reads & earlier);
+}
+
+static uint64_t read_packets_before(const fg_requester *requester, uint64_t packet)
+{
+    uint64_t per_message = requester->packets_per_message;
+    return reads_before(requester, packet / per_message) * per_message +
+           (is_read(requester, packet) ? packet % per_message : 0);
+}
+
+uint64_t fg_requester_in_flight(const fg_requester *requester)
+{
+    uint64_t packets = requester->next - requester->acked;
+    if (requester->reads)
+        packets -= read_packets_before(requester, requester->next) -
+                   read_packets_before(requester, requester->acked);
+    return packets;
+}
+
+/* Whether a window would be full with so many more packets in flight. */
+static bool fills_window(const fg_sender *sender, unsigned more)
+{
+    const fg_requester *requester = &sender->requester;
+    return requester->next + more - requester->acked >= requester->window ||
+           (sender->window &&
+            (fg_requester_in_flight(requester) + more) * fg_mean_payload(requester) >=
+                sender->window);
 }
 
 bool fg_requester_has_packet(const fg_sender *sender)
@@ -174,8 +189,7 @@ bool fg_requester_has_packet(const fg_sender *sender)
         return false;
     /* A window that has shrunk still lets a packet ask for an ACK. */
     if (!is_read(requester, requester->next))
-        return requester->next - requester->acked < window_of(sender) ||
-               requester->asked <= requester->acked;
+        return !fills_window(sender, 0) || requester->asked <= requester->acked;
     uint64_t message = requester->next / per_message;
     return reads_before(requester, message) <
                reads_before(requester, requester->result->messages) + FG_MAX_READS &&
@@ -208,7 +222,7 @@ static fg_piece describe(const fg_endpoint *endpoint, const fg_sender *sender, u
         piece.opcode = opcodes[operation][!offset][last];
         piece.payload_bytes = last ? piece.remaining : mtu;
         piece.ack_request = last || (number + 1) % endpoint->settings.ack_request_every == 0 ||
-                            number + 1 - requester->acked >= window_of(sender);
+                            fills_window(sender, 1);
     }
     return piece;
 }
@@ -217,8 +231,7 @@ static void time_packet(const fg_endpoint *endpoint, fg_sender *sender, uint64_t
                         uint32_t psn, fg_time now)
 {
     fg_requester *requester = &sender->requester;
-    if (endpoint->cc->on_ack)
-        fg_probes_start(&sender->probes, (fg_probe){.left = now, .psn = psn}, sender->rtt);
+    fg_feedback_time(endpoint, sender, &sender->probes, psn, now);
     /* Probes are given up at any retransmission, but the timeout needs samples under loss too. */
     if (requester->selective && !requester->timed) {
         requester->timed = number + 1;

@@ -52,6 +52,14 @@ static void owe_ack(fg_endpoint *endpoint, fg_qp *qp, fg_time now)
         send_ack(endpoint, qp);
 }
 
+void fg_responder_hurry_ack(fg_endpoint *endpoint, fg_qp *qp)
+{
+    if (fg_timers_when(&endpoint->ack_timers, &qp->ack_timer) == FG_NEVER)
+        return;
+    fg_timers_set(&endpoint->ack_timers, &qp->ack_timer, FG_NEVER);
+    send_ack(endpoint, qp);
+}
+
 void fg_responder_send_delayed_acks(fg_endpoint *endpoint, fg_time now)
 {
     for (fg_timer *timer; (timer = fg_timers_pop(&endpoint->ack_timers, now));)
@@ -150,8 +158,10 @@ static void take_read(fg_endpoint *endpoint, fg_qp *qp, const fg_arrival *arriva
     sender->serves_reads = true;
     /* The response will acknowledge all before it. */
     fg_timers_set(&endpoint->ack_timers, &qp->ack_timer, FG_NEVER);
-    if (read.psn == qp->expected) {
+    bool fresh = read.psn == qp->expected;
+    if (fresh) {
         step(qp, fg_packets_for(read.bytes, mtu));
+        sender->responses.size = fg_packets_for(read.bytes, fg_packets_for(read.bytes, mtu));
         count_message(endpoint, qp);
     } else if (endpoint->settings.nak_cuts_rate) {
         fg_sender_tell(endpoint, sender, endpoint->cc->on_nak, now);
@@ -161,6 +171,8 @@ static void take_read(fg_endpoint *endpoint, fg_qp *qp, const fg_arrival *arriva
         if (fg_psn_ahead(last->psn + fg_packets_for(last->bytes, mtu) - 1, read.psn) < 0)
             break;
     }
+    if (!fresh && !sender->read_count) /* it has gone back, so no receipt is to be counted on */
+        sender->responses.in_flight = sender->responses.probes.count = 0;
     /* The requester keeps to the same limit, so it has had the oldest answer already. */
     if (sender->read_count == FG_MAX_READS)
         drop_oldest_read(sender);
@@ -180,6 +192,8 @@ uint32_t fg_responder_transmit(fg_endpoint *endpoint, fg_sender *sender, fg_pack
                       .psn = read->psn,
                       .payload_bytes = size};
     fg_wire_build(endpoint, sender->qp, packet, &piece);
+    if (endpoint->acks_each)
+        fg_feedback_responded(endpoint, sender, &piece, now);
     read->psn = fg_psn_add(read->psn, 1);
     read->bytes -= size;
     read->begun = true;

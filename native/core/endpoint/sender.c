@@ -1,8 +1,9 @@
 /* A QP's sending side: when it may use the link, and how fast. */
 #include "core/endpoint/state.h"
 
-static void run_timers(fg_endpoint *endpoint, fg_congestion *congestion, fg_time now)
+void fg_sender_run_timers(fg_endpoint *endpoint, fg_sender *sender, fg_time now)
 {
+    fg_congestion *congestion = &sender->congestion;
     for (fg_time due; (due = congestion->timer) <= now;) {
         congestion->timer = FG_NEVER;
         if (endpoint->cc->on_timer)
@@ -19,23 +20,8 @@ void fg_sender_tell(fg_endpoint *endpoint, fg_sender *sender, fg_congestion_hook
 {
     if (!hook)
         return;
-    run_timers(endpoint, &sender->congestion, now);
+    fg_sender_run_timers(endpoint, sender, now);
     hook(endpoint, &sender->congestion, now);
-}
-
-void fg_sender_acknowledged(fg_endpoint *endpoint, fg_sender *sender, uint64_t packets, fg_time now)
-{
-    if (!endpoint->cc->on_ack)
-        return;
-    const fg_requester *requester = &sender->requester;
-    uint32_t psn = fg_psn_add(sender->qp->connection.psn, (int64_t)requester->acked - 1);
-    const fg_probe *probe = fg_probes_end(&sender->probes, psn);
-    if (probe)
-        sender->rtt = now - probe->left;
-    uint64_t size = fg_mean_payload(requester);
-    fg_ack ack = {packets * size, (requester->next - requester->acked) * size, sender->rtt};
-    run_timers(endpoint, &sender->congestion, now);
-    endpoint->cc->on_ack(endpoint, &sender->congestion, &ack, now);
 }
 
 fg_sender *fg_sender_of(fg_endpoint *endpoint, fg_qp *qp, fg_time now)
@@ -58,22 +44,43 @@ static fg_time pacing_gap(const fg_endpoint *endpoint, const fg_sender *sender, 
     return paced ? (fg_time)((length * UINT64_C(8000000000) + rate / 2) / rate) : 0;
 }
 
+static uint64_t window_of(const fg_endpoint *endpoint, const fg_congestion *congestion)
+{
+    if (!endpoint->rate_window)
+        return congestion->window;
+    uint64_t rate = congestion->rate ? congestion->rate : endpoint->line_rate;
+    double bytes = (double)rate * (double)endpoint->round_trip / 8e9;
+    uint64_t window = bytes < 0x1p62 ? (uint64_t)bytes + 1 : UINT64_MAX;
+    return congestion->window && congestion->window < window ? congestion->window : window;
+}
+
+/* Without receipts no response counts as in flight. */
+static bool has_response(const fg_sender *sender)
+{
+    const fg_responses *responses = &sender->responses;
+    return sender->read_count &&
+           (!sender->window || (uint64_t)responses->in_flight * responses->size < sender->window);
+}
+
 void fg_sender_review(fg_endpoint *endpoint, fg_sender *sender, fg_time now)
 {
     const fg_requester *requester = &sender->requester;
     if (requester->stream)
         fg_requester_advance(endpoint, sender, now);
     fg_time wake = requester->stream ? requester->wake_at : FG_NEVER;
-    bool repacing = sender->sent_bytes && sender->send_at > now;
-    if (sender->congestion.window || repacing) { /* a timer may open the one, or end the other */
-        run_timers(endpoint, &sender->congestion, now);
+    bool repacing = sender->sent_bytes && (sender->send_at > now || endpoint->cc->repaces);
+    /* A timer may open a window, or end a wait. */
+    if (sender->congestion.window || endpoint->rate_window || repacing) {
+        fg_sender_run_timers(endpoint, sender, now);
         wake = fg_min(wake, sender->congestion.timer);
     }
-    if (repacing)
-        sender->send_at = fg_min(
-            sender->send_at, sender->sent_at + pacing_gap(endpoint, sender, sender->sent_bytes));
+    if (repacing) {
+        fg_time due = sender->sent_at + pacing_gap(endpoint, sender, sender->sent_bytes);
+        sender->send_at = endpoint->cc->repaces ? due : fg_min(sender->send_at, due);
+    }
+    sender->window = window_of(endpoint, &sender->congestion);
 
-    bool has_packet = sender->read_count || fg_requester_has_packet(sender);
+    bool has_packet = has_response(sender) || fg_requester_has_packet(sender);
     if (has_packet && sender->send_at <= now)
         fg_scheduler_add(&endpoint->scheduler, &sender->turn);
     else
@@ -95,17 +102,17 @@ void fg_sender_review(fg_endpoint *endpoint, fg_sender *sender, fg_time now)
 
 static void pace(fg_endpoint *endpoint, fg_sender *sender, uint32_t length, fg_time now)
 {
-    run_timers(endpoint, &sender->congestion, now);
+    fg_sender_run_timers(endpoint, sender, now);
     if (endpoint->cc->on_send)
         endpoint->cc->on_send(endpoint, &sender->congestion, length, now);
     sender->send_at = now + pacing_gap(endpoint, sender, length);
     sender->sent_at = now;
-    sender->sent_bytes = endpoint->settings.repace ? length : 0;
+    sender->sent_bytes = endpoint->settings.repace || endpoint->cc->repaces ? length : 0;
 }
 
 void fg_sender_transmit(fg_endpoint *endpoint, fg_sender *sender, fg_packet *packet, fg_time now)
 {
-    uint32_t payload_bytes = sender->read_count
+    uint32_t payload_bytes = has_response(sender)
                                  ? fg_responder_transmit(endpoint, sender, packet, now)
                                  : fg_requester_transmit(endpoint, sender, packet, now);
     fg_scheduler_charge(&endpoint->scheduler, &sender->turn, payload_bytes);

@@ -10,6 +10,7 @@
  *   requester.c  posts a stream's messages, sends them and times out
  *   completer.c  takes the answers to them: ACKs, NAKs and READ responses
  *   responder.c  receives and acknowledges, and answers READs
+ *   feedback.c   what the congestion control learns from answers
  *   wire.c       builds and checks packets */
 #pragma once
 #include "core/endpoint/congestion.h"
@@ -25,7 +26,8 @@ enum {
     FG_MAX_READS = 16, /* outstanding per QP, as on ConnectX NICs */
     FG_PSN_HALF = 1 << 23,
     FG_REPLY_PRIORITY = 6,
-    /* In the BTH's fifth byte, which the ICRC leaves out. */
+    FG_BTH_FLAGS = 4,     /* the BTH's byte for the next two, which the ICRC leaves out */
+    FG_BTH_MARKED = 0x40, /* BECN */
     FG_BTH_RESENT = 0x01, /* a reserved bit, which other NICs ignore */
 };
 
@@ -78,6 +80,14 @@ typedef struct {
     fg_answer then; /* to later requests, which must not overtake it */
 } fg_read;
 
+/* Under `acks_each`, the READ responses that await receipts. */
+typedef struct {
+    uint32_t in_flight;
+    uint32_t last, highest; /* PSNs sent */
+    uint32_t size;          /* what each counts as in the window */
+    fg_probes probes;
+} fg_responses;
+
 typedef struct fg_sender {
     fg_turn turn;
     struct fg_qp *qp;
@@ -85,14 +95,19 @@ typedef struct fg_sender {
     fg_timer timer;
     fg_time send_at; /* pacing */
     fg_time sent_at;
-    uint32_t sent_bytes; /* the packet that `send_at` waits out, if `repace` may shorten that */
+    uint32_t sent_bytes; /* the packet that `send_at` waits out, if the rate may yet change that */
+    uint64_t window;     /* the least of the congestion control's, in bytes; 0 if it has none */
     fg_congestion congestion;
     bool serves_reads; /* and is kept, so that its rate is not forgotten between them */
     uint32_t read_count;
     fg_requester requester;
     fg_read reads[FG_MAX_READS];
-    fg_time rtt;
-    fg_probes probes; /* only for a congestion control that reads ACKs */
+    /* The rest is only for a congestion control that reads ACKs. */
+    fg_time rtt, echo_at;
+    uint64_t round_left; /* bytes */
+    fg_telemetry echo;   /* the latest */
+    fg_probes probes;
+    fg_responses responses;
 } fg_sender;
 
 /* What a selective responder has beyond the packet that it expects. */
@@ -105,6 +120,7 @@ typedef struct fg_qp {
     fg_connection connection;
     uint32_t expected;      /* PSN */
     uint32_t furthest[2];   /* PSN that has come: of requests, and of READ responses */
+    bool marked;            /* under `acks_each`: the latest request met an ECN mark */
     uint64_t messages;      /* received */
     fg_time nak_at, cnp_at; /* the earliest for the next of each */
     fg_sender *sender;
@@ -118,9 +134,12 @@ struct fg_endpoint {
     fg_endpoint_settings settings;
     const fg_congestion_control *cc;
     fg_time cnp_interval;
+    fg_time round_trip; /* the fabric's longest when idle, with the longest that an ACK is held */
+    bool acks_each, rate_window; /* for the congestion control's sake, or the settings' */
     fg_endpoint_plan plan;
     fg_endpoint_stats stats;
     fg_qp *qps;
+    fg_telemetry *echoes; /* with telemetry: what each QP's next ACK carries, or else zeros */
     fg_time origin;
     uint32_t started; /* streams */
     fg_time start_at; /* of the next */
@@ -139,7 +158,7 @@ struct fg_endpoint {
 
 static inline uint8_t fg_bth_flags(const fg_packet *packet)
 {
-    return packet->data[packet->headers.transport + FG_UDP_BYTES + 4];
+    return packet->data[packet->headers.transport + FG_UDP_BYTES + FG_BTH_FLAGS];
 }
 
 static inline uint32_t fg_packets_for(uint32_t bytes, uint32_t mtu)
@@ -175,9 +194,7 @@ void fg_sender_transmit(fg_endpoint *endpoint, fg_sender *sender, fg_packet *pac
 /* Tells the congestion control of an event, if it has the hook. */
 void fg_sender_tell(fg_endpoint *endpoint, fg_sender *sender, fg_congestion_hook *hook,
                     fg_time now);
-/* So many more of the requester's packets have been acknowledged. */
-void fg_sender_acknowledged(fg_endpoint *endpoint, fg_sender *sender, uint64_t packets,
-                            fg_time now);
+void fg_sender_run_timers(fg_endpoint *endpoint, fg_sender *sender, fg_time now);
 
 /* A data packet whose lengths add up. */
 typedef struct {
@@ -189,6 +206,8 @@ typedef struct {
 void fg_requester_start(fg_endpoint *endpoint, uint32_t stream, fg_time now);
 /* Posts the messages that may be, times out if it is due, and ends the stream when it is over. */
 void fg_requester_advance(fg_endpoint *endpoint, fg_sender *sender, fg_time now);
+/* The packets of WRITEs and SENDs that await an ACK. */
+uint64_t fg_requester_in_flight(const fg_requester *requester);
 bool fg_requester_has_packet(const fg_sender *sender);
 /* This and fg_responder_transmit return the payload's size. */
 uint32_t fg_requester_transmit(fg_endpoint *endpoint, fg_sender *sender, fg_packet *packet,
@@ -202,6 +221,8 @@ void fg_completer_take_response(fg_endpoint *endpoint, fg_sender *sender, const 
 void fg_responder_take(fg_endpoint *endpoint, fg_qp *qp, const fg_arrival *arrival, fg_time now);
 uint32_t fg_responder_transmit(fg_endpoint *endpoint, fg_sender *sender, fg_packet *packet,
                                fg_time now);
+/* Sends the ACK that the QP holds back, if any. */
+void fg_responder_hurry_ack(fg_endpoint *endpoint, fg_qp *qp);
 void fg_responder_send_delayed_acks(fg_endpoint *endpoint, fg_time now);
 
 /* One packet of a message, or of the response to a READ. */
@@ -212,11 +233,29 @@ typedef struct {
     uint32_t offset, remaining; /* of the message, from this packet on: for a RETH */
 } fg_piece;
 
+/* For a data packet that has come, before it is taken. */
+void fg_feedback_note(fg_endpoint *endpoint, fg_qp *qp, const fg_packet *packet);
+/* This packet is leaving for the first time, and will be answered. */
+void fg_feedback_time(const fg_endpoint *endpoint, const fg_sender *sender, fg_probes *probes,
+                      uint32_t psn, fg_time now);
+/* `answer` has acknowledged so many more of the requester's packets. */
+void fg_feedback_acknowledged(fg_endpoint *endpoint, fg_sender *sender, const fg_packet *answer,
+                              uint64_t packets, fg_time now);
+/* A READ response is leaving, and will draw a receipt. */
+void fg_feedback_responded(fg_endpoint *endpoint, fg_sender *sender, const fg_piece *piece,
+                           fg_time now);
+void fg_feedback_take_receipt(fg_endpoint *endpoint, fg_sender *sender, const fg_packet *receipt,
+                              fg_time now);
+
 void fg_wire_build(fg_endpoint *endpoint, const fg_qp *qp, fg_packet *packet,
                    const fg_piece *piece);
-/* These two queue a packet. */
+/* These three queue a packet. */
 void fg_wire_acknowledge(fg_endpoint *endpoint, const fg_qp *qp, fg_answer answer);
 void fg_wire_notify(fg_endpoint *endpoint, const fg_qp *qp);
+void fg_wire_send_receipt(fg_endpoint *endpoint, const fg_qp *qp, uint32_t psn, bool marked,
+                          const fg_telemetry *echo);
+/* Whether a packet with the opcode of a CNP is a receipt. */
+bool fg_wire_is_receipt(const fg_packet *packet);
 /* False if the packet is too short for its own headers. */
 bool fg_wire_open(const fg_packet *packet, fg_arrival *arrival);
 /* Counts a payload as received, and checks every byte of it. */

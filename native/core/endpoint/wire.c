@@ -6,6 +6,7 @@ enum {
     MAX_REPLIES = 4096,
     MAX_MTU = 4096,
     IMMEDIATE_BYTES = 4,
+    RECEIPT = 0x72, /* the first of the bytes that a CNP has as zeros */
 };
 
 /* What follows the BTH in each RC packet (InfiniBand Architecture, volume 1, section 9.2.1). The
@@ -55,6 +56,12 @@ static uint8_t *begin(const fg_endpoint *endpoint, const fg_qp *qp, fg_packet *p
     return fg_roce_begin(endpoint->node.pool, packet, &envelope, contents);
 }
 
+static void finish(fg_packet *packet, uint8_t flags)
+{
+    fg_roce_finish(packet);
+    packet->data[packet->headers.transport + FG_UDP_BYTES + FG_BTH_FLAGS] = flags;
+}
+
 static void put_aeth(uint8_t *aeth, uint8_t syndrome, uint32_t msn)
 {
     fg_put32(aeth, (uint32_t)syndrome << 24 | (msn & FG_PSN_MASK));
@@ -77,8 +84,6 @@ void fg_wire_build(fg_endpoint *endpoint, const fg_qp *qp, fg_packet *packet, co
         .payload_bytes = piece->payload_bytes,
     };
     uint8_t *extension = begin(endpoint, qp, packet, &contents);
-    if (piece->resent)
-        extension[4 - FG_BTH_BYTES] |= FG_BTH_RESENT;
     if (contents.extension_bytes == FG_RETH_BYTES) {
         /* Each QP has one buffer, at address 0, and its number is the key. */
         fg_put32(extension, 0);
@@ -91,11 +96,13 @@ void fg_wire_build(fg_endpoint *endpoint, const fg_qp *qp, fg_packet *packet, co
     if (fg_packet_is_whole(packet))
         write_payload(extension + contents.extension_bytes, piece->payload_bytes,
                       qp->connection.fill, qp->connection.peer_qp, piece->psn);
-    fg_roce_finish(packet);
+    finish(packet, piece->resent ? FG_BTH_RESENT : 0);
+    if (endpoint->cc->telemetry && piece->payload_bytes && !qp->sender->congestion.no_telemetry)
+        fg_telemetry_append(packet, NULL);
 }
 
 static void reply(fg_endpoint *endpoint, const fg_qp *qp, uint8_t opcode, uint32_t psn,
-                  const uint8_t *extension, uint32_t size)
+                  const uint8_t *extension, uint32_t size, bool marked, const fg_telemetry *echo)
 {
     bool in_band = opcode == FG_OP_ACK && fg_answers_reads(qp);
     fg_queue *queue = in_band ? &endpoint->in_band : &endpoint->replies;
@@ -110,7 +117,9 @@ static void reply(fg_endpoint *endpoint, const fg_qp *qp, uint8_t opcode, uint32
                             .psn = psn,
                             .extension_bytes = size};
     memcpy(begin(endpoint, qp, packet, &contents), extension, size);
-    fg_roce_finish(packet);
+    finish(packet, marked ? FG_BTH_MARKED : 0);
+    if (echo)
+        fg_telemetry_append(packet, echo);
     fg_queue_push(queue, packet);
 }
 
@@ -118,7 +127,11 @@ void fg_wire_acknowledge(fg_endpoint *endpoint, const fg_qp *qp, fg_answer answe
 {
     uint8_t aeth[FG_AETH_BYTES];
     put_aeth(aeth, answer.syndrome, answer.msn);
-    reply(endpoint, qp, FG_OP_ACK, answer.psn, aeth, sizeof aeth);
+    fg_telemetry *echo = endpoint->echoes ? &endpoint->echoes[qp - endpoint->qps] : NULL;
+    reply(endpoint, qp, FG_OP_ACK, answer.psn, aeth, sizeof aeth, qp->marked,
+          echo && echo->begin ? echo : NULL);
+    if (echo)
+        echo->begin = 0;
     if (answer.syndrome == FG_SYNDROME_ACK)
         endpoint->stats.acks_sent++;
     else
@@ -128,8 +141,22 @@ void fg_wire_acknowledge(fg_endpoint *endpoint, const fg_qp *qp, fg_answer answe
 void fg_wire_notify(fg_endpoint *endpoint, const fg_qp *qp)
 {
     static const uint8_t reserved[FG_CNP_BYTES];
-    reply(endpoint, qp, FG_OP_CNP, 0, reserved, sizeof reserved);
+    reply(endpoint, qp, FG_OP_CNP, 0, reserved, sizeof reserved, true, NULL);
     endpoint->stats.cnps_sent++;
+}
+
+void fg_wire_send_receipt(fg_endpoint *endpoint, const fg_qp *qp, uint32_t psn, bool marked,
+                          const fg_telemetry *echo)
+{
+    static const uint8_t body[FG_CNP_BYTES] = {RECEIPT};
+    reply(endpoint, qp, FG_OP_CNP, psn, body, sizeof body, marked, echo);
+    endpoint->stats.receipts_sent++;
+}
+
+bool fg_wire_is_receipt(const fg_packet *packet)
+{
+    uint32_t body = fg_roce_body(&packet->headers);
+    return packet->stored > body && packet->data[body] == RECEIPT;
 }
 
 bool fg_wire_open(const fg_packet *packet, fg_arrival *arrival)

@@ -25,7 +25,8 @@ typedef struct {
     fg_time retransmit_timeout, ack_delay, ack_jitter, nak_interval;
     fg_time selective_timeout_low, selective_timeout_high; /* with few in flight, and with many */
     bool nak_cuts_rate, selective, palos;
-    bool repace; /* a rise of the rate shortens the wait that has begun */
+    bool repace;      /* a rise of the rate shortens the wait that has begun */
+    bool rate_window; /* a QP has no more in flight than its rate sends in a base round trip */
     uint8_t pfc_priority;
     uint32_t chunk, priority_limit;
     fg_time base_rtt; /* the fabric's longest, when idle; 0 if it is not known */
@@ -96,11 +97,15 @@ typedef struct {
     uint64_t discarded_bytes; /* payload that came twice, or too early for go-back-N */
     uint64_t corrupt;         /* packets with a valid ICRC but the wrong payload */
     uint64_t acks_sent, naks_sent, cnps_sent;
+    uint64_t receipts_sent;   /* for READ responses */
     uint64_t replies_skipped; /* for want of a buffer */
     uint64_t pauses;
 } fg_endpoint_stats;
 
 typedef struct fg_endpoint fg_endpoint;
+
+/* Whether a congestion control has every packet answered. */
+bool fg_congestion_acks_each(const fg_algorithm *cc);
 
 fg_endpoint *fg_endpoint_new(fg_pool *pool, const fg_endpoint_settings *settings,
                              const fg_endpoint_plan *plan);
