@@ -12,7 +12,7 @@ from testbed.run.fabric import Fabric
 from testbed.run.runner import run_virtual
 from testbed.run.traffic import Traffic
 from testbed.scenario.scenario import load_scenario, scenario_from
-from tests.support import MS, SECOND, US, assert_conserved
+from tests.support import MS, ROOT, SECOND, US, assert_conserved, flowgap_json
 
 CONTROLS = {cc: {"cc": cc} for cc in ("hpcc", "timely", "dctcp", "swift")}
 CONTROLS["bdp"] = {"window": "bdp"}
@@ -117,6 +117,33 @@ def test_constants_fit_a_fabric_a_thousand_times_slower(control):
         return summary["slowdown"]["mean"]
 
     assert figures(1000) == pytest.approx(figures(1), rel=0.1)
+
+
+@pytest.mark.parametrize("control", CONTROLS)
+@pytest.mark.parametrize("operation", ["write", "read"])
+def test_a_little_loss_leaves_no_flow_crawling(control, operation):
+    ends = [(f"h{at}", "h8")[:: -1 if operation == "read" else 1] for at in range(4)]
+    flows = [{"src": src, "dst": dst, "size": "1MB", "messages": 4} for src, dst in ends]
+    tables = {
+        "topology": {"hosts_per_leaf": 8, "loss": 0.001},
+        "agent": {"policy": "off"},
+        "endpoint": CONTROLS[control] | {"recovery": "go-back-n"},
+        "workload": {"flows": flows, "operation": operation},
+    }
+    summary = run_virtual(scenario_from(tables, "test")).summary
+    assert summary["naks"] > 0
+    assert summary["fct_us"]["p99"] < 20_000  # the link needs 1,350, and a timeout 4,000
+
+
+def test_the_manuals_plug_in_reads_the_hops(tmp_path):
+    source = (ROOT / "docs" / "congestion.md").read_text().split("```c\n")[1].split("```")[0]
+    (tmp_path / "shy.c").write_text(source)
+    flows = ",".join(f'{{src="h{at}",dst="h3",size="5MB"}}' for at in range(2))
+    (tmp_path / "two.toml").write_text(f"agent.policy = 'off'\nworkload.flows = [{flows}]")
+    run = "run", tmp_path / "two.toml", "--plugin", tmp_path / "shy.c"
+    shy, none = (flowgap_json(*run, "--cc", cc)["summary"] for cc in ("shy", "none"))
+    assert shy["flows_completed"] == shy["flows"]
+    assert shy["pfc_pauses"] == 0 < none["pfc_pauses"]
 
 
 def hazardous(control, recovery, seed):

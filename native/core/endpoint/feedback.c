@@ -8,11 +8,6 @@ void fg_feedback_note(fg_endpoint *endpoint, fg_qp *qp, const fg_packet *packet)
 {
     bool marked = fg_ecn(packet) == FG_ECN_CONGESTED;
     const fg_telemetry *trailer = endpoint->echoes ? fg_telemetry_of(packet) : NULL;
-    if (fg_opcode_is_read_response(packet->headers.opcode)) {
-        if (endpoint->acks_each)
-            fg_wire_send_receipt(endpoint, qp, packet->headers.psn, marked, trailer);
-        return;
-    }
     /* An ACK has one bit for all that it covers (RFC 8257, section 3.2). */
     if (endpoint->acks_each && marked != qp->marked) {
         fg_responder_hurry_ack(endpoint, qp);
@@ -20,6 +15,18 @@ void fg_feedback_note(fg_endpoint *endpoint, fg_qp *qp, const fg_packet *packet)
     }
     if (trailer)
         endpoint->echoes[qp - endpoint->qps] = *trailer;
+}
+
+/* Like a WRITE, a response beyond a gap gets no answer: it would be taken for its next copy's. */
+void fg_feedback_give_receipt(fg_endpoint *endpoint, const fg_qp *qp, const fg_packet *response)
+{
+    uint32_t psn = response->headers.psn;
+    const fg_requester *requester = qp->sender ? &qp->sender->requester : NULL;
+    if (requester && requester->stream &&
+        fg_psn_ahead(psn, fg_psn_add(qp->connection.psn, (int64_t)requester->acked)) >= 0)
+        return;
+    fg_wire_send_receipt(endpoint, qp, psn, fg_ecn(response) == FG_ECN_CONGESTED,
+                         fg_telemetry_of(response));
 }
 
 void fg_feedback_time(const fg_endpoint *endpoint, const fg_sender *sender, fg_probes *probes,
@@ -76,16 +83,12 @@ void fg_feedback_acknowledged(fg_endpoint *endpoint, fg_sender *sender, const fg
            now);
 }
 
-void fg_feedback_responded(fg_endpoint *endpoint, fg_sender *sender, const fg_piece *piece,
-                           fg_time now)
+void fg_feedback_responded(fg_endpoint *endpoint, fg_sender *sender, uint32_t psn, fg_time now)
 {
     fg_responses *responses = &sender->responses;
     responses->in_flight++;
-    responses->last = piece->psn;
-    if (!piece->resent || fg_psn_ahead(piece->psn, responses->highest) > 0) {
-        responses->highest = piece->psn;
-        fg_feedback_time(endpoint, sender, &responses->probes, piece->psn, now);
-    }
+    responses->last = psn;
+    fg_feedback_time(endpoint, sender, &responses->probes, psn, now);
 }
 
 /* Those before it have left the network too, whether or not their receipts came. */

@@ -227,18 +227,6 @@ static fg_piece describe(const fg_endpoint *endpoint, const fg_sender *sender, u
     return piece;
 }
 
-static void time_packet(const fg_endpoint *endpoint, fg_sender *sender, uint64_t number,
-                        uint32_t psn, fg_time now)
-{
-    fg_requester *requester = &sender->requester;
-    fg_feedback_time(endpoint, sender, &sender->probes, psn, now);
-    /* Probes are given up at any retransmission, but the timeout needs samples under loss too. */
-    if (requester->selective && !requester->timed) {
-        requester->timed = number + 1;
-        requester->timed_from = now;
-    }
-}
-
 uint32_t fg_requester_transmit(fg_endpoint *endpoint, fg_sender *sender, fg_packet *packet,
                                fg_time now)
 {
@@ -252,12 +240,19 @@ uint32_t fg_requester_transmit(fg_endpoint *endpoint, fg_sender *sender, fg_pack
 
     if (piece.resent) {
         requester->result->retransmitted_bytes += reading ? piece.remaining : piece.payload_bytes;
-        sender->probes.count = 0;
         if (number + 1 == requester->timed)
             requester->timed = 0;
-    } else if (piece.ack_request && !reading) {
-        time_packet(endpoint, sender, number, piece.psn, now);
+    } else if (piece.ack_request && requester->selective && !requester->timed) {
+        /* Probes are given up at any repair, but the timeout needs samples under loss too. */
+        requester->timed = number + 1;
+        requester->timed_from = now;
     }
+    /* After going back it is the new copy that is answered, as the receiver dropped the old one.
+     * Left untimed, a long retransmission would hold a congestion control to a stale RTT. */
+    if (repairing)
+        sender->probes.count = 0;
+    else if (piece.ack_request && !reading)
+        fg_feedback_time(endpoint, sender, &sender->probes, piece.psn, now);
     uint64_t end = number + (reading ? fg_packets_for(piece.remaining, endpoint->settings.mtu) : 1);
     if (repairing) {
         requester->repair = end;

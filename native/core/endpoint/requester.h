@@ -24,6 +24,7 @@ static inline fg_message_times *log_entry(const fg_endpoint *endpoint, const fg_
 /* The timer runs only while an answer is owed, and starts again with the next request for one. */
 static inline void go_back(fg_requester *requester, uint64_t to)
 {
+    FG_CONTAINER(requester, fg_sender, requester)->probes.count = 0;
     requester->next = requester->asked = to;
     if (to == requester->acked)
         requester->owed_from = FG_NEVER;

@@ -193,7 +193,7 @@ uint32_t fg_responder_transmit(fg_endpoint *endpoint, fg_sender *sender, fg_pack
                       .payload_bytes = size};
     fg_wire_build(endpoint, sender->qp, packet, &piece);
     if (endpoint->acks_each)
-        fg_feedback_responded(endpoint, sender, &piece, now);
+        fg_feedback_responded(endpoint, sender, piece.psn, now);
     read->psn = fg_psn_add(read->psn, 1);
     read->bytes -= size;
     read->begun = true;

@@ -5,7 +5,8 @@
  * something to send. Whatever changes a sender ends with fg_sender_review, which alone decides
  * whether it queues for the link, sleeps on its one timer or is given back.
  *
- *   endpoint.c   the node: dispatch, PFC, deadlines
+ *   endpoint.c   the node: the link, PFC, deadlines
+ *   intake.c     checks what comes, and hands it to its QP
  *   sender.c     a sender's life, and the limits that its congestion control sets
  *   requester.c  posts a stream's messages, sends them and times out
  *   completer.c  takes the answers to them: ACKs, NAKs and READ responses
@@ -83,8 +84,8 @@ typedef struct {
 /* Under `acks_each`, the READ responses that await receipts. */
 typedef struct {
     uint32_t in_flight;
-    uint32_t last, highest; /* PSNs sent */
-    uint32_t size;          /* what each counts as in the window */
+    uint32_t last; /* PSN sent */
+    uint32_t size; /* what each counts as in the window */
     fg_probes probes;
 } fg_responses;
 
@@ -187,6 +188,9 @@ static inline bool fg_nak_is_due(fg_time *earliest, const fg_endpoint_settings *
     return true;
 }
 
+/* Returns why the packet is dropped, or FG_DROP_REASONS if it was of use. */
+enum fg_drop fg_intake(fg_endpoint *endpoint, const fg_packet *packet, fg_time now);
+
 /* The QP's sender, new if it has none. */
 fg_sender *fg_sender_of(fg_endpoint *endpoint, fg_qp *qp, fg_time now);
 void fg_sender_review(fg_endpoint *endpoint, fg_sender *sender, fg_time now);
@@ -233,17 +237,18 @@ typedef struct {
     uint32_t offset, remaining; /* of the message, from this packet on: for a RETH */
 } fg_piece;
 
-/* For a data packet that has come, before it is taken. */
+/* For a request that has come, before it is taken. */
 void fg_feedback_note(fg_endpoint *endpoint, fg_qp *qp, const fg_packet *packet);
-/* This packet is leaving for the first time, and will be answered. */
+/* For a READ response that has been taken. */
+void fg_feedback_give_receipt(fg_endpoint *endpoint, const fg_qp *qp, const fg_packet *response);
+/* This packet is leaving, and will be answered. */
 void fg_feedback_time(const fg_endpoint *endpoint, const fg_sender *sender, fg_probes *probes,
                       uint32_t psn, fg_time now);
 /* `answer` has acknowledged so many more of the requester's packets. */
 void fg_feedback_acknowledged(fg_endpoint *endpoint, fg_sender *sender, const fg_packet *answer,
                               uint64_t packets, fg_time now);
 /* A READ response is leaving, and will draw a receipt. */
-void fg_feedback_responded(fg_endpoint *endpoint, fg_sender *sender, const fg_piece *piece,
-                           fg_time now);
+void fg_feedback_responded(fg_endpoint *endpoint, fg_sender *sender, uint32_t psn, fg_time now);
 void fg_feedback_take_receipt(fg_endpoint *endpoint, fg_sender *sender, const fg_packet *receipt,
                               fg_time now);
 

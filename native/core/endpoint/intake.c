@@ -1,0 +1,99 @@
+/* Checks a packet that has come, and hands it to the part of its QP that it is for. */
+#include "core/endpoint/state.h"
+#include "core/histogram.h"
+
+/* The source port plays no part, so the path may change under a live QP. */
+static fg_qp *find_qp(const fg_endpoint *endpoint, const fg_headers *headers)
+{
+    const fg_endpoint_plan *plan = &endpoint->plan;
+    uint32_t index = headers->qp - plan->first_qp;
+    if (index >= plan->connection_count)
+        return NULL;
+    fg_qp *qp = &endpoint->qps[index];
+    bool connected = fg_address_equal(&headers->src, &plan->hosts[qp->connection.peer].address) &&
+                     fg_address_equal(&headers->dst, &plan->hosts[plan->host].address);
+    return connected ? qp : NULL;
+}
+
+static bool is_requesting(const fg_qp *qp)
+{
+    return qp->sender && qp->sender->requester.stream;
+}
+
+/* As in RFC 4737, it is the late packet that is reordered. First transmissions leave in PSN order,
+ * so among them loss reorders nothing. An empty packet may be a switch's probe. */
+static void note_order(fg_endpoint *endpoint, fg_qp *qp, const fg_arrival *arrival)
+{
+    const fg_headers *headers = &arrival->packet->headers;
+    bool response = fg_opcode_is_read_response(headers->opcode);
+    int32_t behind = fg_psn_ahead(qp->furthest[response], headers->psn);
+    if (behind <= 0)
+        qp->furthest[response] = headers->psn;
+    else if (!(fg_bth_flags(arrival->packet) & FG_BTH_RESENT) && arrival->payload_bytes)
+        endpoint->reordering[fg_histogram_bucket(behind, FG_REORDERING_BITS)]++;
+}
+
+static bool take_data(fg_endpoint *endpoint, fg_qp *qp, const fg_packet *packet, fg_time now)
+{
+    fg_arrival arrival;
+    if (!fg_wire_open(packet, &arrival))
+        return false;
+    note_order(endpoint, qp, &arrival);
+    bool response = fg_opcode_is_read_response(packet->headers.opcode);
+    if (!response && (endpoint->acks_each || endpoint->echoes))
+        fg_feedback_note(endpoint, qp, packet);
+    if (fg_ecn(packet) == FG_ECN_CONGESTED && endpoint->cnp_interval != FG_NEVER &&
+        now >= qp->cnp_at) {
+        qp->cnp_at = now + endpoint->cnp_interval;
+        fg_wire_notify(endpoint, qp);
+    }
+    if (!response)
+        fg_responder_take(endpoint, qp, &arrival, now);
+    else if (is_requesting(qp))
+        fg_completer_take_response(endpoint, qp->sender, &arrival, now);
+    else
+        endpoint->stats.discarded_bytes += arrival.payload_bytes;
+    if (response && endpoint->acks_each)
+        fg_feedback_give_receipt(endpoint, qp, packet);
+    return true;
+}
+
+static void take_cnp(fg_endpoint *endpoint, fg_qp *qp, const fg_packet *packet, fg_time now)
+{
+    if (!qp->sender)
+        return;
+    if (endpoint->acks_each && fg_wire_is_receipt(packet)) {
+        fg_feedback_take_receipt(endpoint, qp->sender, packet, now);
+        return;
+    }
+    if (is_requesting(qp))
+        qp->sender->requester.result->cnps++;
+    fg_sender_tell(endpoint, qp->sender, endpoint->cc->on_cnp, now);
+    if (qp->sender->congestion.window || qp->sender->window)
+        fg_sender_review(endpoint, qp->sender, now);
+}
+
+enum fg_drop fg_intake(fg_endpoint *endpoint, const fg_packet *packet, fg_time now)
+{
+    const fg_headers *headers = &packet->headers;
+    if (headers->kind == FG_KIND_MALFORMED)
+        return FG_DROP_MALFORMED;
+    if (!fg_is_roce(headers) ||
+        (headers->kind != FG_KIND_CNP && (headers->opcode & FG_TRANSPORT_MASK) != FG_TRANSPORT_RC))
+        return FG_DROP_FILTERED;
+    if (fg_packet_is_whole(packet) && !fg_icrc_valid(packet->data, headers))
+        return FG_DROP_BAD_ICRC;
+    fg_qp *qp = find_qp(endpoint, headers);
+    if (!qp)
+        return FG_DROP_UNKNOWN_QP;
+
+    if (headers->kind == FG_KIND_DATA)
+        return take_data(endpoint, qp, packet, now) ? FG_DROP_REASONS : FG_DROP_MALFORMED;
+    if (headers->kind == FG_KIND_CNP)
+        take_cnp(endpoint, qp, packet, now);
+    else if (packet->stored < fg_roce_body(headers) + FG_AETH_BYTES)
+        return FG_DROP_MALFORMED;
+    else if (is_requesting(qp))
+        fg_completer_take_ack(endpoint, qp->sender, packet, now);
+    return FG_DROP_REASONS;
+}
