@@ -23,9 +23,14 @@ if TYPE_CHECKING:
         load_result,
         load_scenario,
         load_study,
+        plot,
+        plots,
         run,
         slowdowns,
+        sweep,
     )
+
+    __version__: str
 
 __all__ = [
     "BadInput",
@@ -42,8 +47,11 @@ __all__ = [
     "load_result",
     "load_scenario",
     "load_study",
+    "plot",
+    "plots",
     "run",
     "slowdowns",
+    "sweep",
 ]
 
 
@@ -61,6 +69,10 @@ _refuse_shadows()
 
 
 def __getattr__(name: str) -> object:
+    if name == "__version__":
+        from importlib.metadata import version
+
+        return version("flowgap")
     if name not in __all__:
         raise AttributeError(f"module 'flowgap' has no attribute '{name}'")
     from flowgap import _api
@@ -69,4 +81,4 @@ def __getattr__(name: str) -> object:
 
 
 def __dir__() -> list[str]:
-    return __all__
+    return [*__all__, "__version__"]

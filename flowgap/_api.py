@@ -1,8 +1,10 @@
 """What `import flowgap` offers. A change names an option, such as "timeout", or a key."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from native.algorithms.classes import Balancer as Balancer
 from native.algorithms.classes import Counter as Counter
@@ -21,9 +23,16 @@ from testbed.scenario.shorthands import expanded
 from testbed.study import comparison, study
 from testbed.study.batch import Batch
 from testbed.study.study import Study as Study
+from testbed.study.sweep import load_sweep
 from testbed.study.terminal import check_runs
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from testbed.report.figures import Figures
+
 Changes = Mapping[str, Any]
+Drawable = Study | Result | Mapping[str, Result]
 
 
 def load_scenario(name: str | Path, changes: Changes | None = None) -> Scenario:
@@ -43,15 +52,84 @@ def compare(
     *,
     seeds: int | None = None,
     jobs: int | None = None,
+    goal: str | None = None,
+    output: str | Path | None = None,
 ) -> Study:
     """The agent off, the policy, its control, and each named set of changes in `also`.
 
     It runs as many seeds as `seeds` says, or else the scenario, or else 10.
     """
     extras = {name: expanded(changes) for name, changes in (also or {}).items()}
-    found = comparison.compare(
-        scenario, extras, Batch(comparison.seed_count(scenario, seeds), jobs)
+    batch = Batch(comparison.seed_count(scenario, seeds), jobs, folder=_folder(output))
+    return _kept(comparison.compare(scenario, extras, batch, goal))
+
+
+def sweep(
+    source: Scenario | str | Path,
+    vary: Mapping[str, Iterable[Any]] | None = None,
+    variants: Mapping[str, Changes] | None = None,
+    *,
+    changes: Changes | None = None,
+    baseline: Changes | None = None,
+    seeds: int | None = None,
+    jobs: int | None = None,
+    output: str | Path | None = None,
+) -> Study:
+    """Every combination of the values in `vary` and the named sets of changes in `variants`.
+
+    `source` is a scenario or a sweep's file. `output` keeps the results, for `plot` and to resume.
+    """
+    plan = load_sweep(source if isinstance(source, Scenario) else str(source))
+    plan.fix(expanded(changes or {}))
+    for key, values in (vary or {}).items():
+        plan.vary(key, _values(values))
+    plan.name_variants(variants or {})
+    if baseline:
+        plan.baseline = {key: study.label_of(value) for key, value in baseline.items()}
+    return _kept(
+        plan.run(Batch(plan.seeds if seeds is None else seeds, jobs, folder=_folder(output)))
     )
+
+
+def plot(source: Drawable, name: str, **choices: Any) -> "Figure":
+    """One of a report's figures, of a study, a result, or several results by name.
+
+    The choices are those of `flowgap report`: only, measures, lines, along and size.
+    """
+    return _figures(source, **choices).plot(name).figure
+
+
+def plots(source: Drawable, **choices: Any) -> dict[str, "Figure"]:
+    """By name, each figure that has something to show. `plot` says why another has not."""
+    return {each.name: each.figure for each in _figures(source, **choices).plots()[0]}
+
+
+def _figures(
+    source: Drawable, only: Changes | None = None, measures: Sequence[str] = (), **choices: Any
+) -> "Figures":
+    from testbed.report.figures import Figures  # matplotlib is slow to import
+    from testbed.report.layout import Choices
+
+    named = {source.scenario["name"]: source} if isinstance(source, Result) else source
+    wanted = {key: _values(values) for key, values in (only or {}).items()}
+    return Figures(named, Choices(wanted, _values(measures), **choices))
+
+
+def _values(given: Any) -> list[Any]:
+    """Of one value, or of any collection of them, numpy's included."""
+    several = isinstance(given, Iterable) and not isinstance(given, str)
+    return [
+        at.item() if isinstance(at, np.generic) else at for at in (given if several else [given])
+    ]
+
+
+def _folder(output: str | Path | None) -> Path | None:
+    return None if output is None else Path(output)
+
+
+def _kept(found: Study) -> Study:
+    if found.folder:
+        found.save(found.folder)
     check_runs(found)
     return found
 

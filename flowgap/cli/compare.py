@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from flowgap.cli.options import Jobs, Overrides, ScenarioName, scenario_options
+from flowgap.cli.options import Goal, Jobs, Overrides, ScenarioName, scenario_options
 from native.base.console import JsonFlag, print_json
 from native.base.overrides import parse_assignment
 from testbed.scenario.shorthands import expanded
@@ -33,6 +33,7 @@ def compare(
             help="How many seeds, from --seed up; by default the scenario's `seeds`, or 10.",
         ),
     ] = None,
+    goal: Goal = None,
     jobs: Jobs = None,
     output: Annotated[
         Path | None,
@@ -53,7 +54,7 @@ def compare(
         batch = Batch(
             comparison.seed_count(scenario, seeds), jobs, folder=output, progress=progress
         )
-        study = comparison.compare(scenario, extras, batch)
+        study = comparison.compare(scenario, extras, batch, goal)
     if output:
         study.save(output)
     if as_json:

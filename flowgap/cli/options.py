@@ -14,7 +14,8 @@ from typing import Annotated, Any
 
 import typer
 
-from native.base.overrides import parse_assignment
+from native.base.errors import BadInput
+from native.base.overrides import parse_assignment, parse_value
 from native.binding.algorithms import names
 from testbed.scenario.shorthands import Overrides as Overrides
 from testbed.scenario.shorthands import option_keys
@@ -37,6 +38,33 @@ Jobs = Annotated[
     int | None,
     typer.Option("--jobs", "-j", metavar="N", help="Runs at a time; by default one for each core."),
 ]
+Measures = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--measure",
+        metavar="KEY",
+        help="Show this measure, such as job_time_us, and not the usual ones. May be repeated.",
+    ),
+]
+Goal = Annotated[
+    str | None,
+    typer.Option(
+        metavar="MEASURE",
+        help="Judge by this, such as slowdown.p99 or groups.NAME.job_time_us. By default, mean "
+        "FCT; a collective's job time; or a backlog's goodput.",
+    ),
+]
+
+
+def listed_values(text: str, option: str) -> tuple[str, list[Any]]:
+    """Reads KEY=A,B,..."""
+    key, _, given = (part.strip() for part in text.partition("="))
+    if not key or not given.strip(", "):
+        raise BadInput(f"{option} {text}: list a key's values, such as timeout=16us,64us")
+    values = parse_value(f"[{given}]")  # as TOML, a value may have commas of its own
+    if not isinstance(values, list):
+        values = [parse_value(value) for value in given.split(",") if value.strip()]
+    return key, values
 
 
 def listed(kind: str) -> str:

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from flowgap.cli.options import Measures, listed_values
 from native.base.console import JsonFlag, print_json
 from native.base.errors import BadInput, suggestion
 from native.base.files import check_output, make_folder, write_atomically
@@ -26,39 +27,71 @@ def report(
         Path, typer.Option("--output", "-o", metavar="FILE", help="The page to write.")
     ] = Path("report.html"),
     figures: Annotated[
-        Path | None, typer.Option(metavar="FOLDER", help="Also save each figure here.")
+        Path | None, typer.Option(metavar="FOLDER", help="Also save each figure and its data here.")
     ] = None,
     image_format: Annotated[
         str, typer.Option("--format", metavar="NAME", help="Of those figures: pdf, svg or png.")
     ] = "pdf",
+    size: Annotated[
+        str, typer.Option(metavar="NAME", help="As wide as a paper's single or double column.")
+    ] = "double",
+    plot: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME", help="Draw only this figure, such as slowdown. May be repeated."
+        ),
+    ] = None,
+    only: Annotated[
+        list[str] | None,
+        typer.Option(metavar="KEY=A,B,...", help="Keep these values of an axis. May be repeated."),
+    ] = None,
+    measures: Measures = None,
+    lines: Annotated[
+        str | None, typer.Option(metavar="KEY", help="The axis whose values each get a colour.")
+    ] = None,
+    along: Annotated[
+        str | None, typer.Option(metavar="KEY", help="The axis along the bottom of `sweep`.")
+    ] = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Turn saved results into one HTML page, and figures for a paper."""
+    from testbed.report.layout import Choices
     from testbed.report.page import page_of
     from testbed.report.sections import sections_of
-    from testbed.report.style import paper_style, rendered
+    from testbed.report.style import rendered, settle
 
-    if image_format not in _FORMATS:
-        raise BadInput(f"--format {image_format}: {suggestion(image_format, _FORMATS)}")
+    check_format(image_format, f"--format {image_format}")
+    wanted = dict(listed_values(text, "--only") for text in only or ())
+    if len(wanted) < len(only or ()):
+        raise BadInput("--only names one key twice; list its values in one --only")
+    choices = Choices(wanted, measures or (), lines, along, size)
     inputs = [*saved, *(file for path in saved if path.is_dir() for file in _study_files(path))]
     check_output(output, inputs)
-    with paper_style():
-        sections = sections_of(saved)
-        files = {output: page_of(sections)}
-        if figures:
-            make_folder(figures)
-            for number, section in enumerate(sections, 1):
-                prefix = f"{number}-" if len(sections) > 1 else ""
-                for plot in section.plots:
-                    path = figures / f"{prefix}{plot.name}.{image_format}"
-                    files[path] = rendered(plot.figure, image_format)
-    for path, content in files.items():
+    sections = sections_of(saved, choices, plot or ())
+    images, data = {}, {}
+    if figures:
+        make_folder(figures)
+        for number, section in enumerate(sections, 1):
+            prefix = f"{number}-" if len(sections) > 1 else ""
+            data[figures / f"{prefix}table.md"] = section.table.markdown().encode(errors="replace")
+            for each in section.plots:
+                path = figures / f"{prefix}{each.name}.{image_format}"
+                images[path] = rendered(each.figure, image_format)
+                settle(each.figure)
+                data[path.with_suffix(".csv")] = each.data
+    for path, content in (images | data | {output: page_of(sections)}).items():
         with write_atomically(path, inputs) as file:
             file.write(content)
     if as_json:
-        print_json({"page": str(output), "figures": [str(at) for at in files if at != output]})
+        print_json({"page": str(output), "figures": [*map(str, images)], "data": [*map(str, data)]})
     else:
-        print(f"Wrote {', '.join(map(str, files))}")
+        beside = f", with their data and the table in {figures}" if figures else ""
+        print(f"Wrote {', '.join(map(str, [output, *images]))}{beside}")
+
+
+def check_format(image_format: str, given: str) -> None:
+    if image_format not in _FORMATS:
+        raise BadInput(f"{given}: {suggestion(image_format, _FORMATS)}")
 
 
 def _study_files(folder: Path) -> list[Path]:

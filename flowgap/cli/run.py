@@ -41,6 +41,14 @@ def run(
             help="Capture a link, both ways, such as leaf0:spine1=up.pcap or h0=h0.pcap.",
         ),
     ] = None,
+    trace: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="FLOWS",
+            help="With --output, record the rate of these: a flow's number, a group, h0 or h0:h6. "
+            "May be repeated.",
+        ),
+    ] = None,
     live: LiveFlag = False,
     dilation: Dilation = None,
     as_json: JsonFlag = False,
@@ -53,6 +61,10 @@ def run(
 
     if dilation is not None and not live:
         raise BadInput("--dilation slows a live run; add --live, or leave it out")
+    if trace and not output:
+        raise BadInput("--trace records flows in the result's file; add --output FILE")
+    if trace:
+        overrides["trace"] = [int(at) if at.isdecimal() else at for at in trace]
     scenario = _load(name, overrides)
     if plugins() and not any(algorithm.sha256 for algorithm in scenario.algorithms):
         warn(f"no plug-in is chosen; add --{plugins()[0].kind} {plugins()[0].name}")

@@ -1,15 +1,20 @@
 """`flowgap sweep`."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from flowgap.cli.options import Jobs, Overrides, scenario_options
+from flowgap.cli.options import Jobs, Measures, Overrides, listed_values, scenario_options
+from flowgap.cli.report import check_format
 from native.base.console import JsonFlag, note, print_json
 from native.base.errors import BadInput
-from native.base.overrides import parse_assignment, parse_value
+from native.base.files import check_output, write_atomically
+from native.base.overrides import parse_assignment
 from testbed.scenario.shorthands import option_keys
+
+if TYPE_CHECKING:
+    from testbed.study.study import Study
 
 app = typer.Typer()
 
@@ -20,7 +25,8 @@ def sweep(
     name: Annotated[
         str,
         typer.Argument(
-            metavar="SWEEP", help="A scenario, a sweep's TOML file, or hf2t for the paper's."
+            metavar="SWEEP",
+            help="A scenario, a sweep's TOML file, or a built-in sweep such as hf2t.",
         ),
     ],
     overrides: Overrides,
@@ -51,6 +57,13 @@ def sweep(
             "--output", "-o", metavar="FOLDER", help="Keeps the results; by default NAME-sweep."
         ),
     ] = None,
+    measures: Measures = None,
+    markdown: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Also save the table, as Markdown.")
+    ] = None,
+    figure: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Also save its figure: .png, .pdf or .svg.")
+    ] = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Run a grid of settings and seeds. The same command resumes it."""
@@ -68,6 +81,11 @@ def sweep(
     if baseline:
         plan.baseline = {key: label_of(value) for key, value in map(parse_assignment, baseline)}
     folder = output or Path(f"{plan.name}-sweep")
+    plan.measures = measures or plan.measures
+    for path in filter(None, (markdown, figure)):
+        check_output(path, [Path(name)])
+    if figure:
+        check_format(figure.suffix[1:].lower(), f"--figure {figure}")
     try:
         with run_counter(plan.name) as progress:
             batch = Batch(plan.seeds if seeds is None else seeds, jobs, dask, folder, progress)
@@ -80,20 +98,30 @@ def sweep(
         print_json(study.document())
     else:
         print_study(study, table_of(study))
+    if markdown:
+        with write_atomically(markdown) as file:
+            file.write(table_of(study).markdown().encode(errors="replace"))
+    if figure:
+        _save_figure(study, figure)
     note(f"saved in {folder}; `flowgap report` plots it")
     check_runs(study)
+
+
+def _save_figure(study: "Study", path: Path) -> None:
+    from testbed.report.figures import SWEEP, Figures
+    from testbed.report.layout import Choices
+    from testbed.report.style import rendered
+
+    image = rendered(Figures(study, Choices()).plot(SWEEP).figure, path.suffix[1:].lower())
+    with write_atomically(path) as file:
+        file.write(image)
 
 
 def _axes(texts: list[str], fixed: Overrides) -> dict[str, list[Any]]:
     axes = {}
     for text in texts:
-        key, _, listed = (part.strip() for part in text.partition("="))
-        if not key or not listed.strip(", "):
-            raise BadInput(f"--vary {text}: list a key's values, such as timeout=16us,64us")
+        key, values = listed_values(text, "--vary")
         if key in axes or fixed.keys() & set(option_keys(key)):
             raise BadInput(f"--vary {text}: {key} is given twice; list its values in one --vary")
-        values = parse_value(f"[{listed}]")  # as TOML, a value may have commas of its own
-        if not isinstance(values, list):
-            values = [parse_value(value) for value in listed.split(",") if value.strip()]
         axes[key] = values
     return axes

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from flowgap.cli.capture_options import positive
-from flowgap.cli.options import Jobs, Overrides, Seeds, scenario_options
+from flowgap.cli.options import Goal, Jobs, Overrides, Seeds, scenario_options
 from native.base.console import JsonFlag, print_json, print_table, warn
 from native.base.errors import BadInput
 from native.base.units import DURATION
@@ -34,6 +34,7 @@ def tune(
         str, typer.Option(metavar="TIME,...", help="The flowlet timeouts to try: 16us,64us.")
     ] = "",
     seeds: Seeds = 3,
+    goal: Goal = None,
     jobs: Jobs = None,
     as_json: JsonFlag = False,
 ) -> None:
@@ -41,22 +42,26 @@ def tune(
     from testbed.scenario.scenario import load_scenario, scenario_path
     from testbed.study import tuning
     from testbed.study.batch import Batch
-    from testbed.study.comparison import goal_of
-    from testbed.study.tables import by_configuration
+    from testbed.study.tables import by_configuration, of_groups
     from testbed.study.terminal import check_runs, print_study, run_counter
 
     policies = _listed(policy)
     timeouts = sorted({positive(DURATION, text, "--timeout") for text in _listed(timeout)})
     if name == "-" or scenario_path(name).suffix.lower() != ".toml":
+        if goal:
+            raise BadInput(f"--goal applies only to a scenario, and {name} is read as a capture")
         _tune_capture(Path(name), overrides, policies or ["hf2t"], timeouts, as_json)
         return
     scenario = load_scenario(name, overrides)
     with run_counter(scenario.name) as progress:
-        advice = tuning.tune(scenario, policies, timeouts, Batch(seeds, jobs, progress=progress))
+        advice = tuning.tune(
+            scenario, policies, timeouts, Batch(seeds, jobs, progress=progress), goal
+        )
     if as_json:
         print_json(advice.document())
     else:
-        shown = goal_of(scenario), "slowdown.p99", "naks", "pfc_pauses", "added_delay_us.mean"
+        usual = "slowdown.p99", "naks", "pfc_pauses", "added_delay_us.mean"
+        shown = advice.goal, *usual, *of_groups(advice.search)
         print_study(advice.search, by_configuration(advice.search, shown))
         print()
         print_study(advice.check, by_configuration(advice.check, shown))

@@ -50,9 +50,8 @@ class Dimension:
         """Three digits or so, for people to read."""
         fitting = [unit for unit in self.units.items() if unit[1] <= max(abs(value), 1)]
         unit, scale = fitting[-1]
-        return (
-            f"{value / scale:.0f}{unit}" if value >= 100 * scale else f"{value / scale:.3g}{unit}"
-        )
+        scaled = round(value / scale, 4)  # any less would take an exponent
+        return f"{scaled:.0f}{unit}" if abs(scaled) >= 100 else f"{scaled:.3g}{unit}"
 
 
 _DECIMAL = {"": 1, "k": 10**3, "K": 10**3, "M": 10**6, "G": 10**9, "T": 10**12}

@@ -14,8 +14,12 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator
 
 WIDTH = 7.0  # inches: both columns of a paper
-# Okabe and Ito's palette. A line also has its own dashes and marker, for print in grey.
-COLOURS = ("#555555", "#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4e9", "#f0e442")
+WIDTHS = {"double": WIDTH, "single": 3.33}
+# Okabe and Ito's palette, then Tol's. A line also has its own dashes and marker, for print in grey.
+COLOURS = (
+    *("#555555", "#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4e9", "#999933"),
+    *("#332288", "#882255", "#44aa99", "#aa4499", "#117733", "#cc6677", "#000000", "#ddcc77"),
+)
 _DASHES = ("--", "-", ":", "-.")
 _MARKERS = "os^Dv<>P"
 _LONGEST_LABEL = 48
@@ -23,6 +27,8 @@ _LONGEST_LABEL = 48
 _SETTINGS: dict[Any, Any] = {
     "font.size": 8,
     "axes.titlesize": 8,
+    "xtick.labelsize": 7,
+    "ytick.labelsize": 7,
     "axes.grid": True,
     "axes.axisbelow": True,
     "axes.spines.top": False,
@@ -38,7 +44,7 @@ _SETTINGS: dict[Any, Any] = {
     "pdf.fonttype": 42,  # publishers refuse the default, Type 3
     "svg.fonttype": "none",
     "svg.hashsalt": "flowgap",
-    "savefig.dpi": 160,
+    "savefig.dpi": 200,
 }
 _UNDATED: dict[str, Any] = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}
 
@@ -50,9 +56,22 @@ def paper_style() -> Iterator[None]:
         yield
 
 
-def panels(count: int, across: int, height: float, **shared: Any) -> tuple[Figure, list[Axes]]:
+class PaperFigure(Figure):
+    """Keeps the style wherever it is saved, and shows in a notebook without pyplot."""
+
+    def savefig(self, *arguments: Any, **options: Any) -> None:
+        with paper_style():
+            super().savefig(*arguments, **options)
+
+    def _repr_png_(self) -> bytes:
+        return rendered(self, "png")
+
+
+def panels(
+    count: int, across: int, height: float, width: float = WIDTH, **shared: Any
+) -> tuple[Figure, list[Axes]]:
     rows, columns = math.ceil(count / across), min(count, across)
-    figure = Figure(figsize=(WIDTH, rows * height + 0.5), layout="constrained")
+    figure = PaperFigure(figsize=(width, rows * height + 0.3), layout="constrained")
     grid = list(figure.subplots(rows, columns, squeeze=False, **shared).flat)
     for spare in grid[count:]:
         spare.remove()
@@ -76,20 +95,36 @@ def label(text: str, width: int = _LONGEST_LABEL) -> str:
 
 
 def add_legend(figure: Figure, handles: dict[str, Any]) -> None:
-    longest = max(map(len, handles), default=0)
-    across = max(1, min(len(handles), 110 // (longest + 7)))
+    """Above the panels, in room that is added for it."""
+    widths, room = [len(name) + 8 for name in handles], 16 * figure.get_figwidth()  # in letters
+    rows = 1 if sum(widths) <= room else math.ceil(len(widths) / max(room // max(widths), 1))
+    across = math.ceil(len(handles) / rows)
     figure.legend(handles.values(), list(handles), loc="outside upper center", ncols=across)
+    figure.set_figheight(figure.get_figheight() + 0.17 * rows)
+
+
+def scale_by_decades(axes: Axes, low: float, high: float) -> None:
+    axes.set_ylim(low, high)
+    axes.set_yscale("log")
+    subs = (1,) if high > 300 * low else (1, 2, 5) if high > 6 * low else range(1, 10)
+    axes.yaxis.set_major_locator(LogLocator(subs=subs))
+    axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.10g}"))
+    axes.tick_params(which="minor", labelleft=False)
 
 
 def scale_slowdown(axes: Axes) -> None:
     """From 1, and by decades only if the values span one."""
     axes.set_ylim(bottom=1)
     if axes.get_ylim()[1] > 10:
-        axes.set_yscale("log")
-        axes.set_ylim(1, 1.2 * axes.dataLim.ymax)
-        axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
-        axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
-        axes.tick_params(which="minor", labelleft=False)
+        scale_by_decades(axes, 1, 1.2 * axes.dataLim.ymax)
+
+
+def settle(figure: Figure) -> None:
+    """Keeps the layout that it last had, which takes longer to find than the figure to draw."""
+    with matplotlib.rc_context(
+        {"figure.constrained_layout.use": False, "figure.autolayout": False}
+    ):
+        figure.set_layout_engine(None)
 
 
 def rendered(figure: Figure, image_format: str) -> bytes:

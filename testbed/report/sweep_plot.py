@@ -1,53 +1,120 @@
-"""A sweep's figure: slowdown along the setting with most values, with a row for each scenario."""
+"""A study's measures with their intervals: as lines along a setting, or else as bars."""
 
 from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 
-from testbed.report.style import COLOURS, add_legend, label, line_style, panels
-from testbed.study.measures import MEASURES
+from testbed.report.chart import SIZES, TIMES, Chart, name_axis, would_flatten
+from testbed.report.layout import Choices, layout_of, numbers_of, words_for
+from testbed.report.style import label, line_style
+from testbed.study.goals import judged_by
+from testbed.study.measures import measure_of
 from testbed.study.study import Configuration, Study
-from testbed.study.sweep import SCENARIO, VARIANT
 
-_PLOTTED = ("slowdown.p50", "slowdown.p99")
-_MOST_ROWS, _MOST_LINES, _MOST_TICKS = 6, 2 * len(COLOURS), 12
+_UNITS = {"us": {unit: scale / 1e3 for unit, scale in TIMES.items()}, "B": SIZES, "": {}}
+_MOST_TICKS = 8
+_DOUBTFUL = "flows unfinished or runs failed"
 
 
 def plot_sweep(study: Study) -> Figure | None:
-    """None if there are too many lines to tell apart."""
-    values = {
-        axis: list(dict.fromkeys(each.labels[axis] for each in study.configurations))
-        for axis in study.configurations[0].labels
-    }
-    along = max(values, key=lambda axis: (axis not in (SCENARIO, VARIANT), len(values[axis])))
-    rows: dict[str, dict[str, list[Configuration]]] = defaultdict(lambda: defaultdict(list))
+    chart = Chart(layout_of(study, Choices()))
+    sweep(chart, study)
+    return chart.finished()
+
+
+def sweep(chart: Chart, study: Study) -> None:
+    layout = chart.layout
+    panels: dict[str, list[Configuration]] = defaultdict(list)
     for each in study.configurations:
-        others = {axis: value for axis, value in each.labels.items() if axis != along}
-        rows[others.pop(SCENARIO, "")][", ".join(others.values())].append(each)
-    if len(rows) > _MOST_ROWS or max(map(len, rows.values())) > _MOST_LINES:
-        return None
-
-    figure, grid = panels(len(rows) * len(_PLOTTED), len(_PLOTTED), 2.0)
-    handles = {}
-    ticks = range(0, len(values[along]), -(-len(values[along]) // _MOST_TICKS))
-    tick_labels = [label(values[along][at], 12) for at in ticks]
-    cells = [(title, key) for title in rows for key in _PLOTTED]
-    for axes, (title, key) in zip(grid, cells, strict=True):
-        for index, (name, line) in enumerate(rows[title].items()):
-            handles[label(name)] = _draw_line(axes, line, key, index, len(rows[title]))
-        axes.set(title=label(title), xlabel=label(along), ylabel=MEASURES[key].title)
-        axes.set_xticks(ticks, tick_labels)
-        axes.set_ylim(bottom=max(axes.get_ylim()[0], 1))
-    if len(handles) > 1:
-        add_legend(figure, handles)
-    return figure
+        panels[layout.panel(each.labels, layout.along)].append(each)
+    keys = {
+        title: study.shown or [judged_by(own[0].scenario["workload"]), "slowdown.p99"]
+        for title, own in panels.items()
+    }
+    height = 0 if layout.along else 0.75 + 0.15 * max(map(len, panels.values()))
+    for index, part in enumerate(chart.grid(panels, len(study.shown) or 2, height)):
+        for title, axes in part.items():
+            draw = _draw_lines if layout.along else _draw_bars
+            draw(chart, axes, panels[title], keys[title][index])
+    if not layout.along:
+        chart.label_once(chart.figure.axes)
 
 
-def _draw_line(axes: Axes, line: list[Configuration], key: str, index: int, lines: int) -> object:
-    means = [each.mean(key) for each in line]
-    middles = np.array([mean and mean.mean for mean in means], dtype=float)
-    margins = [(mean and mean.margin) or 0 for mean in means]
-    places = np.arange(len(line)) + 0.25 * ((index + 0.5) / lines - 0.5)  # so that no bar hides one
-    return axes.errorbar(places, middles, margins, elinewidth=0.6, **line_style(index))
+def _figures(chart: Chart, line: Sequence[Configuration], key: str) -> tuple[Any, Any]:
+    """The means and their margins, which are also recorded."""
+    estimates = [each.mean(key) for each in line]
+    for each, at in zip(line, estimates, strict=True):
+        found = vars(at) if at else {"mean": None, "margin": None, "seeds": 0}
+        troubles = {"flows_unfinished": each.unfinished, "failed_runs": each.failures}
+        chart.record(each.labels, measure=key, **found, **troubles)
+    means = np.array([at and at.mean for at in estimates], float)
+    return means, np.array([(at and at.margin) or 0 for at in estimates], float)
+
+
+def _doubt(chart: Chart, axes: Axes, line: Sequence[Configuration], x: Any, y: Any) -> None:
+    if (marked := np.array([bool(each.unfinished or each.failures) for each in line])).any():
+        style: dict[str, Any] = {"markersize": 7, "markeredgewidth": 0.8, "zorder": 4}
+        (chart.marks[_DOUBTFUL],) = axes.plot(x[marked], y[marked], "kx", **style)
+
+
+def _draw_lines(chart: Chart, axes: Axes, panel: Sequence[Configuration], key: str) -> None:
+    layout, along = chart.layout, str(chart.layout.along)
+    values = list(dict.fromkeys(each.labels[along] for each in panel))
+    numbers = numbers_of(values) or list(range(len(values)))
+    places = dict(zip(values, numbers, strict=True))
+    lines: dict[str, list[Configuration]] = defaultdict(list)
+    for each in sorted(panel, key=lambda each: places[each.labels[along]]):
+        lines["" if along == layout.lines else layout.scheme(each.labels)].append(each)
+    low, high = min(numbers), max(numbers)
+    by_decades = 0 < 8 * low <= high
+    for name, line in lines.items():
+        x = np.array([places[each.labels[along]] for each in line])
+        aside = 0.04 * chart.aside(line[0].labels, [at.labels for at in panel]) * bool(name)
+        x = x * (high / low) ** aside if by_decades else x + (high - low) * aside
+        means, margins = _figures(chart, line, key)
+        style = chart.style(line[0].labels) if name else line_style(1)
+        drawn = axes.errorbar(x, means, margins, elinewidth=0.5, capsize=1.5, capthick=0.5, **style)
+        chart.handles |= {label(name): drawn[0]} if name else {}
+        for mean in means:
+            chart.reaches(axes, [mean])
+        _doubt(chart, axes, line, x, means)
+    if by_decades:
+        axes.set_xscale("log")
+        axes.xaxis.set_minor_locator(NullLocator())
+    ticks = sorted(values, key=places.__getitem__)[:: -(-len(values) // _MOST_TICKS)]
+    axes.set_xticks([places[at] for at in ticks], [label(at, 12) for at in ticks])
+    axes.set_xlabel(label(words_for(along)))
+    measure = measure_of(key)
+    chart.scale([axes], measure.title, _UNITS[measure.unit], least=int("slowdown." in key))
+
+
+def _draw_bars(chart: Chart, axes: Axes, panel: Sequence[Configuration], key: str) -> None:
+    means, margins = _figures(chart, panel, key)
+    places, colours = np.arange(len(panel)), [chart.style(at.labels)["color"] for at in panel]
+    peaks = means[means > 0].tolist() or [1.0]
+    if would_flatten(peaks):
+        # A bar's length means nothing on a log scale.
+        axes.errorbar(means, places, xerr=margins, fmt="none", color="black", elinewidth=0.6)
+        axes.scatter(means, places, 18, colours, zorder=3)
+        axes.set(xscale="log", xlim=(min(peaks) / 2, 1.3 * axes.dataLim.xmax))
+        axes.xaxis.set_major_locator(
+            LogLocator(subs=(1, 3) if max(peaks) < 50 * min(peaks) else (1,))
+        )
+        axes.tick_params(which="minor", labelbottom=False)
+    else:
+        axes.barh(places, means, 0.7, color=colours, xerr=margins, error_kw={"linewidth": 0.6})
+        axes.set_xlim(left=0)
+        axes.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
+        axes.grid(False, axis="y")
+    _doubt(chart, axes, panel, means, places)
+    for place in places[np.isnan(means)]:
+        axes.text(0.02, place, "no figure", va="center", transform=axes.get_yaxis_transform())
+    axes.set_yticks(places, [label(chart.layout.scheme(each.labels)) for each in panel])
+    axes.set_ylim(len(panel) - 0.4, -0.6)
+    measure = measure_of(key)
+    name_axis(axes.xaxis, measure.title, _UNITS[measure.unit], min(peaks))

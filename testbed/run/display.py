@@ -89,11 +89,33 @@ def _lines(summary: Mapping[str, Any]) -> dict[str, str]:
         "Recovery": f"{summary['naks']:,} NAKs, {summary['timeouts']:,} timeouts, "
         f"{SIZE.approximate(summary['wasted_bytes'])} sent again",
     }
+    lines |= _measured(summary)
     paths = summary["paths"]
     if len(paths) <= _MOST_PATHS and any(path["bytes"] for path in paths):
         lines["Paths"] = ", ".join(f"{path['via']} {path['share']:.0%}" for path in paths)
     if full := summary["agent_table_full"] + summary["switch_table_full"]:
         lines["Tables"] = f"{full:,} packets found an agent's or a switch's flow table full"
+    return lines
+
+
+def _measured(summary: Mapping[str, Any]) -> dict[str, str]:
+    """Results of the first release have none of these."""
+    lines = {}
+    if queue := summary.get("queue_bytes"):
+        mean, p99, most = (SIZE.approximate(queue[key]) for key in ("mean", "p99", "max"))
+        lines["Queues"] = f"{mean} on average, p99 {p99}, {most} at most"
+    if paused := summary.get("pfc_paused_us"):
+        lines["Paused"] = f"{format_us(paused)}, summed over the switches' ports"
+    if held := summary.get("peak_held_bytes"):
+        lines["Held"] = f"{SIZE.approximate(held)} at most in one agent"
+    if reordered := summary.get("reordered_packets"):
+        distance = summary["reorder_distance"]
+        lines["Order"] = (
+            f"{reordered:,} packets out of order; distance p50 {distance['p50']:,.0f}, "
+            f"p99 {distance['p99']:,.0f}"
+        )
+    if (uneven := summary.get("uplink_imbalance", {})).get("leaves"):
+        lines["Uplinks"] = f"imbalance {uneven['mean']:.2f}, and {uneven['max']:.2f} at worst"
     return lines
 
 

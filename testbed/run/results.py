@@ -57,6 +57,11 @@ class Result:
     notes: dict[str, Any] = field(default_factory=dict)  # from the driver
     plugins: list[dict[str, Any]] = field(default_factory=list)  # name, kind, file and sha256
 
+    def __repr__(self) -> str:
+        done = f"{int((self.flows['fct_ns'] >= 0).sum()):,} of {len(self.flows):,} flows completed"
+        name, seed = self.scenario.get("name"), self.scenario.get("seed")
+        return f"<Result {name!r}, {self.mode}, seed {seed}: {done}>"
+
     def overview(self) -> dict[str, Any]:
         """What `--json` prints."""
         shown = ("mode", "version", "scenario", "summary", "plugins")

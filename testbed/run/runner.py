@@ -19,6 +19,7 @@ from native.base.errors import RunFailed
 from native.base.files import write_atomically
 from native.binding.node import NEVER, Tap
 from testbed.run.fabric import Fabric
+from testbed.run.measurements import Measurements
 from testbed.run.results import Result
 from testbed.run.summary import summarise, unfinished
 from testbed.run.traces import MAX_SAMPLES, Traces
@@ -72,15 +73,18 @@ def warm_up() -> None:
 def drive(traffic: Traffic, fabric: Fabric, driver: Driver, watch: Watch, mode: str) -> Result:
     scenario = traffic.scenario
     traces = Traces(traffic, fabric) if watch.traces else None
+    measurements = Measurements(fabric)
     with _tapped(fabric, watch.pcaps) as taps:
         run = _Run(traffic, fabric, driver, watch, taps)
         for _ in run.slices():
+            measurements.sample(driver.now)
             if traces:
                 traces.sample(driver.now)
         fabric.check()
     outcomes = traffic.outcomes(fabric)
     rows = traffic.rows(fabric, outcomes)
     summary = summarise(traffic, fabric, rows, outcomes, driver.now)
+    summary |= measurements.headlines()
     summary["ended"] = run.ended
     if summary["flows_completed"] < summary["flows"]:
         summary["unfinished"] = unfinished(traffic, fabric, rows, driver.now)
@@ -93,7 +97,7 @@ def drive(traffic: Traffic, fabric: Fabric, driver: Driver, watch: Watch, mode: 
         summary=summary,
         groups=[group.name for group in scenario.workload.all_groups],
         flows=rows,
-        traces=traces.collected() if traces else {},
+        traces=traces.collected() | measurements.histograms() if traces else {},
         plugins=[each.identity() for each in scenario.algorithms if each.sha256],
     )
 

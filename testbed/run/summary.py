@@ -8,9 +8,10 @@ import numpy as np
 from native.binding.connections import READ, count_of
 from testbed.run.advice import agent_warnings
 from testbed.run.fabric import Fabric
+from testbed.run.measurements import uplinks as uplinks
 from testbed.run.results import Rows, slowdowns
 from testbed.run.traffic import Traffic
-from testbed.topology.network import Topology
+from testbed.scenario.cautions import cautions
 from testbed.workload.flows import NOTHING, Flows
 
 _PERCENTILES = {"p50": 50, "p99": 99, "p999": 99.9}
@@ -22,16 +23,6 @@ def spread(values: Rows) -> dict[str, float | None]:
         return dict.fromkeys(["mean", *_PERCENTILES])
     found = np.percentile(values, list(_PERCENTILES.values()), method="inverted_cdf")
     return {"mean": float(values.mean())} | dict(zip(_PERCENTILES, found.tolist(), strict=True))
-
-
-def uplinks(network: Topology) -> list[tuple[str, int, str]]:
-    """Where paths part: each leaf's ports to other switches, as leaf, port and next switch."""
-    return [
-        (leaf, number, port.peer)
-        for leaf in network.leaves
-        for number, port in enumerate(network.switches[leaf])
-        if port.peer in network.switches
-    ]
 
 
 def summarise(
@@ -52,6 +43,7 @@ def summarise(
     hosts, equipped = traffic.scenario.network.hosts, traffic.scenario.agent_hosts
     agents = [fabric.agents[name].stats() for name in equipped]
     summary["warnings"] = list(agent_warnings(traffic.scenario.agent, agents))
+    summary["warnings"] += cautions([traffic.scenario])
     if len(equipped) < len(hosts):
         senders = _senders(traffic.flows)
         for side, wanted in ("with_agent", True), ("without_agent", False):

@@ -1,111 +1,98 @@
-"""What a report plots. Its size does not grow with the run.
-
-gaps        `floor_ns` and `count`: a histogram of gaps as the hosts made them
-load        `time_ns`, and for each leaf's uplinks the `bytes` of data sent by each time
-timelines   for the largest flows, the first `bursts` as their leaf routed them, and their `cuts`
-"""
+"""What a report plots, as docs/measurements.md lists it. It grows with neither run nor fabric."""
 
 from collections import Counter
-from dataclasses import dataclass, field
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from native.binding.agent import Cut
+from native.binding.gauges import PortGauges, held_bytes
 from testbed.run.fabric import Fabric
-from testbed.run.summary import uplinks
+from testbed.run.followed import MAX_CUTS as MAX_CUTS
+from testbed.run.followed import Followed, chosen_flows
+from testbed.run.measurements import all_ports, columns, uplinks
 from testbed.run.traffic import Traffic
-from testbed.topology.network import Host
 
 MAX_UPLINKS = 128
 MAX_SAMPLES = 512
+MAX_BURSTS = 512  # as a switch keeps them
 TIMELINES = 4
-MAX_CUTS = 512
-
-
-@dataclass
-class _Timeline:
-    flow: int
-    src: Host
-    dst: Host
-    qp: int
-    cuts: list[Cut] = field(default_factory=list)
 
 
 class Traces:
     def __init__(self, traffic: Traffic, fabric: Fabric) -> None:
-        self._traffic, self._fabric = traffic, fabric
-        self._uplinks = uplinks(traffic.scenario.network)[:MAX_UPLINKS]
+        self._network, self._fabric = traffic.scenario.network, fabric
+        self._uplinks = uplinks(self._network)[:MAX_UPLINKS]
+        self._up = PortGauges((fabric.switches[leaf], port) for leaf, port, _ in self._uplinks)
+        self._all_ports = all_ports(fabric)
         self._times: list[int] = []
         self._loads: list[list[int]] = []
-        self._timelines = [self._watch(flow) for flow in _largest_flows(traffic)]
+        self._levels: list[dict[str, int]] = []
+        chosen, self._asked = chosen_flows(traffic)
+        self._followed = [Followed(traffic, fabric, flow) for flow in chosen]
+        firsts: dict[str, Followed] = {}
+        for each in self._followed:
+            firsts.setdefault(each.src.name, each)
+        self._timelines = list(firsts.values())[:TIMELINES]
+        for each in self._timelines:
+            each.watch()
 
     def sample(self, now: int) -> None:
-        switches = self._fabric.switches
+        queues, paused = self._all_ports.queues_and_pause(now)
+        held = held_bytes(self._fabric.agents.values())
         self._times.append(now)
-        self._loads.append(
-            [switches[at].port_stats(port).data_bytes for at, port, _ in self._uplinks]
+        self._loads.append(self._up.data_bytes())
+        self._levels.append(
+            {
+                "longest_queue_bytes": max(queues),
+                "queued_bytes": sum(queues),
+                "paused_ns": paused,
+                "most_held_bytes": max(held),
+                "held_bytes": sum(held),
+            }
         )
-        for timeline in self._timelines:
-            if len(timeline.cuts) < MAX_CUTS:
-                cuts = self._fabric.agents[timeline.src.name].take_cuts()
-                flow = timeline.dst.ipv4, timeline.qp
-                timeline.cuts += [cut for cut in cuts if (cut.dst, cut.qp) == flow]
+        for each in self._followed:
+            each.sample(now)
+        for each in self._timelines:
+            each.take_cuts()
 
     def collected(self) -> dict[str, Any]:
         gaps: Counter[int] = Counter()
         for agent in self._fabric.agents.values():
             gaps.update(agent.gap_histogram())
-        floors = sorted(gaps)
-        # Samples grow sparser as a run goes on. This keeps the first in each equal part of it.
-        parts = np.array(self._times) // (self._times[-1] // MAX_SAMPLES + 1)
-        kept = sorted({*np.unique(parts, return_index=True)[1].tolist(), len(parts) - 1})
+        kept = _thinned(self._times)
+        times = [self._times[at] for at in kept]
         return {
-            "gaps": {"floor_ns": floors, "count": [gaps[floor] for floor in floors]},
+            "gaps": columns(gaps, "floor_ns", "count"),
             "load": {
-                "time_ns": [self._times[at] for at in kept],
+                "time_ns": times,
                 "uplinks": [
                     self._uplink(index) | {"bytes": [self._loads[at][index] for at in kept]}
                     for index in range(len(self._uplinks))
                 ],
+                "uplink_count": len(uplinks(self._network)),
             },
-            "timelines": [self._described(timeline) for timeline in self._timelines],
+            "timelines": [each.timeline() for each in self._timelines],
+            "levels": {"time_ns": times}
+            | {name: [self._levels[at][name] for at in kept] for name in self._levels[0]},
+            "rates": {"asked": self._asked, "flows": list(map(_progress, self._followed))},
         }
 
     def _uplink(self, index: int) -> dict[str, Any]:
         leaf, port, via = self._uplinks[index]
-        rate = self._traffic.scenario.network.switches[leaf][port].link.rate
+        rate = self._network.switches[leaf][port].link.rate
         return {"leaf": leaf, "port": port, "via": via, "rate_bps": rate}
 
-    def _watch(self, flow: int) -> _Timeline:
-        hosts, row = self._traffic.scenario.network.hosts, self._traffic.flows[flow]
-        src, dst = hosts[row["src"]], hosts[row["dst"]]
-        qp = int(self._traffic.connections.dst_qp[flow])
-        self._fabric.switches[src.leaf].watch(dst.ipv4, qp)
-        return _Timeline(flow, src, dst, qp)
 
-    def _described(self, timeline: _Timeline) -> dict[str, Any]:
-        src, dst = timeline.src, timeline.dst
-        ports = self._traffic.scenario.network.switches[src.leaf]
-        bursts = [
-            {
-                "start_ns": at.start,
-                "end_ns": at.end,
-                "via": ports[at.port].peer,
-                "packets": at.packets,
-            }
-            for at in self._fabric.switches[src.leaf].bursts(dst.ipv4, timeline.qp)
-        ]
-        cuts = [{"time_ns": at.time, "gap_ns": at.gap, "psn": at.psn} for at in timeline.cuts]
-        names = {"flow": timeline.flow, "src": src.name, "dst": dst.name, "qp": timeline.qp}
-        return names | {"bursts": bursts, "cuts": cuts[:MAX_CUTS]}
+def _thinned(times: Sequence[int]) -> list[int]:
+    """Samples grow sparser as a run goes on. This keeps the first in each equal part of it."""
+    parts = (np.array(times) - times[0]) // ((times[-1] - times[0]) // MAX_SAMPLES + 1)
+    return sorted({*np.unique(parts, return_index=True)[1].tolist(), len(parts) - 1})
 
 
-def _largest_flows(traffic: Traffic) -> list[int]:
-    """Each from another host, and first those that leave their leaf."""
-    flows = traffic.flows
-    leaf = np.unique([at.leaf for at in traffic.scenario.network.hosts], return_inverse=True)[1]
-    sizes = np.where(traffic.backlogged, np.inf, flows["size"] * flows["messages"])
-    ranked = np.lexsort([-sizes, leaf[flows["src"]] == leaf[flows["dst"]]])
-    firsts = np.unique(flows["src"][ranked], return_index=True)[1]
-    return [int(flow) for flow in ranked[np.sort(firsts)[:TIMELINES]]]
+def _progress(flow: Followed) -> dict[str, Any]:
+    kept = _thinned(flow.times)
+    return flow.names | {
+        "time_ns": [flow.times[at] for at in kept],
+        "acked_bytes": [flow.acked[at] for at in kept],
+    }

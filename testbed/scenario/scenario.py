@@ -5,7 +5,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, StrictInt, StrictStr, model_validator
 
 from hostagent.config import AgentConfig
 from native.base.console import warn
@@ -49,6 +49,13 @@ class Scenario(Settings):
     endpoint: EndpointConfig = Field(default_factory=EndpointConfig)
     workload: WorkloadConfig = Field(default_factory=WorkloadConfig)
     events: tuple[Event, ...] = ()
+    trace: tuple[StrictInt | StrictStr, ...] = ()  # flows, by number, group, "SRC" or "SRC:DST"
+
+    def __repr__(self) -> str:
+        chosen = ", ".join(f"{at.kind} {at.name}" for at in self.algorithms)
+        return f"<Scenario {self.name!r}, {len(self.network.hosts):,} hosts, {chosen}>"
+
+    __str__ = __repr__
 
     @model_validator(mode="after")
     def _check_network_and_events(self) -> Self:
@@ -64,7 +71,17 @@ class Scenario(Settings):
                 elif event.group not in groups:
                     remedy = suggestion(str(event.group), groups) if groups else "list it"
                     raise BadInput(f"there is no group '{event.group}' in the workload; {remedy}")
+        with blaming("trace"):
+            for name in self.trace:
+                if isinstance(name, str) and name not in (
+                    at.name for at in self.workload.all_groups
+                ):
+                    self.traced_ends(name)
         return self
+
+    def traced_ends(self, name: str) -> list[Host]:
+        """The source, and perhaps the destination, that an entry of `trace` names."""
+        return [self.network.host(end) for end in name.split(":", 1)]
 
     @cached_property
     def network(self) -> Topology:

@@ -4,9 +4,12 @@ from collections.abc import Mapping
 from typing import Any
 
 from native.base.errors import BadInput
+from testbed.scenario.cautions import cautions, warn_of
 from testbed.scenario.scenario import Scenario
 from testbed.study.batch import Batch
 from testbed.study.estimates import Estimate, ratio_of
+from testbed.study.goals import GOAL_NAMES as GOAL_NAMES
+from testbed.study.goals import goal_name, judged_by, more_is_better
 from testbed.study.study import Configuration, Study
 
 OFF, CONTROL = "off", "control"
@@ -15,7 +18,9 @@ _LEAST_GOODPUT = 1e-6  # so that delivering nothing still has an inverse
 _DECIDE_THE_FLOWS = ("seed", "seeds", "topology", "workload")
 
 
-def compare(scenario: Scenario, also: Mapping[str, Mapping[str, Any]], batch: Batch) -> Study:
+def compare(
+    scenario: Scenario, also: Mapping[str, Mapping[str, Any]], batch: Batch, goal: str | None = None
+) -> Study:
     """`also` names further configurations, each as changes to the one with the policy."""
     if scenario.agent.repath == "none":
         raise BadInput("repath none is the control, which is always run; choose gap or port")
@@ -33,13 +38,20 @@ def compare(scenario: Scenario, also: Mapping[str, Mapping[str, Any]], batch: Ba
             raise BadInput(f"'{name}' would change the flows; use `flowgap sweep` for that")
         scenarios[name] = scenario.changed(changes)
 
+    goal = judged_by(scenario.resolved()["workload"], goal)
+    warn_of(list(scenarios.values()))
     study = against_first(describe(scenario), scenarios, batch)
     off, policy, control, *_ = study.configurations
-    study.findings = explain(off, policy, control, goal_of(scenario))
+    study.findings = explain(off, policy, control, goal)
     for each in study.configurations:
         run = max(each.runs, key=lambda run: len(run.warnings))
         if each is not control:  # which would only repeat the policy's
-            study.findings += [f"{each.name}, seed {run.seed}: {text}." for text in run.warnings]
+            said = cautions([scenarios[each.name]])
+            study.findings += [
+                f"{each.name}, seed {run.seed}: {text}."
+                for text in run.warnings
+                if text not in said
+            ]
     if score := score_of(off, policy, goal_of(scenario)):
         study.score = score.mean
     return study
@@ -57,7 +69,7 @@ def against_first(title: str, scenarios: Mapping[str, Scenario], batch: Batch) -
     ]
     for each in configurations[1:]:
         each.baseline = configurations[0]
-    return Study("comparison", title, configurations)
+    return Study("comparison", title, configurations, folder=batch.folder)
 
 
 def describe(scenario: Scenario) -> str:
@@ -70,7 +82,7 @@ def describe(scenario: Scenario) -> str:
 
 
 def goal_of(scenario: Scenario) -> str:
-    """The measure to judge by. A backlog lasts as long as it is told, so its FCT says nothing."""
+    """The measure of a score. A backlog lasts as long as it is told, so its FCT says nothing."""
     workload = scenario.workload
     backlogged = not workload.file and any(flow.backlogged for flow in workload.flows)
     return "goodput_gbps" if backlogged else "fct_us.mean"
@@ -86,9 +98,6 @@ def score_of(off: Configuration, policy: Configuration, goal: str) -> Estimate |
     return ratio_of(theirs, ours) if goal == "goodput_gbps" else ratio_of(ours, theirs)
 
 
-GOAL_NAMES = {"goodput_gbps": "goodput", "fct_us.mean": "mean FCT"}
-
-
 def explain(
     off: Configuration, policy: Configuration, control: Configuration, goal: str
 ) -> list[str]:
@@ -96,14 +105,16 @@ def explain(
     three = off, policy, control
     if any(each.failures for each in three):
         return ["Some runs failed, so no conclusion is drawn."]
-    if goal == "fct_us.mean" and any(each.unfinished for each in three):
+    if not more_is_better(goal) and any(each.unfinished for each in three):
         counts = ", ".join(f"{each.unfinished:,} with {each.name}" for each in three)
         return [
             f"Flows did not finish ({counts}). Completion times cover only the others, "
             "so no conclusion is drawn."
         ]
+    if not any(off.values(goal)):
+        return [f"With the agent off there is no {goal_name(goal)}, so no conclusion is drawn."]
     if not any(policy.values("gaps_injected")) and policy.values(goal) == off.values(goal):
-        return [f"{policy.name} never cut a flow here, and left {GOAL_NAMES[goal]} as it was."]
+        return [f"{policy.name} never cut a flow here, and left {goal_name(goal)} as it was."]
 
     def step(start: Configuration, end: Configuration) -> Estimate:
         pairs = zip(start.values(goal), end.values(goal), strict=True)
@@ -112,7 +123,7 @@ def explain(
 
     whole = step(off, policy)
     findings = [
-        f"{policy.name} changes {GOAL_NAMES[goal]} by {percent(whole)}: "
+        f"{policy.name} changes {goal_name(goal)} by {percent(whole)}: "
         f"{percent(step(off, control))} from throttling (off to control) and "
         f"{percent(step(control, policy))} from balancing (control to {policy.name})."
     ]

@@ -8,6 +8,14 @@ from functools import cache
 import numpy as np
 
 CONFIDENCE = 0.95
+_NOISE = 1e-9  # of a mean: a margin under this is the arithmetic's, not the seeds'
+
+
+def readable(value: float) -> str:
+    """Three digits or so, and never an exponent."""
+    if abs(value) >= 100:
+        return f"{value:,.0f}"
+    return np.format_float_positional(value, 3, unique=False, fractional=False, trim="-")
 
 
 @dataclass(frozen=True)
@@ -15,6 +23,17 @@ class Estimate:
     mean: float
     margin: float | None  # half the interval's width; one seed gives none
     seeds: int
+
+    def __post_init__(self) -> None:
+        if self.margin and self.margin < _NOISE * abs(self.mean):
+            object.__setattr__(self, "margin", 0.0)
+
+    def __str__(self) -> str:
+        margin = f" ±{readable(float(f'{self.margin:.2g}'))}" if self.margin else ""
+        return readable(self.mean) + margin
+
+    def __repr__(self) -> str:
+        return f"<Estimate {self}, seeds: {self.seeds}>"
 
     @property
     def low(self) -> float:

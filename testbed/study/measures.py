@@ -1,16 +1,17 @@
 """The figures that runs are compared by, and how each is written for people."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from native.base.units import DURATION
+from native.base.errors import BadInput, suggestion
+from native.base.units import DURATION, SIZE
 from testbed.run.results import SIDES, Result, slowdowns
 from testbed.run.summary import spread
-from testbed.study.estimates import Estimate
+from testbed.study.estimates import Estimate, readable
 
 Figures = dict[str, float | None]
 
@@ -19,14 +20,20 @@ def _microseconds(value: float) -> str:
     return DURATION.approximate(value * 1e3) if value else "0"
 
 
-def _number(value: float) -> str:
-    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+def _bytes(value: float) -> str:
+    return SIZE.approximate(value) if value else "0"
 
 
 @dataclass(frozen=True)
 class Measure:
     title: str
-    write: Callable[[float], str] = _number
+    write: Callable[[float], str] = readable
+
+    @property
+    def unit(self) -> str:
+        """That of its values, where the title leaves it to `write`."""
+        units: dict[object, str] = {_microseconds: "us", _bytes: "B"}
+        return units.get(self.write, "")
 
     def text(self, estimate: Estimate | None) -> str:
         if estimate is None:
@@ -53,6 +60,7 @@ def change_text(ratio: Estimate | None) -> str:
 # A key is the figure's place in a run's summary, but for the first.
 MEASURES = {
     "flows_unfinished": Measure("Unfinished flows"),
+    "job_time_us": Measure("Job time", _microseconds),
     "fct_us.mean": Measure("Mean FCT", _microseconds),
     "fct_us.p99": Measure("p99 FCT", _microseconds),
     "slowdown.mean": Measure("Mean slowdown"),
@@ -68,6 +76,16 @@ MEASURES = {
     "pfc_pauses": Measure("PFC pauses"),
     "added_delay_us.mean": Measure("Mean added delay", _microseconds),
     "added_delay_us.max": Measure("Most added delay", _microseconds),
+}
+FABRIC_MEASURES = {
+    "queue_bytes.mean": Measure("Mean queue", _bytes),
+    "queue_bytes.p99": Measure("p99 queue", _bytes),
+    "pfc_paused_us": Measure("PFC pause time", _microseconds),
+    "uplink_imbalance.mean": Measure("Uplink imbalance"),
+    "uplink_imbalance.max": Measure("Worst leaf's imbalance"),
+    "reordered_packets": Measure("Packets out of order"),
+    "reorder_distance.p99": Measure("p99 reordering, packets"),
+    "peak_held_bytes": Measure("Most held in an agent", _bytes),
 }
 
 # By key: the title, the size that its flows exceed, and the size that they reach at most.
@@ -93,13 +111,56 @@ CHARGED_MEASURES = {
     "charged.fct_us.mean": Measure("Mean FCT, unfinished flows charged", _microseconds),
     "charged.goodput_gbps": Measure("Goodput, unfinished flows charged"),
 }
-ALL_MEASURES = MEASURES | SIZE_MEASURES | SIDE_MEASURES | CHARGED_MEASURES
+ALL_MEASURES = MEASURES | SIZE_MEASURES | SIDE_MEASURES | CHARGED_MEASURES | FABRIC_MEASURES
+# Each group of a workload has these too, as groups.NAME.KEY.
+_OF_A_GROUP = {
+    key: MEASURES[key] for key in ("job_time_us", "fct_us.p99", "slowdown.mean", *_OF_A_SIDE)
+} | {
+    "message_latency_us.mean": Measure("Mean message latency", _microseconds),
+    "message_latency_us.p99": Measure("p99 message latency", _microseconds),
+}
+
+
+def group_key(group: str, key: str) -> str:
+    return f"groups.{group}.{key}"
+
+
+def known_measures(groups: Iterable[str]) -> dict[str, Measure]:
+    return ALL_MEASURES | {
+        group_key(group, key): replace(measure, title=f"{measure.title}, {group}")
+        for group in groups
+        for key, measure in _OF_A_GROUP.items()
+    }
+
+
+def group_of(key: str) -> str | None:
+    """The group that a measure is of, if any. Its name may have dots."""
+    ending = next((at for at in _OF_A_GROUP if key.endswith(f".{at}")), None)
+    return key[len("groups.") : -len(ending) - 1] if ending and key.startswith("groups.") else None
+
+
+def measure_of(key: str) -> Measure:
+    group = group_of(key)
+    known = known_measures([group] if group else [])
+    if key not in known:
+        raise KeyError(f"{key} is not one of {', '.join(ALL_MEASURES)}, or groups.NAME.KEY")
+    return known[key]
+
+
+def check_measures(keys: Iterable[str], groups: Iterable[str]) -> None:
+    known = known_measures(groups)
+    for key in keys:
+        if key not in known:
+            raise BadInput(f"'{key}' is no measure here; {suggestion(key, known)}")
 
 
 def figures_of(result: Result) -> Figures:
-    """A figure is None where there is no completed flow to take it from."""
+    """A figure is None where there is no completed flow to take it from, or the result lacks it."""
     summary = result.summary
-    figures = {key: _figure(summary, key) for key in MEASURES} | _charged(result)
+    figures = {key: _figure(summary, key) for key in MEASURES | FABRIC_MEASURES}
+    figures |= _charged(result)
+    for group in summary.get("groups", ()):
+        figures |= {group_key(group["name"], key): _figure(group, key) for key in _OF_A_GROUP}
     for side in filter(summary.__contains__, SIDES):
         figures |= {f"{side}.{key}": _figure(summary[side], key) for key in _OF_A_SIDE}
     sizes, completed = result.flows["size_bytes"], result.flows["fct_ns"] >= 0
@@ -115,7 +176,7 @@ def _figure(summary: dict[str, Any], key: str) -> float | None:
     if key == "flows_unfinished":
         return int(summary["flows"] - summary["flows_completed"])
     name, _, part = key.partition(".")
-    figure: float | None = summary[name][part] if part else summary[name]
+    figure: float | None = summary.get(name, {}).get(part) if part else summary.get(name)
     return figure
 
 

@@ -4,10 +4,9 @@ Its axes are the scenarios, then each setting that varies, then the variants, wh
 of changes. Where two set the same key, the later wins.
 """
 
-import json
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from itertools import product
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -18,10 +17,14 @@ from native.base.errors import BadInput, suggestion
 from native.base.files import at_home
 from native.base.overrides import flattened
 from native.base.settings import Settings, read_toml, validate
-from testbed.scenario.scenario import FILE_KEYS, built_ins, load_scenario, scenario_path
+from testbed.scenario.cautions import warn_of
+from testbed.scenario.scenario import FILE_KEYS, Scenario, built_ins, load_scenario, scenario_path
 from testbed.scenario.shorthands import Overrides, expanded, option_keys
 from testbed.study.batch import Batch
+from testbed.study.goals import groups_of
+from testbed.study.measures import check_measures
 from testbed.study.study import Configuration, Study
+from testbed.study.study import label_of as label_of
 
 BUILT_IN_SWEEPS = {path.stem: path for path in Path(__file__).with_name("sweeps").glob("*.toml")}
 SCENARIO, VARIANT = "scenario", "variant"
@@ -38,6 +41,7 @@ class SweepFile(Settings):
     vary: dict[str, Any] = Field(default_factory=dict)
     variants: dict[str, dict[str, Any]] = Field(default_factory=dict)
     baseline: dict[str, Any] = Field(default_factory=dict)
+    measures: list[str] = Field(default_factory=list)
 
     @field_validator("scenario", mode="before")
     @classmethod
@@ -52,6 +56,7 @@ class Sweep:
     fixed: Overrides
     axes: dict[str, Axis]  # the first is SCENARIO
     baseline: dict[str, str]  # a label for some of the axes
+    measures: Sequence[str] = field(default_factory=list)  # to show, if not the usual ones
 
     def fix(self, overrides: Overrides) -> None:
         """A setting that is given one value no longer varies."""
@@ -73,6 +78,13 @@ class Sweep:
         if VARIANT in self.axes:
             self.axes[VARIANT] = self.axes.pop(VARIANT)
 
+    def name_variants(self, variants: Mapping[str, Any], folder: Path = Path()) -> None:
+        for label, changes in variants.items():
+            if not isinstance(changes, Mapping):
+                raise BadInput(f"{label}: give a variant's changes, such as {{'policy': 'off'}}")
+        if variants:
+            self.axes[VARIANT] = {label: _changes(at, folder) for label, at in variants.items()}
+
     def run(self, batch: Batch) -> Study:
         batch.check(math.prod(map(len, self.axes.values())))
         baseline = self._checked_baseline()
@@ -82,7 +94,12 @@ class Sweep:
             changes = dict(self.fixed)
             for name, label in point.items():
                 changes |= self.axes[name][label]
-            scenarios.append(load_scenario(changes.pop(SCENARIO), changes))
+            base = changes.pop(SCENARIO)
+            loaded = isinstance(base, Scenario)
+            scenarios.append(base.changed(changes) if loaded else load_scenario(base, changes))
+        workloads = (at.workload.model_dump() for at in scenarios if self.measures)
+        check_measures(self.measures, {name for at in workloads for name in groups_of(at)})
+        warn_of(scenarios)
 
         lone = len(self.axes) > 1 and len(self.axes[SCENARIO]) == 1
         found = {}
@@ -94,7 +111,9 @@ class Sweep:
                 each.baseline = found[tuple((point | baseline).values())]
         against = ", ".join(f"{name} {label}" for name, label in baseline.items())
         title = f"{self.name}, against {against}" if baseline else self.name
-        return Study("sweep", title, list(found.values()))
+        return Study(
+            "sweep", title, list(found.values()), shown=[*self.measures], folder=batch.folder
+        )
 
     def _checked_baseline(self) -> dict[str, str]:
         for name, label in self.baseline.items():
@@ -109,8 +128,10 @@ class Sweep:
         return self.baseline or agent_off
 
 
-def load_sweep(name: str) -> Sweep:
+def load_sweep(name: str | Scenario) -> Sweep:
     """A built-in sweep or a sweep's file; or else a scenario, with nothing varied yet."""
+    if isinstance(name, Scenario):
+        return Sweep(name.name, 3, {}, {SCENARIO: {name.name: {SCENARIO: name}}}, {})
     path = BUILT_IN_SWEEPS.get(name) or scenario_path(name)
     table = read_toml(path)
     if not table.keys() & {SCENARIO, "vary", "variants"}:
@@ -118,18 +139,15 @@ def load_sweep(name: str) -> Sweep:
     file, folder = validate(SweepFile, table, name), path.parent
     baseline = {key: label_of(value) for key, value in flattened(file.baseline)}
     try:
-        sweep = Sweep(path.stem, file.seeds, _changes(file.set, folder), {}, baseline)
+        sweep = Sweep(
+            path.stem, file.seeds, _changes(file.set, folder), {}, baseline, file.measures
+        )
         for key, values in (SCENARIO, file.scenario), *flattened(file.vary):
             sweep.vary(key, values, folder)
-        if variants := {label: _changes(at, folder) for label, at in file.variants.items()}:
-            sweep.axes[VARIANT] = variants
+        sweep.name_variants(file.variants, folder)
     except BadInput as error:
         raise BadInput(f"{name}: {error}") from None
     return sweep
-
-
-def label_of(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value, default=str)
 
 
 def _changes(table: Mapping[str, Any], folder: Path) -> Overrides:

@@ -1,20 +1,25 @@
 """A study as rows of text, for the terminal and the report alike."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from testbed.study.goals import groups_of, judged_by
 from testbed.study.measures import (
-    ALL_MEASURES,
+    FABRIC_MEASURES,
     MEASURES,
     SIDE_MEASURES,
     SIZE_MEASURES,
     change_text,
+    group_key,
+    group_of,
+    measure_of,
     ratio_text,
 )
 from testbed.study.study import Configuration, Study
 
 _SWEPT = ("fct_us.mean", "slowdown.p50", "slowdown.p99", "flowlets", "naks", "pfc_pauses")
-_TIMES = ("fct_us", "slowdown", "goodput")
+_TIMES = ("job_time", "fct_us", "slowdown", "goodput", "latency")
 
 
 @dataclass(frozen=True)
@@ -24,17 +29,47 @@ class Table:
     labels: int  # how many columns name a row
     legend: str
 
+    def markdown(self) -> str:
+        head, *body = ([_escaped(cell) for cell in row] for row in (self.columns, *self.rows))
+        rule = ["---" if index < self.labels else "---:" for index in range(len(head))]
+        lines = "".join(f"| {' | '.join(row)} |\n" for row in (head, rule, *body))
+        return f"{lines}\n{_escaped(self.legend)}\n"
+
+
+def _escaped(text: str) -> str:
+    """What a user named must not become markup."""
+    return re.sub(r"[\\`*_\[\]<>|&$~]", r"\\\g<0>", " ".join(text.split()))
+
 
 def table_of(study: Study) -> Table:
     if study.kind == "comparison":
         return _by_measure(study)
-    sided = [key for key in _sided(study) if key.endswith("fct_us.mean")]
-    return by_configuration(study, (*_SWEPT, *sided))
+    workloads = [each.scenario["workload"] for each in study.configurations]
+    goals = list(dict.fromkeys(map(judged_by, workloads)))
+    # Where flows keep arriving, the job's time is only the workload's duration.
+    jobs = any(at["kind"] != "poisson" and judged_by(at) != "goodput_gbps" for at in workloads)
+    sided = _known(study, (key for key in SIDE_MEASURES if key.endswith("fct_us.mean")))
+    usual = [*goals, *_known(study, ["job_time_us"] * jobs), *_SWEPT, *sided, *of_groups(study)]
+    return by_configuration(study, study.shown or usual)
 
 
-def _sided(study: Study) -> list[str]:
-    """The measures of hosts with and without an agent, if some have none."""
-    return [key for key in SIDE_MEASURES if any(at.mean(key) for at in study.configurations)]
+def of_groups(study: Study) -> list[str]:
+    """For each group, the measure that suits its flows."""
+    keys = []
+    for each in study.configurations:
+        workload = each.scenario["workload"]
+        for name in groups_of(workload):
+            named = name if name != groups_of(workload)[-1] else None
+            flows = [flow for flow in workload["flows"] if flow["group"] == named]
+            own = workload | {"flows": flows} | ({"kind": "flows"} if named else {})
+            urgent = any(flow["latency_sensitive"] for flow in flows)
+            keys.append(group_key(name, "message_latency_us.p99" if urgent else judged_by(own)))
+    return _known(study, dict.fromkeys(keys))
+
+
+def _known(study: Study, keys: Iterable[str]) -> list[str]:
+    """Those that some run has a figure for."""
+    return [key for key in keys if any(at.mean(key) for at in study.configurations)]
 
 
 def _by_measure(study: Study) -> Table:
@@ -46,11 +81,17 @@ def _by_measure(study: Study) -> Table:
     columns = [""]
     for each in configurations:
         columns += [each.name, "ratio"] if each.baseline else [each.name]
+    further = _known(study, [*FABRIC_MEASURES, *SIDE_MEASURES])
+    grouped = [
+        key
+        for key in filter(group_of, study.measures)
+        if any(any(at.values(key)) for at in configurations)
+    ]
     rows = []
-    for key in (*MEASURES, *sized, *_sided(study)):
-        row = [ALL_MEASURES[key].title]
+    for key in study.shown or (*MEASURES, *sized, *further, *grouped):
+        row = [measure_of(key).title]
         for each in configurations:
-            row.append(ALL_MEASURES[key].text(each.mean(key)))
+            row.append(measure_of(key).text(each.mean(key)))
             if each.baseline:
                 row.append(ratio_text(each.ratio(key)) if any(at in key for at in _TIMES) else "")
         rows.append(row)
@@ -60,7 +101,7 @@ def _by_measure(study: Study) -> Table:
 
 def by_configuration(study: Study, measures: Sequence[str]) -> Table:
     configurations = study.configurations
-    axes = list(configurations[0].labels)
+    axes, measures = list(configurations[0].labels), list(dict.fromkeys(measures))
     troubles = {
         "Unfinished flows": [each.unfinished for each in configurations],
         "Failed runs": [each.failures for each in configurations],
@@ -79,12 +120,12 @@ def by_configuration(study: Study, measures: Sequence[str]) -> Table:
         legend += " In brackets is the change from the baseline, paired by seed."
     if "Unfinished flows" in troubles:
         legend += " Times cover only the flows that finished."
-    titles = [ALL_MEASURES[key].title for key in measures]
+    titles = [measure_of(key).title for key in measures]
     return Table([*axes, *titles, *troubles], rows, len(axes), legend)
 
 
 def _cell(configuration: Configuration, key: str) -> str:
-    measure, mean, ratio = ALL_MEASURES[key], configuration.mean(key), configuration.ratio(key)
+    measure, mean, ratio = measure_of(key), configuration.mean(key), configuration.ratio(key)
     if mean and ratio:
         return f"{measure.write(mean.mean)} ({change_text(ratio)})"
     return measure.text(mean)

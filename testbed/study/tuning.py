@@ -13,11 +13,13 @@ from typing import Any
 from native.base.errors import BadInput, RunFailed
 from native.base.units import DURATION
 from native.binding import algorithms
+from testbed.scenario.cautions import warn_of
 from testbed.scenario.scenario import Scenario
 from testbed.scenario.shorthands import expanded
 from testbed.study.batch import MAX_SEEDS, Batch
-from testbed.study.comparison import GOAL_NAMES, OFF, against_first, describe, goal_of, percent
+from testbed.study.comparison import OFF, against_first, describe, percent
 from testbed.study.estimates import Estimate, ratio_of
+from testbed.study.goals import goal_name, judged_by, more_is_better
 from testbed.study.study import Configuration, Study
 
 LEAST_GAIN = 0.03  # to be worth a change
@@ -30,10 +32,12 @@ class Advice:
     options: Options
     search: Study
     check: Study  # its findings give the advice in words
+    goal: str = "fct_us.mean"
 
     def document(self) -> dict[str, Any]:
         return {
             "recommended": self.options,
+            "goal": self.goal,
             "findings": self.check.findings,
             "search": self.search.document(),
             "check": self.check.document(),
@@ -41,14 +45,19 @@ class Advice:
 
 
 def tune(
-    scenario: Scenario, policies: Sequence[str], timeouts: Sequence[int], batch: Batch
+    scenario: Scenario,
+    policies: Sequence[str],
+    timeouts: Sequence[int],
+    batch: Batch,
+    goal: str | None = None,
 ) -> Advice:
     if not 2 <= batch.seeds <= MAX_SEEDS // 2:
         raise BadInput(f"seeds: advice needs a confidence interval; use 2 to {MAX_SEEDS // 2}")
     if scenario.agent.repath == "none":
         raise BadInput("repath none is a control, not a setting to deploy; choose gap or port")
-    goal = goal_of(scenario)
+    judge = judged_by(scenario.resolved()["workload"], goal)
     candidates = _candidates(scenario, policies or algorithms.names("policy"), timeouts)
+    warn_of([scenario])
 
     def trial(title: str, names: Sequence[str], seed: int, seeds: int) -> Study:
         scenarios = {
@@ -57,7 +66,7 @@ def tune(
         return against_first(title, scenarios, replace(batch, seeds=seeds))
 
     def best(names: Sequence[str]) -> str:
-        return min(names, key=lambda name: _rank(search[name], goal))
+        return min(names, key=lambda name: _rank(search[name], judge))
 
     search = trial(describe(scenario), list(candidates), scenario.seed, batch.seeds)
     if all(each.failures for each in search.configurations):
@@ -71,10 +80,10 @@ def tune(
         2 * batch.seeds,
     )
     present, off, agent = (check[name] for name in nominees)
-    chosen = off if _beats(off, present, goal) else present
-    chosen = agent if _beats(agent, off, goal) and _beats(agent, chosen, goal) else chosen
-    check.findings = _findings(chosen, present, agent, candidates[chosen.name], goal)
-    return Advice(candidates[chosen.name], search, check)
+    chosen = off if _beats(off, present, judge) else present
+    chosen = agent if _beats(agent, off, judge) and _beats(agent, chosen, judge) else chosen
+    check.findings = _findings(chosen, present, agent, candidates[chosen.name], judge)
+    return Advice(candidates[chosen.name], search, check, judge)
 
 
 def _candidates(
@@ -103,7 +112,7 @@ def _rank(configuration: Configuration, goal: str) -> tuple[int, int, float]:
 
 def _sign(goal: str) -> int:
     """1 where less is better."""
-    return -1 if goal == "goodput_gbps" else 1
+    return -1 if more_is_better(goal) else 1
 
 
 def _change(new: Configuration, old: Configuration, measure: str) -> Estimate:
@@ -130,7 +139,7 @@ def _findings(
         if new.unfinished or old.unfinished:
             return f"leaves {new.unfinished:,} flows unfinished, against {old.unfinished:,}"
         return (
-            f"changes {GOAL_NAMES[goal]} by {percent(_change(new, old, goal))} and p99 slowdown "
+            f"changes {goal_name(goal)} by {percent(_change(new, old, goal))} and p99 slowdown "
             f"by {percent(_change(new, old, 'slowdown.p99'))}"
         )
 

@@ -10,6 +10,7 @@ import pytest
 
 import flowgap as api
 from native.base.errors import BadInput
+from testbed.report.figures import NAMES
 from testbed.report.page import page_of
 from testbed.report.run_plots import plot_load, plot_slowdown
 from testbed.report.sections import sections_of
@@ -44,18 +45,20 @@ def result(tmp_path_factory):
 
 def test_a_sweep_becomes_one_page_on_which_names_stay_text(tmp_path):
     sweep = load_sweep(str(tiny(tmp_path)))
-    sweep.vary("timeout", ["8us", "32us"])
+    sweep.vary("timeout", ["32us", "64us"])
     sweep.vary("name", [NAME])
     sweep.run(Batch(2, folder=tmp_path / "out")).save(tmp_path / "out")
     written = flowgap_json("report", "out", "--figures", "figures", cwd=tmp_path)
 
-    names = "sweep", "slowdown", "gaps", "load", "timeline"
+    names = [name for name in NAMES if name not in ("pauses", "reordering")]
     assert written["figures"] == [f"figures/{name}.pdf" for name in names]
     assert all((tmp_path / at).read_bytes().startswith(b"%PDF") for at in written["figures"])
+    assert written["data"] == ["figures/table.md", *(f"figures/{name}.csv" for name in names)]
     page = Page((tmp_path / "report.html").read_text())
+    assert "There is no figure `pauses`" in page.text
     assert NAME in page.text and not page.tags & {"b", "script", "link"}
     prefix = "data:image/svg+xml;base64,"
-    assert len(page.links) == 5 and all(link.startswith(prefix) for link in page.links)
+    assert len(page.links) == len(names) and all(link.startswith(prefix) for link in page.links)
     slowdown = ElementTree.fromstring(base64.b64decode(page.links[1].removeprefix(prefix)))
     assert NAME in "".join(slowdown.itertext())
 
@@ -71,8 +74,8 @@ def test_the_slowdown_plot_shows_each_size_and_owns_up_to_unfinished_flows(resul
     flows["fct_ns"][flows["size_bytes"] == 600_000] = -1
     figure = plot_slowdown({"run": flows})
     done = np.sort(flows[flows["fct_ns"] >= 0], order="size_bytes")
-    sizes, medians = figure.axes[0].lines[0].get_data()
-    assert list(sizes) == [5_000, 1_200_000] and list(medians) == list(api.slowdowns(done))
+    sizes, means = figure.axes[0].lines[0].get_data()
+    assert list(sizes) == [5_000, 1_200_000] and list(means) == list(api.slowdowns(done))
     assert figure.legends[0].get_texts()[0].get_text() == "run (2 unfinished)"
 
 

@@ -1,0 +1,125 @@
+"""Every figure, by name."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from matplotlib.figure import Figure
+
+from native.base.errors import BadInput, suggestion
+from testbed.report import path_plots, scheme_plots
+from testbed.report.chart import MAX_PANELS, Chart, NotDrawn, TooLarge
+from testbed.report.layout import Choices, Shown, layout_of, shown_of
+from testbed.report.style import paper_style
+from testbed.report.sweep_plot import sweep
+from testbed.run.results import Result
+from testbed.study.batch import Run
+from testbed.study.measures import figures_of
+from testbed.study.study import Configuration, Study
+
+SWEEP = "sweep"
+_SWEEP_CAPTION = "Means over seeds. Whiskers are 95% confidence intervals."
+OF_RUNS: dict[str, tuple[Callable[[Chart, Sequence[Shown]], None], str]] = {
+    "slowdown": (
+        scheme_plots.slowdown,
+        "Completion time over that on an idle fabric, in bins with equal numbers of flows. Each "
+        "point covers the flows up to its size, from the point before.",
+    ),
+    "queues": (scheme_plots.queues, "The longest queue of any switch port, sampled."),
+    "queue-cdf": (
+        scheme_plots.queue_cdf,
+        "The share of the time for which a queue was no longer than this, over the switch ports "
+        "that sent data.",
+    ),
+    "pauses": (scheme_plots.pauses, "For how long PFC has paused switch ports, summed over them."),
+    "imbalance": (
+        scheme_plots.imbalance,
+        "How far each leaf's busiest and idlest uplinks were apart in windows of 100 µs, over the "
+        "mean uplink. 0 is even.",
+    ),
+    "reordering": (scheme_plots.reordering, "The packets that reached their host out of order."),
+    "held": (scheme_plots.held, "What the agents held together, sampled."),
+    "rates": (path_plots.rates, "The rate at which single flows' data was acknowledged."),
+    "gaps": (
+        scheme_plots.gaps,
+        "Gaps between a flow's data packets as they reached the agent. Only those beyond the "
+        "timeout let a switch move the flow.",
+    ),
+    "load": (path_plots.load, "The data that the busiest leaf sent on each of its paths, stacked."),
+    "timeline": (
+        path_plots.timeline,
+        "One large flow at its leaf: when it sent, on which path, and where the agent cut it.",
+    ),
+}
+NAMES = (SWEEP, *OF_RUNS)
+
+
+@dataclass(frozen=True)
+class Plot:
+    name: str
+    figure: Figure
+    caption: str
+    data: bytes = b""  # as CSV
+
+
+class Figures:
+    """Those of a study, or of some results by name. `schemes` already have their colours."""
+
+    def __init__(
+        self, source: Study | Mapping[str, Result], choices: Choices, schemes: Sequence[str] = ()
+    ) -> None:
+        self._results = None if isinstance(source, Study) else source
+        whole = source if isinstance(source, Study) else _study_of(source)
+        self.layout = layout_of(whole, choices).after(schemes)
+        self.study = whole.only(choices.only).showing(choices.measures)
+
+    @cached_property
+    def runs(self) -> list[Shown]:
+        listed = self.study.configurations
+        if self._results is not None:
+            found = [(each.labels, self._results[each.name]) for each in listed]
+            return [Shown(labels, result, result.flows) for labels, result in found]
+        if len({self.layout.panel(each.labels) for each in listed}) > MAX_PANELS:
+            raise TooLarge(f"it would have over {MAX_PANELS} panels; choose some with --only")
+        return shown_of(self.study)
+
+    def plot(self, name: str) -> Plot:
+        check_names([name])
+        chart = Chart(self.layout)
+        with paper_style():
+            if name == SWEEP:
+                caption = _SWEEP_CAPTION
+                sweep(chart, self.study)
+            elif self.runs:
+                draw, caption = OF_RUNS[name]
+                draw(chart, self.runs)
+            else:
+                raise NotDrawn("every run failed")
+            return Plot(name, chart.finished(), " ".join([caption, *chart.notes]), chart.table())
+
+    def plots(self, names: Sequence[str] = ()) -> tuple[list[Plot], dict[str, NotDrawn]]:
+        """Those that can be drawn, and why each other cannot."""
+        drawn, left_out = [], {}
+        for name in dict.fromkeys(names or (NAMES if self.study.kind == SWEEP else OF_RUNS)):
+            try:
+                drawn.append(self.plot(name))
+            except NotDrawn as reason:
+                left_out[name] = reason
+        return drawn, left_out
+
+
+def check_names(names: Sequence[str]) -> None:
+    for name in names:
+        if name not in NAMES:
+            raise BadInput(f"there is no figure '{name}'; {suggestion(name, NAMES)}")
+
+
+def _study_of(results: Mapping[str, Result]) -> Study:
+    if not results:
+        raise BadInput("there is no result to draw; give at least one")
+    configurations = [
+        Configuration({"result": name}, at.scenario, [Run(at.scenario["seed"], figures_of(at))])
+        for name, at in results.items()
+    ]
+    title = ", ".join(dict.fromkeys(at.scenario["name"] for at in results.values()))
+    return Study("comparison", title, configurations)

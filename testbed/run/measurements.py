@@ -1,0 +1,139 @@
+"""Queues, pauses, imbalance and reordering: what a run did to the fabric, beside its flows."""
+
+from collections import Counter
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from native.binding.gauges import PortGauges
+from native.binding.node import NEVER
+from testbed.run.fabric import Fabric
+from testbed.topology.network import Topology
+
+IMBALANCE_WINDOW = 100_000
+Histogram = Mapping[int, int]
+
+
+def uplinks(network: Topology) -> list[tuple[str, int, str]]:
+    """Where paths part: each leaf's ports to other switches, as leaf, port and next switch."""
+    return [
+        (leaf, number, port.peer)
+        for leaf in network.leaves
+        for number, port in enumerate(network.switches[leaf])
+        if port.peer in network.switches
+    ]
+
+
+def all_ports(fabric: Fabric) -> PortGauges:
+    return PortGauges(
+        (at, port) for at in fabric.switches.values() for port in range(at.port_count)
+    )
+
+
+class Imbalance:
+    """For each leaf, its busiest uplink's utilisation less its idlest one's, over their mean.
+
+    Both are summed over short windows, since a whole run's totals would hide collisions that
+    come and go. So a window counts as much as it carried, and an idle one counts for nothing.
+    """
+
+    def __init__(self, fabric: Fabric) -> None:
+        network = fabric.scenario.network
+        listed = uplinks(network)
+        counts = Counter(leaf for leaf, _, _ in listed)
+        self._leaves, self._counts = list(counts), np.array(list(counts.values()), int)
+        self._ports = PortGauges((fabric.switches[leaf], port) for leaf, port, _ in listed)
+        self._rates = np.array([network.switches[at][port].link.rate for at, port, _ in listed])
+        self._sent = np.zeros(len(listed))
+        self._spread, self._mean = np.zeros(len(counts)), np.zeros(len(counts))
+        self._window = 0
+
+    def sample(self, now: int) -> None:
+        if now // IMBALANCE_WINDOW > self._window:
+            self._window = now // IMBALANCE_WINDOW
+            self._end_window()
+
+    def collected(self) -> dict[str, Any]:
+        """Of the leaves that sent data into the fabric."""
+        self._end_window()
+        sums = zip(self._leaves, self._spread.tolist(), self._mean.tolist(), strict=True)
+        leaves = {leaf: spread / mean for leaf, spread, mean in sums if mean}
+        mean = sum(leaves.values()) / len(leaves) if leaves else None
+        return {"mean": mean, "max": max(leaves.values(), default=None), "leaves": leaves}
+
+    def _end_window(self) -> None:
+        sent = np.array(self._ports.data_bytes())
+        busy, self._sent = (sent - self._sent) / self._rates, sent
+        firsts = np.cumsum(self._counts) - self._counts
+        self._spread += np.maximum.reduceat(busy, firsts) - np.minimum.reduceat(busy, firsts)
+        self._mean += np.add.reduceat(busy, firsts) / self._counts
+
+
+class Measurements:
+    """Give it the time after each slice of a run."""
+
+    def __init__(self, fabric: Fabric) -> None:
+        self._fabric, self._imbalance, self._now = fabric, Imbalance(fabric), 0
+        workload = fabric.scenario.workload
+        # After its duration a workload only drains, and idle time would flatter the slowest scheme.
+        self._queues_until = NEVER if "duration" in workload.idle_keys else workload.duration
+
+    def sample(self, now: int) -> None:
+        self._now = now
+        self._imbalance.sample(now)
+        if now >= self._queues_until:
+            _ = self._queues  # which keeps them as they are now
+
+    def headlines(self) -> dict[str, Any]:
+        """For the summary."""
+        _, paused = all_ports(self._fabric).queues_and_pause(self._now)
+        agents = self._fabric.agents.values()
+        return {
+            "queue_bytes": _spread(sum(self._queues.values(), Counter())),
+            "pfc_paused_us": paused / 1e3,
+            "uplink_imbalance": self._imbalance.collected(),
+            "reordered_packets": self._distances.total(),
+            "reorder_distance": _spread(self._distances),
+            "peak_held_bytes": max(agent.stats().held_bytes_max for agent in agents),
+        }
+
+    def histograms(self) -> dict[str, Any]:
+        """For the traces."""
+        queues = {side: columns(at, "floor_bytes", "time_ns") for side, at in self._queues.items()}
+        return {"queues": queues, "reordering": columns(self._distances, "distance", "count")}
+
+    @cached_property
+    def _queues(self) -> dict[str, Counter[int]]:
+        """How long queues had each length, over the ports that sent data, by what they face."""
+        switches = self._fabric.scenario.network.switches
+        times: dict[str, Counter[int]] = {"to_switches": Counter(), "to_hosts": Counter()}
+        for name, switch in self._fabric.switches.items():
+            for number, port in enumerate(switches[name]):
+                if switch.port_stats(number).data_packets:
+                    side = "to_switches" if port.peer in switches else "to_hosts"
+                    times[side].update(switch.queue_histogram(number, self._now))
+        return times
+
+    @cached_property
+    def _distances(self) -> Counter[int]:
+        """How many packets arrived each distance out of order."""
+        found: Counter[int] = Counter()
+        for endpoint in self._fabric.endpoints.values():
+            found.update(endpoint.reordering())
+        return found
+
+
+def columns(histogram: Histogram, values: str, weights: str) -> dict[str, list[int]]:
+    floors = sorted(histogram)
+    return {values: floors, weights: [histogram[floor] for floor in floors]}
+
+
+def _spread(histogram: Histogram) -> dict[str, float]:
+    """By nearest rank. An empty histogram gives zeros."""
+    values, weights = np.array(sorted(histogram.items()) or [(0, 1)], float).T
+    below = np.cumsum(weights)
+    p50, p99 = values[np.searchsorted(below, np.array([50, 99]) * below[-1] / 100)].tolist()
+    mean = float(np.average(values, weights=weights))
+    return {"mean": mean, "p50": p50, "p99": p99, "max": float(values[-1])}

@@ -1,0 +1,42 @@
+"""Which measure a workload is judged by. A workload is given as in a resolved scenario."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from testbed.study.measures import check_measures, group_key, measure_of
+
+COLLECTIVES = ("allreduce", "alltoall")
+GOAL_NAMES = {"goodput_gbps": "goodput", "fct_us.mean": "mean FCT", "job_time_us": "job time"}
+
+Workload = Mapping[str, Any]
+
+
+def groups_of(workload: Workload) -> list[str]:
+    """Those that a summary can list. The last is of the flows that name none."""
+    if workload["file"] or not workload["groups"]:
+        return []
+    rest = "other" if workload["kind"] == "flows" else workload["kind"]
+    return [*(group["name"] for group in workload["groups"]), rest]
+
+
+def judged_by(workload: Workload, asked: str | None = None) -> str:
+    """A collective waits for its last flow, and a backlog lasts as long as it is told."""
+    if asked is not None:
+        check_measures([asked], groups_of(workload))
+        return asked
+    if workload["file"]:
+        return "fct_us.mean"
+    collective, listed = workload["kind"] in COLLECTIVES, workload["flows"]
+    if collective and listed and all(flow["group"] for flow in listed):
+        return group_key(workload["kind"], "job_time_us")
+    if any(flow["backlogged"] for flow in listed):
+        return "goodput_gbps"
+    return "job_time_us" if collective else "fct_us.mean"
+
+
+def more_is_better(goal: str) -> bool:
+    return goal.endswith("goodput_gbps")
+
+
+def goal_name(goal: str) -> str:
+    return GOAL_NAMES.get(goal) or f"'{measure_of(goal).title}'"
