@@ -33,7 +33,7 @@ def sweep(chart: Chart, study: Study) -> None:
     for each in study.configurations:
         panels[layout.panel(each.labels, layout.along)].append(each)
     keys = {
-        title: study.shown or [judged_by(own[0].scenario["workload"]), "slowdown.p99"]
+        title: study.shown or [_goal(own[0]), "slowdown.p99"]
         for title, own in panels.items()
     }
     height = 0 if layout.along else 0.75 + 0.15 * max(map(len, panels.values()))
@@ -43,6 +43,13 @@ def sweep(chart: Chart, study: Study) -> None:
             draw(chart, axes, panels[title], keys[title][index])
     if not layout.along:
         chart.label_once(chart.figure.axes)
+
+
+def _goal(configuration: Configuration) -> str:
+    """Studies of the first release have no job times."""
+    goal = judged_by(configuration.scenario["workload"])
+    older = all(run.figures and goal not in run.figures for run in configuration.runs)
+    return "fct_us.mean" if older else goal
 
 
 def _figures(chart: Chart, line: Sequence[Configuration], key: str) -> tuple[Any, Any]:

@@ -106,7 +106,7 @@ def _measured(summary: Mapping[str, Any]) -> dict[str, str]:
         lines["Queues"] = f"{mean} on average, p99 {p99}, {most} at most"
     if paused := summary.get("pfc_paused_us"):
         lines["Paused"] = f"{format_us(paused)}, summed over the switches' ports"
-    if held := summary.get("peak_held_bytes"):
+    if (held := summary.get("peak_held_bytes")) and summary["added_delay_us"]["max"]:
         lines["Held"] = f"{SIZE.approximate(held)} at most in one agent"
     if reordered := summary.get("reordered_packets"):
         distance = summary["reorder_distance"]

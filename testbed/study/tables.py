@@ -54,11 +54,12 @@ def table_of(study: Study) -> Table:
 
 
 def of_groups(study: Study) -> list[str]:
-    """For each group, the measure that suits its flows."""
+    """For each group, the measure that suits its flows. A lone group only repeats the whole."""
     keys = []
     for each in study.configurations:
         workload = each.scenario["workload"]
-        for name in groups_of(workload):
+        several = len(_known(study, (group_key(at, "naks") for at in groups_of(workload)))) > 1
+        for name in groups_of(workload) if several else ():
             named = name if name != groups_of(workload)[-1] else None
             flows = [flow for flow in workload["flows"] if flow["group"] == named]
             own = workload | {"flows": flows} | ({"kind": "flows"} if named else {})
