@@ -57,8 +57,8 @@ class Chart:
             )
         count = len(names) if len(names) > 1 else parts
         across = math.ceil(count / math.ceil(count / self._most_across))
-        if len(names) == 1 and self.layout.width < WIDTH:
-            across = 1
+        if len(names) == 1:  # each part has a scale of its own, and so needs more room
+            across = 1 if self.layout.width < WIDTH else 3 if parts % 3 == 0 else min(parts, 2)
         band = math.ceil(len(names) / across) * across if len(names) > 1 else 1
         height = height or (2.1 if self.layout.width / across > 3.4 else 1.7)
         self.figure, cells = panels(band * parts, across, height, self.layout.width)

@@ -25,7 +25,10 @@ OF_RUNS: dict[str, tuple[Callable[[Chart, Sequence[Shown]], None], str]] = {
         "Completion time over that on an idle fabric, in bins with equal numbers of flows. Each "
         "point covers the flows up to its size, from the point before.",
     ),
-    "queues": (scheme_plots.queues, "The longest queue of any switch port, sampled."),
+    "queues": (
+        scheme_plots.queues,
+        "The longest queue of any switch port: the peak in each short interval.",
+    ),
     "queue-cdf": (
         scheme_plots.queue_cdf,
         "The share of the time for which a queue was no longer than this, over the switch ports "
@@ -38,7 +41,11 @@ OF_RUNS: dict[str, tuple[Callable[[Chart, Sequence[Shown]], None], str]] = {
         "mean uplink. 0 is even.",
     ),
     "reordering": (scheme_plots.reordering, "The packets that reached their host out of order."),
-    "held": (scheme_plots.held, "What the agents held together, sampled."),
+    "held": (
+        scheme_plots.held,
+        "What the agents held together: the peak in each short interval. One that is off holds "
+        "only what PFC or its link makes wait.",
+    ),
     "rates": (path_plots.rates, "The rate at which single flows' data was acknowledged."),
     "gaps": (
         scheme_plots.gaps,

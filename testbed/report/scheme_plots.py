@@ -95,7 +95,7 @@ def queues(chart: Chart, runs: Sequence[Shown]) -> None:
 
 
 def pauses(chart: Chart, runs: Sequence[Shown]) -> None:
-    _levels(chart, runs, "paused_ns", "PFC pause time so far", TIMES, "no switch was paused")
+    _levels(chart, runs, "paused_ns", "Switch ports' pause time", TIMES, "no switch was paused")
 
 
 def held(chart: Chart, runs: Sequence[Shown]) -> None:
@@ -115,6 +115,7 @@ def _levels(
         style: dict[str, Any] = {}
         if key != "paused_ns":  # the others move too fast to show every sample, or dashes
             bins = np.array(times) * int(35 * inches(next(iter(part.values())))) // end
+            bins[-1] += 1  # so that a line ends where its run did
             firsts = np.unique(bins, return_index=True)[1]
             times, values = np.array(times)[firsts], np.maximum.reduceat(values, firsts)
             style = {"linestyle": "-", "linewidth": 0.9}
@@ -224,7 +225,9 @@ def gaps(chart: Chart, runs: Sequence[Shown]) -> None:
         chart.record(run.labels, gap_ns=line.get_xdata(), share_longer=line.get_ydata())
         if timeout := DURATION.parse(run.result.scenario["switch"]["timeout"]):
             chart.marks["flowlet timeout"] = axes.axvline(timeout, color="black", linewidth=0.8)
+    ends = [end for axes in part.values() for end in (axes.dataLim.minposx, axes.dataLim.xmax)]
     for axes in part.values():
+        axes.set_xlim(min(ends) / 1.5, max(ends) * 1.5)
         label_gap_axes(axes, max(sum(run.result.traces["gaps"]["count"]) for run in runs))
         axes.xaxis.set_minor_locator(NullLocator())
         axes.set(xlabel="Gap between packets", ylabel="Share that are longer")

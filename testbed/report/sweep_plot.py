@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 
-from testbed.report.chart import SIZES, TIMES, Chart, name_axis, would_flatten
+from testbed.report.chart import SIZES, TIMES, Chart, inches, name_axis, would_flatten
 from testbed.report.layout import Choices, layout_of, numbers_of, words_for
 from testbed.report.style import label, line_style
 from testbed.study.goals import judged_by
@@ -32,10 +32,7 @@ def sweep(chart: Chart, study: Study) -> None:
     panels: dict[str, list[Configuration]] = defaultdict(list)
     for each in study.configurations:
         panels[layout.panel(each.labels, layout.along)].append(each)
-    keys = {
-        title: study.shown or [_goal(own[0]), "slowdown.p99"]
-        for title, own in panels.items()
-    }
+    keys = {title: study.shown or [_goal(own[0]), "slowdown.p99"] for title, own in panels.items()}
     height = 0 if layout.along else 0.75 + 0.15 * max(map(len, panels.values()))
     for index, part in enumerate(chart.grid(panels, len(study.shown) or 2, height)):
         for title, axes in part.items():
@@ -95,7 +92,7 @@ def _draw_lines(chart: Chart, axes: Axes, panel: Sequence[Configuration], key: s
         axes.xaxis.set_minor_locator(NullLocator())
     ticks = sorted(values, key=places.__getitem__)[:: -(-len(values) // _MOST_TICKS)]
     axes.set_xticks([places[at] for at in ticks], [label(at, 12) for at in ticks])
-    axes.set_xlabel(label(words_for(along)))
+    axes.set_xlabel(label(words_for(along), int(18 * inches(axes))))
     measure = measure_of(key)
     chart.scale([axes], measure.title, _UNITS[measure.unit], least=int("slowdown." in key))
 
