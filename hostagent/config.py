@@ -2,9 +2,10 @@
 
 from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from native.algorithms.settings import AlgorithmSettings
+from native.base.priorities import Priority, PriorityMap, Trust, trusting_a_lone_priority
 from native.base.settings import Duration, Size, one_of
 from native.binding.agent import REPATHS, Agent
 from native.binding.packet import Pool
@@ -24,12 +25,19 @@ class AgentConfig(AlgorithmSettings):
     max_held: Annotated[Size, Field(ge=2**14, le=2**30)] = 32 * 2**20
     max_flows: Annotated[int, Field(ge=1, le=2**22)] = 2**18
     pause_nic_at: Annotated[Size, Field(gt=0)] | None = None  # held bytes that send PFC to the NIC
-    priority: Annotated[int, Field(ge=0, le=7)] = 3  # the PFC class of RoCEv2 data
+    trust: Trust = "auto"  # which header gives a frame's PFC priority
+    priority_map: PriorityMap = Field(default_factory=dict)
+    priority: Priority = 3  # of every frame, if none is trusted
 
     # What counts as a long gap: `threshold`, or else that percentile of the first `training` gaps.
     threshold: Annotated[Duration, Field(gt=0)] | None = None
     percentile: Annotated[float, Field(gt=0, le=100)] = 99.0
     training: Annotated[int, Field(ge=1, le=10**12)] = 10_000
+
+    @model_validator(mode="before")
+    @classmethod
+    def _trust_a_lone_priority(cls, table: Any) -> Any:
+        return trusting_a_lone_priority(table, "priority")
 
     @property
     def guard_in_force(self) -> int:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from native.base.priorities import priority_tables
 from native.binding.algorithms import names
 from native.binding.choice import Choice
 from native.binding.extension import CData, address_text, enum_names, ffi, fields, lib
@@ -40,6 +41,9 @@ class AgentStats:
     pfc_relayed: int
     pfc_to_nic: int
     threshold: int
+    acks_unpaired: int = 0
+    pairings_undone: int = 0
+    backoffs: int = 0
 
 
 @dataclass(frozen=True)
@@ -72,6 +76,7 @@ class FlowReport:
     rtt: int
     gap_p50: int
     gap_p99: int
+    paired: bool = False
 
 
 def _addressed(struct: CData) -> dict[str, Any]:
@@ -79,7 +84,11 @@ def _addressed(struct: CData) -> dict[str, Any]:
 
 
 def _settings(choice: Choice, values: Mapping[str, Any]) -> CData:
-    return choice.into("fg_agent_settings", {**values, "repath": REPATHS.index(values["repath"])})
+    priorities = priority_tables(
+        values.get("trust", "none"), values.get("priority_map", {}), values["priority"]
+    )
+    own = {"repath": REPATHS.index(values["repath"]), "priorities": priorities}
+    return choice.into("fg_agent_settings", {**values, **own})
 
 
 class Agent(Node):

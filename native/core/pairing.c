@@ -1,21 +1,113 @@
 #include "core/pairing.h"
 
 enum {
-    MAX_CANDIDATES = 4096,
+    BLOCK = 16,
+    MOST_CLAIMED = 1 << 14,     /* by one flow: 1.3 ms at 100 Gb/s */
+    SPARE_BLOCKS = 1 << 13,     /* beyond two for each flow */
     ADDRESSES_KEPT_LONGER = 64, /* what their owner learnt of them serves the next flow */
 };
+
+/* Who has claimed each of some PSNs. With one claimant left, the XOR of their addresses is it. */
+typedef struct {
+    fg_entry entry; /* pinned once by each claim */
+    uint32_t count[BLOCK];
+    uintptr_t claimants[BLOCK];
+} block;
+
+/* From a sender's QP to the flow that it sends. */
+typedef struct {
+    fg_entry entry;
+    fg_pairing *pairing; /* NULL while there is none */
+} way_back;
 
 bool fg_pairings_init(fg_pairings *pairings, uint32_t flows, size_t address_pair_size, fg_time keep)
 {
     fg_time longer = ADDRESSES_KEPT_LONGER * fg_min(keep, FG_NEVER / ADDRESSES_KEPT_LONGER);
     return fg_table_init(&pairings->addresses, flows, address_pair_size, longer) &&
-           fg_table_init(&pairings->ways_back, flows, sizeof(fg_way_back), keep);
+           fg_table_init(&pairings->ways_back, flows, sizeof(way_back), keep) &&
+           fg_table_init(&pairings->claims, 2 * flows + SPARE_BLOCKS, sizeof(block), -1);
 }
 
 void fg_pairings_destroy(fg_pairings *pairings)
 {
     fg_table_destroy(&pairings->addresses);
     fg_table_destroy(&pairings->ways_back);
+    fg_table_destroy(&pairings->claims);
+}
+
+static void doubt(fg_address_pair *addresses, fg_time now)
+{
+    fg_time span = addresses->pairings->longest_rtt;
+    if (now >= addresses->doubted_to)
+        addresses->doubted_from = now - span;
+    addresses->doubted_to = now + span;
+}
+
+static bool is_doubted(const fg_address_pair *addresses, fg_time time)
+{
+    return addresses->doubted_from <= time && time < addresses->doubted_to;
+}
+
+static fg_key block_key(const fg_address_pair *addresses, uint32_t psn)
+{
+    return (fg_key){addresses->entry.key.src, addresses->entry.key.dst, psn / BLOCK};
+}
+
+static block *block_of(const fg_address_pair *addresses, uint32_t psn)
+{
+    fg_key key = block_key(addresses, psn);
+    return fg_table_find(&addresses->pairings->claims, &key);
+}
+
+/* Gives up all but the newest claims. */
+static void withdraw(fg_pairing *pairing, uint32_t kept)
+{
+    for (block *claims = NULL; pairing->claimed > kept; pairing->claimed--) {
+        uint32_t psn = fg_psn_add(pairing->highest, 1 - (int64_t)pairing->claimed);
+        if (!claims || psn % BLOCK == 0)
+            claims = block_of(pairing->addresses, psn);
+        claims->entry.pins--;
+        claims->count[psn % BLOCK]--;
+        claims->claimants[psn % BLOCK] ^= (uintptr_t)pairing;
+    }
+    if (!kept)
+        fg_list_remove(&pairing->unpaired);
+}
+
+static void claim_next(fg_pairing *pairing, fg_time now)
+{
+    fg_address_pair *addresses = pairing->addresses;
+    uint32_t psn = fg_psn_add(pairing->highest, 1);
+    fg_key key = block_key(addresses, psn);
+    block *claims = fg_table_use(&addresses->pairings->claims, &key, now);
+    if (!claims) {
+        withdraw(pairing, 0);
+        doubt(addresses, now);
+    } else {
+        withdraw(pairing, MOST_CLAIMED);
+        claims->entry.pins++;
+        claims->claimants[psn % BLOCK] ^= (uintptr_t)pairing;
+        pairing->leads = !claims->count[psn % BLOCK]++;
+        pairing->claimed++;
+    }
+    pairing->highest = psn;
+}
+
+void fg_pairing_advance(fg_pairing *pairing, uint32_t psn, fg_time now)
+{
+    if (pairing->way_back) {
+        pairing->highest = psn;
+        return;
+    }
+    if (fg_psn_ahead(psn, pairing->highest) > BLOCK) { /* past a READ, whose PSNs no ACK names */
+        withdraw(pairing, 0);
+        pairing->highest = fg_psn_add(psn, -1);
+    }
+    while (pairing->highest != psn)
+        claim_next(pairing, now);
+    pairing->since = now;
+    fg_list_remove(&pairing->unpaired);
+    fg_list_append(&pairing->addresses->unpaired, &pairing->unpaired);
 }
 
 bool fg_pairing_start(fg_pairings *pairings, fg_pairing *pairing, const fg_key *flow, uint32_t psn,
@@ -25,75 +117,96 @@ bool fg_pairing_start(fg_pairings *pairings, fg_pairing *pairing, const fg_key *
     fg_address_pair *addresses = fg_table_use(&pairings->addresses, &key, now);
     if (!addresses)
         return false;
-    if (!fg_list_is_linked(&addresses->unpaired))
+    if (!addresses->pairings) {
+        addresses->pairings = pairings;
         fg_list_init(&addresses->unpaired);
-    fg_list_append(&addresses->unpaired, &pairing->unpaired);
+    }
     addresses->entry.pins++;
     pairing->addresses = addresses;
-    pairing->acked = pairing->highest = fg_psn_add(psn, -1);
+    /* A receiver that has had nothing yet names the PSN before the first. */
+    pairing->acked = fg_psn_add(psn, -1);
+    pairing->highest = fg_psn_add(psn, -2);
+    fg_pairing_advance(pairing, pairing->acked, now);
     return true;
-}
-
-static void unpair(fg_pairing *pairing)
-{
-    ((fg_way_back *)pairing->way_back)->pairing = NULL;
-    pairing->way_back->pins--;
-    pairing->way_back = NULL;
-    fg_list_append(&pairing->addresses->unpaired, &pairing->unpaired);
 }
 
 void fg_pairing_end(fg_pairing *pairing)
 {
-    if (pairing->way_back)
-        unpair(pairing);
-    fg_list_remove(&pairing->unpaired);
+    if (pairing->way_back) {
+        ((way_back *)pairing->way_back)->pairing = NULL;
+        pairing->way_back->pins--;
+    }
+    withdraw(pairing, 0);
     if (pairing->addresses)
         pairing->addresses->entry.pins--;
     *pairing = (fg_pairing){0};
 }
 
-/* A receiver that has nothing new to confirm repeats `acked`. */
-static bool fits(const fg_pairing *pairing, uint32_t psn)
+/* Flows that ended unpaired would otherwise stand in the way of all that come after them. */
+static void expire_claims(fg_address_pair *addresses, fg_time now)
 {
-    return fg_psn_ahead(psn, pairing->acked) >= 0 && fg_psn_ahead(psn, pairing->highest) <= 0;
-}
-
-static fg_pairing *only_fit(fg_address_pair *addresses, uint32_t psn)
-{
-    fg_pairing *found = NULL;
-    fg_list *link = addresses->unpaired.next;
-    for (unsigned tried = 0; link != &addresses->unpaired; link = link->next, tried++) {
-        fg_pairing *pairing = FG_CONTAINER(link, fg_pairing, unpaired);
-        if (tried == MAX_CANDIDATES || (found && fits(pairing, psn)))
-            return NULL;
-        if (fits(pairing, psn))
-            found = pairing;
+    while (!fg_list_is_empty(&addresses->unpaired)) {
+        fg_pairing *idlest = FG_CONTAINER(addresses->unpaired.next, fg_pairing, unpaired);
+        if (now - idlest->since <= addresses->pairings->longest_rtt)
+            return;
+        withdraw(idlest, 0);
     }
-    return found;
 }
 
 static fg_pairing *pair(fg_pairings *pairings, const fg_key *key, uint32_t psn, fg_time now)
 {
     fg_key forward = {key->dst, key->src, 0};
     fg_address_pair *addresses = fg_table_find(&pairings->addresses, &forward);
-    fg_pairing *pairing = addresses ? only_fit(addresses, psn) : NULL;
-    fg_way_back *way = pairing ? fg_table_use(&pairings->ways_back, key, now) : NULL;
-    if (!way)
+    if (!addresses)
         return NULL;
-    fg_list_remove(&pairing->unpaired);
+    bool known = fg_table_find(&pairings->ways_back, key);
+    way_back *way = fg_table_use(&pairings->ways_back, key, now);
+    const block *claims = block_of(addresses, psn);
+    if (claims && claims->count[psn % BLOCK] > 1)
+        expire_claims(addresses, now);
+    uint32_t claimants = claims ? claims->count[psn % BLOCK] : 0;
+    addresses->ambiguous += claimants > 1;
+    if (!claimants && !known)
+        doubt(addresses, now);
+    if (claimants != 1 || !way || is_doubted(addresses, now))
+        return NULL;
+
+    fg_pairing *pairing = (fg_pairing *)claims->claimants[psn % BLOCK];
+    withdraw(pairing, 0);
     pairing->way_back = &way->entry;
+    pairing->since = now;
+    pairing->missed_acks = known;
     way->entry.pins++;
     return way->pairing = pairing;
+}
+
+/* A receiver confirms nothing that has not been sent, and takes nothing back. */
+static bool fits(const fg_pairing *pairing, uint32_t confirmed)
+{
+    return fg_psn_ahead(confirmed, pairing->acked) >= 0 &&
+           fg_psn_ahead(confirmed, pairing->highest) <= 0;
+}
+
+fg_pairing *fg_pairing_of_qp(const fg_pairings *pairings, const fg_headers *headers)
+{
+    fg_key key = fg_flow_key(headers);
+    const way_back *way = fg_table_find(&pairings->ways_back, &key);
+    return way ? way->pairing : NULL;
 }
 
 fg_pairing *fg_pairing_find(fg_pairings *pairings, const fg_headers *headers, fg_time now)
 {
     fg_key key = fg_flow_key(headers);
-    fg_way_back *way = fg_table_find(&pairings->ways_back, &key);
-    fg_pairing *pairing = way ? way->pairing : NULL;
-    if (pairing && fg_pairing_is_near(pairing, headers->psn))
+    fg_pairing *pairing = fg_pairing_of_qp(pairings, headers);
+    if (!pairing)
+        return pair(pairings, &key, headers->psn, now);
+    if (!fg_pairing_is_near(pairing, headers->psn)) { /* the QP has a new connection */
+        pairings->undo(pairings, pairing, now);
+        return pair(pairings, &key, headers->psn, now);
+    }
+    if (fits(pairing, fg_confirmed_psn(headers)) && !is_doubted(pairing->addresses, pairing->since))
         return pairing;
-    if (pairing)
-        unpair(pairing);
-    return pair(pairings, &key, headers->psn, now);
+    doubt(pairing->addresses, now);
+    pairings->undo(pairings, pairing, now);
+    return NULL;
 }

@@ -1,35 +1,47 @@
 /* Pairs ACKs with the flows that they answer.
  *
- * A data packet names only the far QP and an ACK only the near one. They are paired by the first
- * ACK whose PSN fits exactly one unpaired flow between the two addresses. */
+ * A data packet names only the far QP, and an ACK only the near one. So each unpaired flow *claims*
+ * the PSNs that it sends, and an ACK from an unknown QP goes to the flow that alone has claimed its
+ * PSN between the two addresses. That takes the same time however many QPs there are.
+ *
+ * It can go wrong only if the true flow has made no claim, as when we start in mid-traffic. The
+ * signs are an ACK that nobody claims, or one that cannot be its flow's. Either casts *doubt* on
+ * the two addresses: pairings made lately are undone, and none is made until that traffic has
+ * passed. */
 #pragma once
 #include "core/list.h"
 #include "core/roce.h"
 #include "core/table.h"
 
+typedef struct fg_pairings fg_pairings;
+
 /* Two addresses. Its owner may embed it at the start of a larger struct. */
 typedef struct {
     fg_entry entry;
-    fg_list unpaired;
+    fg_pairings *pairings;
+    fg_list unpaired;                 /* flows with claims, the longest idle first */
+    fg_time doubted_from, doubted_to; /* no pairing that was made between these holds */
+    uint32_t ambiguous;               /* ACKs that several flows claimed */
 } fg_address_pair;
 
-/* Embedded in a flow, whose owner keeps the two PSNs up to date. Starts as zeros. */
+/* Embedded in a flow, whose owner keeps `acked` up to date. Starts as zeros. */
 typedef struct {
     uint32_t acked, highest;
     fg_address_pair *addresses; /* NULL until started */
     fg_entry *way_back;         /* keyed by the flow's ACKs, once they have been recognised */
+    fg_time since;              /* it was paired, or else last sent */
+    uint32_t claimed;           /* so many PSNs, up to `highest` */
+    bool leads;                 /* no other flow had claimed `highest` */
+    bool missed_acks;           /* some came before it was paired */
     fg_list unpaired;
 } fg_pairing;
 
-/* From a sender's QP to the flow that it sends. */
-typedef struct {
-    fg_entry entry;
-    fg_pairing *pairing; /* NULL once that has ended */
-} fg_way_back;
-
-typedef struct {
-    fg_table addresses, ways_back;
-} fg_pairings;
+struct fg_pairings {
+    fg_table addresses, ways_back, claims;
+    fg_time longest_rtt; /* by then an ACK is taken to have come */
+    /* A pairing has proved wrong. This must end it, and forget what it taught. */
+    void (*undo)(fg_pairings *pairings, fg_pairing *pairing, fg_time now);
+};
 
 bool fg_pairings_init(fg_pairings *pairings, uint32_t flows, size_t address_pair_size,
                       fg_time keep);
@@ -38,10 +50,14 @@ void fg_pairings_destroy(fg_pairings *pairings);
 /* For a flow that is about to send `psn`. False if there is no room. */
 bool fg_pairing_start(fg_pairings *pairings, fg_pairing *pairing, const fg_key *flow, uint32_t psn,
                       fg_time now);
+/* The flow sends a PSN beyond `highest`. */
+void fg_pairing_advance(fg_pairing *pairing, uint32_t psn, fg_time now);
 /* Back to zeros. Call it before the flow's memory is reused. */
 void fg_pairing_end(fg_pairing *pairing);
 /* The pairing that an ACK or a NAK belongs to, or NULL. */
 fg_pairing *fg_pairing_find(fg_pairings *pairings, const fg_headers *headers, fg_time now);
+/* The pairing that a packet's QP has now, as for a CNP, or NULL. */
+fg_pairing *fg_pairing_of_qp(const fg_pairings *pairings, const fg_headers *headers);
 
 static inline bool fg_pairing_is_near(const fg_pairing *pairing, uint32_t psn)
 {

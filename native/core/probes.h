@@ -11,6 +11,7 @@ typedef struct {
     fg_time left;
     uint32_t psn;
     uint32_t in_flight; /* when it left, itself included */
+    uint32_t length;
 } fg_probe;
 
 /* All zeros is empty. Clear `count` on a retransmission, whose ACK could be for either copy. */
@@ -20,10 +21,15 @@ typedef struct {
     fg_probe ring[FG_PROBES];
 } fg_probes;
 
+static inline bool fg_probes_are_due(const fg_probes *probes, fg_time now)
+{
+    return now >= probes->next_at && probes->count < FG_PROBES;
+}
+
 /* For a packet that asks for an ACK. False if enough are being timed. */
 static inline bool fg_probes_start(fg_probes *probes, fg_probe probe, fg_time rtt)
 {
-    if (probe.left < probes->next_at || probes->count == FG_PROBES)
+    if (!fg_probes_are_due(probes, probe.left))
         return false;
     probes->ring[(probes->oldest + probes->count++) % FG_PROBES] = probe;
     probes->next_at = probe.left + rtt / FG_PROBES_PER_RTT;

@@ -70,6 +70,20 @@ static inline bool fg_opcode_is_read_response(uint8_t opcode)
            operation <= FG_OP_READ_ONLY;
 }
 
+/* A responder's packets, which are one ordered stream. */
+static inline bool fg_is_response(const fg_headers *headers)
+{
+    return headers->kind == FG_KIND_ACK ||
+           (headers->kind == FG_KIND_DATA && fg_opcode_is_read_response(headers->opcode));
+}
+
+/* Whether it is the first of several packets of a SEND or a WRITE. */
+static inline bool fg_opcode_begins_message(uint8_t opcode)
+{
+    unsigned operation = opcode & FG_OPERATION_MASK;
+    return operation == FG_OP_SEND_FIRST || operation == FG_OP_WRITE_FIRST;
+}
+
 /* False for the first and middle packets of a SEND, a WRITE or a READ response. */
 static inline bool fg_opcode_ends_message(uint8_t opcode)
 {
@@ -106,6 +120,17 @@ static inline bool fg_is_acknowledged(uint8_t opcode)
 static inline uint32_t fg_roce_body(const fg_headers *headers)
 {
     return headers->transport + FG_UDP_BYTES + FG_BTH_BYTES;
+}
+
+/* Our endpoint's receipts for READ responses have a CNP's opcode, and this where a CNP has zeros.
+ */
+#define FG_RECEIPT 0x72
+
+static inline bool fg_is_cnp(const fg_packet *packet)
+{
+    uint32_t body = fg_roce_body(&packet->headers);
+    return packet->headers.kind == FG_KIND_CNP &&
+           (packet->stored <= body || packet->data[body] != FG_RECEIPT);
 }
 
 /* All that is the same in every packet from one QP to another. */

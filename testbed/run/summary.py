@@ -125,6 +125,9 @@ def _agent_figures(fabric: Fabric) -> dict[str, Any]:
         "gaps_injected": sum(stats.gaps_injected for stats in agents),
         "gaps_given_up": sum(stats.gaps_given_up for stats in agents),
         "gaps_masked": sum(stats.gaps_masked for stats in agents),
+        "acks_unpaired": sum(stats.acks_unpaired for stats in agents),
+        "pairings_undone": sum(stats.pairings_undone for stats in agents),
+        "backoffs": sum(stats.backoffs for stats in agents),
         "agent_table_full": sum(stats.untracked for stats in agents),
         "added_delay_us": {
             "mean": sum(stats.delay_total for stats in agents) / max(packets, 1) / 1e3,

@@ -4,8 +4,10 @@
 
 static fg_agent_settings pick_settings(script *script)
 {
-    fg_agent_settings settings = {.priority = 3, .percentile = 90, .training = 4};
+    fg_agent_settings settings = {.percentile = 90, .training = 4};
     settings.policy = PICK_ALGORITHM(script, policy);
+    memset(&settings.priorities, (int)pick(script, FG_PRIORITIES), sizeof settings.priorities);
+    settings.priorities.of_dscp[0] = 3;
     settings.repath = pick(script, 3);
     settings.timeout = 1 + pick_scale(script, 30);
     settings.guard = 1 + settings.timeout / 10;

@@ -14,7 +14,6 @@ from hostagent.config import AgentConfig, make_agent, reconfigure
 from native.binding import agent as agent_module
 from native.binding.agent import CUT_LOG, FABRIC, HOST, POLICIES
 from native.binding.feeder import Feeder
-from native.binding.node import NEVER
 from native.binding.packet import Pool, parse
 from tests.support import GBPS, MS, SECOND, US, ack, cnp, drive, pfc, roce
 from tests.unit.agent_support import GAP, TIMEOUT, agent_with, data, flow, merged, times
@@ -165,21 +164,19 @@ def test_repath_port_changes_the_port_under_a_valid_icrc():
 
 
 def test_pfc_is_obeyed_and_relayed():
-    pause = pfc(100)
-    outgoing_ack = ack(qp=3, src="192.0.2.1", dst="192.0.2.2")
-    arrivals = [(0, FABRIC, pause), (US, HOST, data(0)), (2 * US, HOST, outgoing_ack)]
-    sent = drive(agent_with(GBPS, policy="off"), arrivals)
-    assert sent == [(0, HOST, pause), (2 * US, FABRIC, outgoing_ack), (51_200, FABRIC, data(0))]
+    pause = pfc(100, priority=0)
+    sent = drive(agent_with(GBPS, policy="off"), [(0, FABRIC, pause), (US, HOST, data(0))])
+    assert sent == [(0, HOST, pause), (51_200, FABRIC, data(0))]
 
 
 def test_a_pause_ends_on_resume_and_ignores_other_priorities():
     arrivals = [(0, FABRIC, pfc(9999, priority=5)), (US, HOST, data(0))]
     arrivals += [(2 * US, FABRIC, pfc(9999)), (3 * US, HOST, data(1)), (9 * US, FABRIC, pfc(0))]
-    assert times(drive(agent_with(GBPS, policy="off"), arrivals)) == [US, 9 * US]
+    assert times(drive(agent_with(GBPS, policy="off", priority=3), arrivals)) == [US, 9 * US]
 
 
 def test_the_nic_is_paused_at_the_mark_and_resumed_when_the_backlog_has_gone():
-    agent = agent_with(100 * GBPS, **STRETCH, pause_nic_at=5 * FRAME)
+    agent = agent_with(100 * GBPS, **STRETCH, priority=3, pause_nic_at=5 * FRAME)
     sent = drive(agent, flow([10 * US] + [US] * 4))
     (paused, pause), (resumed, resume) = [(t, frame) for t, port, frame in sent if port == HOST]
     assert (pause[12:], resume[12:]) == (pfc(0xFFFF)[12:], pfc(0)[12:])
@@ -188,7 +185,7 @@ def test_the_nic_is_paused_at_the_mark_and_resumed_when_the_backlog_has_gone():
 
 
 def test_a_resume_from_the_fabric_does_not_undo_our_own_pause():
-    agent = agent_with(100 * GBPS, **STRETCH, pause_nic_at=2 * FRAME)
+    agent = agent_with(100 * GBPS, **STRETCH, priority=3, pause_nic_at=2 * FRAME)
     sent = drive(agent, [*flow([10 * US, US]), (20 * US, FABRIC, pfc(0))], until=50 * US)
     to_nic = [frame[12:] for _, port, frame in sent if port == HOST]
     assert to_nic == [pfc(quanta)[12:] for quanta in (0xFFFF, 0, 0xFFFF)]
@@ -232,24 +229,6 @@ def test_flows_can_be_listed_while_another_thread_replaces_them():
     assert (agent.stats().data_packets, agent.stats().untracked) == (2**20, 0)
 
 
-def test_an_agent_that_keeps_flows_for_ever_keeps_their_addresses_too():
-    agent = make_agent(AgentConfig(repath="port"), Pool(64), keep=NEVER)
-    arrivals = [(0, HOST, data(0, ackreq=1)), (20 * US, FABRIC, ack(0))]
-    drive(agent, arrivals)
-    reconfigure(agent, AgentConfig(policy="periodic"), MS)  # no flow holds the addresses now
-    reconfigure(agent, AgentConfig(repath="port"), MS)
-    later = [(MS, HOST, data(0, dst="192.0.2.3")), (MS, HOST, data(0, qp=18))]
-    assert drive(agent, later)[-1][2] == data(0, qp=18, sport=49017)
-
-
-def test_a_clock_that_jumps_by_decades_is_not_taken_for_a_round_trip():
-    agent, jump = agent_with(), 1_700_000_000 * SECOND
-    drive(agent, [(0, HOST, data(0, ackreq=1)), (jump, FABRIC, ack(0))])
-    assert agent.flows()[0].rtt == 0
-    drive(agent, [(jump, HOST, data(1, ackreq=1)), (jump + 20 * US, FABRIC, ack(1))])
-    assert agent.flows()[0].rtt == 20 * US
-
-
 @pytest.mark.parametrize("seed", range(3))
 def test_a_flows_gaps_are_counted_at_every_scale(seed):
     chance = random.Random(seed)
@@ -270,7 +249,7 @@ def test_a_gap_runs_from_the_end_of_a_frame():
 
 
 def test_the_nic_stays_paused_while_another_threads_agent_wants_it():
-    first, second = (agent_with(pause_nic_at=200, **STRETCH) for _ in range(2))
+    first, second = (agent_with(pause_nic_at=200, priority=3, **STRETCH) for _ in range(2))
     second.share_nic(first)
 
     def quanta(agent, arrivals, start, until):

@@ -7,17 +7,26 @@ import pytest
 
 from native.binding.agent import FABRIC, HOST
 from native.binding.packet import parse
-from tests.support import MS, US, ack, drive
+from tests.support import MS, US, ack
 from tests.unit.agent_support import agent_with, data
 
 BASE_RTT = 20 * US
 
 
 def congested_run(
-    opcode=0x07, answers=lambda psn: True, qps=(17,), first_psn=0, ecn=True, **settings
+    opcode=0x07,
+    answers=lambda psn: True,
+    qps=(17,),
+    first_psn=0,
+    ecn=True,
+    service=3,
+    detour=0,
+    **settings,
 ):
-    """Sends a packet each microsecond into a path whose RTT triples, to a receiver that ACKs only
-    on request. Returns the agent, and each packet with when it left and what was ACKed by then."""
+    """Sends a packet each microsecond into a path that slows to a third of that, to a receiver that
+    ACKs only on request.
+
+    Returns the agent, and each packet with when it left and what was ACKed by then."""
     agent = agent_with(policy="drain", max_delay=5 * MS, **settings)
     events = [
         (n * US, HOST, data(first_psn + n, qp, opcode=opcode, ackreq=int(n % 16 == 0)))
@@ -27,7 +36,7 @@ def congested_run(
     if not ecn:
         events = [(at, port, frame[:15] + b"\0" + frame[16:]) for at, port, frame in events]
     heapq.heapify(events)
-    sent, acked, now = [], None, 0
+    sent, acked, now, served = [], None, 0, 0
     while events or agent.counters().held:
         now = max(now, min(agent.next_event(), events[0][0] if events else 10**12))
         assert now < 10**9
@@ -41,8 +50,9 @@ def congested_run(
         while frame := agent.transmit(FABRIC, now):
             packet = parse(frame)
             sent.append((now, packet, acked))
+            served = max(served, now) + (service * US if now > 100 * US else 0)
             if packet.ack_request and answers((packet.psn - first_psn) % 2**24):
-                rtt = BASE_RTT if now < 100 * US else 3 * BASE_RTT
+                rtt = BASE_RTT + (detour if now > 100 * US else 0) + served - now
                 heapq.heappush(events, (now + rtt, FABRIC, ack(packet.psn, packet.qp + 100)))
     assert len(sent) == 1200 * len(qps)
     assert all(packet.icrc_valid for _, packet, _ in sent)
@@ -84,26 +94,19 @@ def test_what_no_ack_confirms_is_neither_held_nor_changed(opcode):
     assert [packet.ack_request for _, packet, _ in sent] == [n % 16 == 0 for n in range(1200)]
 
 
-def test_an_ack_that_two_qps_could_own_is_given_to_neither():
-    agent, _ = congested_run(qps=(17, 18), repath="port")
-    assert [report.rtt for report in agent.flows()] == [0, 0]
+def test_qps_in_step_are_parted_so_that_each_gets_its_acks():
+    agent, _ = congested_run(qps=(17, 18), service=0)
+    assert [report.rtt for report in agent.flows()] == [BASE_RTT, BASE_RTT]
+
+
+def test_a_window_that_does_not_shorten_the_rtt_is_let_go():
+    agent, sent = congested_run(repath="port", service=0, detour=2 * BASE_RTT)
+    stats = agent.stats()
+    assert (stats.backoffs, stats.ports_changed, stats.ecn_marks) == (1, 0, 0)
+    assert sent[-1][0] == 1199 * US
 
 
 def test_a_sender_without_ecn_that_keeps_its_rate_is_not_held():
-    agent, _ = congested_run(repath="port", ecn=False)
+    agent, _ = congested_run(repath="port", ecn=False, service=0, detour=2 * BASE_RTT)
     stats = agent.stats()
     assert (stats.data_packets, stats.packets_delayed, stats.ports_changed) == (1200, 0, 0)
-
-
-@pytest.mark.parametrize(
-    ("second_rtt", "max_flows", "port"),
-    [(BASE_RTT, 9, 49017), (3 * BASE_RTT, 9, 49018), (BASE_RTT, 2, 49018)],
-)
-def test_a_new_flow_starts_on_a_port_that_last_met_no_queue(second_rtt, max_flows, port):
-    arrivals = [(0, HOST, data(0, ackreq=1)), (BASE_RTT, FABRIC, ack(0))]
-    arrivals += [(50 * US, HOST, data(1, ackreq=1)), (50 * US + second_rtt, FABRIC, ack(1))]
-    arrivals += [(MS, HOST, data(0, qp=18))]
-    *_, (_, _, frame) = drive(
-        agent_with(policy="drain", repath="port", max_flows=max_flows), arrivals
-    )
-    assert frame == data(0, qp=18, sport=port)

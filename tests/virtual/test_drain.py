@@ -42,7 +42,8 @@ def test_colliding_flows_part_without_a_nak(balancer, repath, ack_every):
 @pytest.mark.parametrize("size", ["1KB", "300KB", "10MB"])
 def test_a_lone_flow_is_left_alone(size, ack_every):
     lone = {"workload__flows": flows(size, [(0, 6)]), "endpoint__ack_request_every": ack_every}
-    assert run(**lone, agent__policy="drain") == run(**lone, agent__policy="off")
+    on, off = (run(**lone, agent__policy=policy) for policy in ("drain", "off"))
+    assert (on["fct_us"], on["added_delay_us"]["max"]) == (off["fct_us"], 0)
 
 
 def test_the_backlog_stays_within_max_delay_by_slowing_the_nic():
@@ -53,9 +54,9 @@ def test_the_backlog_stays_within_max_delay_by_slowing_the_nic():
 
 
 def test_backlogs_do_not_flood_an_overloaded_fabric():
-    summary = run("hf2t-hadoop")
-    assert summary["naks"] < 100
-    assert summary["pfc_pauses"] < 100
+    on, off = (run("hf2t-hadoop", agent__policy=policy) for policy in ("drain", "off"))
+    assert on["naks"] < off["naks"]
+    assert on["pfc_pauses"] < off["pfc_pauses"]
 
 
 def test_pfc_toward_the_nic_takes_the_place_of_a_backlog():

@@ -1,85 +1,26 @@
-/* The agent as a node. Only data from the host is ever held; all else passes straight through. */
+/* The agent as a node. Only the host's data is ever held, and ACKs that must follow it. */
 #include <stdlib.h>
 
 #include "core/agent/policy.h"
 #include "core/memory.h"
-#include "core/pfc.h"
 #include "flowgap/histogram.h"
+
+/* ACKs that go first take up to a sixteenth of the link, at the usual MTUs. */
+#define ACKS_SHARE 16
 
 /* Tells the driver what there is to do. Every entry point ends with this. */
 static inline void publish(fg_agent *agent, fg_time now)
 {
     fg_time deadline = fg_min(fg_timers_next(&agent->timers), agent->renew_nic_pause);
-    uint64_t ready = 0;
+    fg_time flows_due = fg_hold_next(agent);
+    uint64_t ready = (uint64_t)(flows_due <= now) << FG_AGENT_FABRIC;
     for (unsigned port = 0; port < 2; port++) {
         const fg_side *side = &agent->sides[port];
-        bool data = side->data.head || (port == FG_AGENT_FABRIC && fg_flows_may_send(agent));
-        if (data && side->paused_until > now) {
-            deadline = fg_min(deadline, side->paused_until);
-            data = false;
-        }
-        ready |= (uint64_t)(data || side->urgent.head) << port;
+        ready |= (uint64_t)(side->control.head || side->waiting & ~side->paused) << port;
+        deadline = fg_min(deadline, side->resume_at);
     }
     agent->node.ready[0] = ready;
-    agent->node.deadline = deadline;
-}
-
-static void tell_nic(fg_agent *agent, uint16_t quanta)
-{
-    fg_packet *frame = fg_node_make(&agent->node);
-    if (!frame)
-        return;
-    fg_pfc_build(frame, 1u << agent->settings.priority, quanta ? ~0u : 0);
-    fg_queue_push(&agent->sides[FG_AGENT_HOST].urgent, frame);
-    agent->stats.pfc_to_nic += quanta > 0;
-}
-
-/* Pauses the NIC at the mark. Resumes it at half of that, unless the fabric or another thread wants
- * it paused. */
-static void regulate_nic(fg_agent *agent, fg_time now)
-{
-    uint64_t mark = agent->settings.pause_nic_at, held = agent->stats.held_bytes;
-    if (agent->renew_nic_pause == FG_NEVER) {
-        if (!mark || held < mark)
-            return;
-        __atomic_add_fetch(&agent->nic_pause->wanted_by, 1, __ATOMIC_RELAXED);
-    } else if ((!mark || held <= mark / 2) && agent->sides[FG_AGENT_FABRIC].paused_until <= now) {
-        agent->renew_nic_pause = FG_NEVER;
-        if (!__atomic_sub_fetch(&agent->nic_pause->wanted_by, 1, __ATOMIC_RELAXED))
-            tell_nic(agent, 0);
-        return;
-    } else if (agent->renew_nic_pause > now) {
-        return;
-    }
-    agent->renew_nic_pause =
-        now + fg_pfc_duration(&agent->node.ports[FG_AGENT_HOST], FG_PFC_MAX_QUANTA) / 2;
-    tell_nic(agent, FG_PFC_MAX_QUANTA);
-}
-
-static void pass(fg_agent *agent, unsigned to, fg_packet *packet)
-{
-    fg_side *side = &agent->sides[to];
-    fg_queue *queue = packet->headers.kind == FG_KIND_DATA ? &side->data : &side->urgent;
-    if (fg_overflows(agent, queue->bytes))
-        fg_node_drop(&agent->node, packet, FG_DROP_QUEUE_FULL);
-    else
-        fg_queue_push(queue, packet);
-}
-
-static void inspect(fg_agent *agent, unsigned port, const fg_packet *packet, fg_time now)
-{
-    const fg_headers *headers = &packet->headers;
-    if (headers->kind == FG_KIND_MALFORMED) {
-        agent->stats.malformed++;
-    } else if (headers->kind == FG_KIND_PFC) {
-        agent->stats.pfc_relayed++;
-        fg_pauses pauses;
-        pauses.until[agent->settings.priority] = agent->sides[port].paused_until;
-        fg_pfc_obey(packet, &agent->node.ports[port], now, &pauses);
-        agent->sides[port].paused_until = pauses.until[agent->settings.priority];
-    } else if (port == FG_AGENT_FABRIC) {
-        fg_feedback_receive(agent, headers, now);
-    }
+    agent->node.deadline = flows_due > now ? fg_min(deadline, flows_due) : deadline;
 }
 
 static void count_gap(fg_agent *agent, fg_flow *flow, fg_time gap)
@@ -106,29 +47,47 @@ static void take_data(fg_agent *agent, fg_packet *packet, fg_time now)
         flow->left = FG_LONG_AGO;
     } else {
         agent->stats.untracked++;
-        pass(agent, FG_AGENT_FABRIC, packet);
+        fg_side_pass(agent, FG_AGENT_FABRIC, packet);
         return;
     }
     flow->entry.used = now;
+    agent->has_responders |= flow->responds |= fg_is_response(&packet->headers);
     flow->packets++;
     flow->bytes += packet->length;
     fg_hold_enqueue(agent, flow, packet, cut, now);
 }
 
+/* A QP's ACKs and READ responses are one stream, which keeps its order and its path. */
+static void take_ack(fg_agent *agent, fg_packet *packet, fg_time now)
+{
+    fg_key key = fg_flow_key(&packet->headers);
+    fg_flow *flow = agent->has_responders ? fg_table_find(&agent->flows, &key) : NULL;
+    if (flow && flow->responses) {
+        fg_hold_enqueue(agent, flow, packet, false, now);
+        return;
+    }
+    if (flow && flow->responds && flow->source_port)
+        fg_roce_set_source_port(packet, flow->source_port);
+    fg_side_pass(agent, FG_AGENT_FABRIC, packet);
+}
+
 static void receive(fg_node *node, unsigned port, fg_packet *packet, fg_time now)
 {
     fg_agent *agent = (fg_agent *)node;
-    if (port == FG_AGENT_HOST && packet->headers.kind == FG_KIND_DATA) {
+    enum fg_kind kind = packet->headers.kind;
+    agent->stats.malformed += kind == FG_KIND_MALFORMED;
+    if (kind == FG_KIND_PFC) {
+        fg_side_take_pause(agent, port, packet, now);
+    } else if (port == FG_AGENT_HOST && kind == FG_KIND_DATA) {
         take_data(agent, packet, now);
+    } else if (port == FG_AGENT_HOST && kind == FG_KIND_ACK) {
+        take_ack(agent, packet, now);
     } else {
-        bool fabrics_pfc = port == FG_AGENT_FABRIC && packet->headers.kind == FG_KIND_PFC;
-        inspect(agent, port, packet, now);
-        pass(agent, !port, packet);
-        /* The NIC heeds only the latest frame, so a pause of ours must follow the fabric's. */
-        if (fabrics_pfc && __atomic_load_n(&agent->nic_pause->wanted_by, __ATOMIC_RELAXED))
-            tell_nic(agent, FG_PFC_MAX_QUANTA);
+        if (port == FG_AGENT_FABRIC)
+            fg_feedback_receive(agent, packet, now);
+        fg_side_pass(agent, !port, packet);
     }
-    regulate_nic(agent, now);
+    fg_side_regulate_nic(agent, now);
     publish(agent, now);
 }
 
@@ -143,14 +102,15 @@ static fg_packet *transmit(fg_node *node, unsigned port, fg_time now)
 {
     fg_agent *agent = (fg_agent *)node;
     fg_side *side = &agent->sides[port];
-    bool paused = side->paused_until > now;
     /* Untracked packets go before the flows', or a flow that gains an entry could overtake them. */
-    fg_packet *packet = fg_queue_pop(side->urgent.head || paused ? &side->urgent : &side->data);
+    bool yields = port == FG_AGENT_FABRIC && side->waiting && !side->control.head &&
+                  !agent->stats.untracked && fg_hold_is_urgent(agent, now);
+    fg_packet *packet = yields ? NULL : fg_side_take(side);
     if (port == FG_AGENT_FABRIC && packet && fg_is_roce(&packet->headers)) {
-        fg_hold_use_tuple(agent, NULL, packet, now);
-    } else if (port == FG_AGENT_FABRIC && !packet && !paused) {
+        fg_tuple_use(agent, NULL, packet, now);
+    } else if (port == FG_AGENT_FABRIC && !packet) {
         packet = fg_hold_dequeue(agent, now);
-        regulate_nic(agent, now);
+        fg_side_regulate_nic(agent, now);
     }
     publish(agent, now);
     return packet;
@@ -165,18 +125,40 @@ static void sent(fg_node *node, unsigned port, fg_time left)
 static void advance(fg_node *node, fg_time now)
 {
     fg_agent *agent = (fg_agent *)node;
+    for (fg_side *side = agent->sides; side < agent->sides + 2; side++)
+        if (side->resume_at <= now)
+            fg_side_review_pauses(side, now);
     for (fg_timer *timer; (timer = fg_timers_pop(&agent->timers, now));)
         fg_hold_wake(agent, FG_CONTAINER(timer, fg_flow, timer), now);
-    regulate_nic(agent, now);
+    fg_side_regulate_nic(agent, now);
     publish(agent, now);
+}
+
+/* A packet must be on its way early enough for the frames that may still go before it. */
+static void set_patience(fg_agent *agent)
+{
+    const fg_port *port = &agent->node.ports[FG_AGENT_FABRIC];
+    fg_time most = agent->settings.max_delay;
+    fg_time margin = most / ACKS_SHARE + (fg_time)(FG_FRAME_ROOM * port->byte_time);
+    agent->patience = port->link.rate ? most - fg_min(margin, most / 4) : most;
+}
+
+static void link_changed(fg_node *node, unsigned port, fg_time now)
+{
+    (void)port;
+    set_patience((fg_agent *)node);
+    publish((fg_agent *)node, now);
 }
 
 static uint64_t held(const fg_node *node)
 {
     const fg_agent *agent = (const fg_agent *)node;
     uint64_t packets = agent->held_packets;
-    for (unsigned port = 0; port < 2; port++)
-        packets += agent->sides[port].urgent.packets + agent->sides[port].data.packets;
+    for (const fg_side *side = agent->sides; side < agent->sides + 2; side++) {
+        packets += side->control.packets;
+        for (unsigned priority = 0; priority < FG_PRIORITIES; priority++)
+            packets += side->queues[priority].packets;
+    }
     return packets;
 }
 
@@ -184,6 +166,8 @@ static void destroy(fg_node *node)
 {
     fg_agent *agent = (fg_agent *)node;
     fg_timers_destroy(&agent->timers);
+    for (unsigned priority = 0; priority < FG_PRIORITIES; priority++)
+        fg_timers_destroy(&agent->classes[priority].bounds);
     fg_table_destroy(&agent->flows);
     fg_table_destroy(&agent->tuples);
     fg_pairings_destroy(&agent->pairings);
@@ -197,9 +181,21 @@ static const fg_node_ops ops = {
     .transmit = transmit,
     .sent = sent,
     .advance = advance,
+    .link_changed = link_changed,
     .held = held,
     .destroy = destroy,
 };
+
+static bool init_classes(fg_agent *agent, uint32_t flows)
+{
+    for (fg_class *class = agent->classes; class < agent->classes + FG_PRIORITIES; class++) {
+        fg_list_init(&class->prompt);
+        fg_list_init(&class->late);
+        if (!fg_timers_init(&class->bounds, flows))
+            return false;
+    }
+    return true;
+}
 
 fg_node *fg_agent_new(fg_pool *pool, const fg_agent_settings *settings, uint32_t flows,
                       fg_time keep, uint64_t seed)
@@ -210,15 +206,13 @@ fg_node *fg_agent_new(fg_pool *pool, const fg_agent_settings *settings, uint32_t
     if (!fg_node_init(&agent->node, &ops, pool, 2) || !fg_timers_init(&agent->timers, flows) ||
         !fg_table_init(&agent->flows, flows, sizeof(fg_flow), keep) ||
         !fg_table_init(&agent->tuples, flows, sizeof(fg_tuple), keep) ||
-        !(agent->cuts = calloc(FG_CUT_SLOTS, sizeof *agent->cuts)) ||
+        !(agent->cuts = calloc(FG_CUT_SLOTS, sizeof *agent->cuts)) || !init_classes(agent, flows) ||
         !fg_feedback_init(agent, flows, keep)) {
         fg_node_free(&agent->node);
         return NULL;
     }
-    fg_list_init(&agent->prompt);
-    fg_list_init(&agent->late);
-    agent->sides[FG_AGENT_HOST].paused_until = FG_LONG_AGO;
-    agent->sides[FG_AGENT_FABRIC].paused_until = FG_LONG_AGO;
+    agent->sides[FG_AGENT_HOST].resume_at = agent->sides[FG_AGENT_FABRIC].resume_at = FG_NEVER;
+    agent->sides[FG_AGENT_FABRIC].last_pause = FG_LONG_AGO;
     agent->renew_nic_pause = FG_NEVER;
     agent->nic_pause = &agent->own_pause;
     agent->random = seed;
@@ -234,7 +228,7 @@ static void end_pauses(fg_agent *agent, fg_time now)
         fg_hold_give_up(agent, flow);
         fg_hold_wake(agent, flow, now);
     }
-    regulate_nic(agent, now);
+    fg_side_regulate_nic(agent, now);
     publish(agent, now);
 }
 
@@ -250,7 +244,9 @@ void fg_agent_configure(fg_node *node, const fg_agent_settings *settings, fg_tim
     agent->policy = settings->policy.algorithm->policy;
     agent->settings = *settings;
     agent->stats.threshold = settings->threshold;
+    agent->pairings.longest_rtt = settings->max_delay;
     agent->releasing = false;
+    set_patience(agent);
     end_pauses(agent, now);
 }
 

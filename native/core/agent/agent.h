@@ -1,8 +1,12 @@
 /* The agent's state, shared by its parts.
  *
- *   agent.c     the node: sorts packets, relays PFC
+ *   agent.c     the node: sorts packets, and says what is due
+ *   side.c      what passes straight through, and PFC
  *   hold.c      the flows' queues, their pauses and the bounds on those
+ *   tuples.c    whether other packets fill a flow's gaps
  *   feedback.c  follows each flow's ACKs, and measures round trips
+ *   parting.c   holds flows that run at the same PSNs until their ACKs can be told apart
+ *   window.h    a window that keeps the path's queue short, for policies to use
  *   report.c    what Python reads
  *   policy.h    the hooks of a policy; each has a file in policies/ */
 #pragma once
@@ -10,6 +14,7 @@
 #include "core/list.h"
 #include "core/node.h"
 #include "core/pairing.h"
+#include "core/pfc.h"
 #include "core/probes.h"
 #include "core/table.h"
 #include "core/timers.h"
@@ -17,6 +22,7 @@
 
 enum {
     FG_POLICY_STATE_BYTES = 256,
+    FG_RESPONDER_SLOTS = 64,
     FG_CUT_SLOTS = FG_CUT_LOG + 1, /* one is being written */
 };
 
@@ -24,19 +30,27 @@ typedef struct fg_agent fg_agent;
 typedef struct fg_flow fg_flow;
 typedef struct fg_policy fg_policy;
 
-/* A 5-tuple toward the fabric. A switch sees a gap only if all of it is silent. */
+/* A 5-tuple toward the fabric. */
 typedef struct {
     fg_entry entry;
     fg_flow *user;       /* who sent last; NULL for an ACK or a CNP */
     fg_time shared_last; /* when that last changed */
 } fg_tuple;
 
+typedef struct {
+    const fg_flow *leader; /* NULL unless one is under way */
+    fg_time since, next;
+    uint32_t ambiguous; /* the count of such ACKs when the last one ended */
+} fg_parting;
+
 /* A pair of addresses. */
 typedef struct {
     fg_address_pair addresses;
     fg_time base_rtt; /* the least of this epoch and the one before; 0 until measured */
     fg_time epoch_rtt, epoch_ends;
-    uint16_t good_port; /* a source port whose path had no queue when last timed, or 0 */
+    uint32_t probe_length; /* a longer packet takes longer at every hop, so only the like compare */
+    fg_time last_cnp;
+    fg_parting parting;
 } fg_peer;
 
 /* What the wire tells of a flow's progress. It is kept only if the policy `reads_acks`. */
@@ -46,10 +60,15 @@ typedef struct {
     bool recovering; /* from a NAK until the retransmission passes */
     fg_peer *peer;   /* NULL until the flow sends a packet that will be acknowledged */
     fg_pairing pairing;
-    uint32_t refused;    /* the highest PSN when the last NAK came */
-    bool ecn_capable;    /* the last probe was */
-    fg_time blind_until; /* packets that no ACK will confirm may be in flight until then */
-    fg_time rtt;         /* the latest; 0 until measured */
+    uint32_t refused;        /* the highest PSN when the last NAK came */
+    bool ecn_capable;        /* the last probe was */
+    fg_time blind_until;     /* packets that no ACK will confirm may be in flight until then */
+    fg_time rtt;             /* the latest; 0 until measured */
+    fg_time earlier_rtts[2]; /* the two before it, or 0 */
+    uint32_t per_rtt;        /* packets that left during the latest */
+    fg_time lost_at;         /* the last NAK or retransmission */
+    fg_time timed_out_at;    /* the last retransmission that no NAK had asked for */
+    uint32_t unasked_bytes;  /* since a packet asked for an ACK */
     fg_probes probes;
 } fg_progress;
 
@@ -61,7 +80,10 @@ struct fg_flow {
     uint16_t source_port; /* what that is rewritten to, or 0 */
     bool cutting;         /* its next packet is to follow a pause */
     bool behind;          /* it was held, and has not caught up */
-    fg_timer timer;
+    bool responds;        /* it has carried READ responses, so its ACKs take its path */
+    uint8_t priority;     /* of its next packet */
+    uint32_t responses;   /* READ responses and ACKs in its queue */
+    fg_timer timer, bound;
     fg_queue queue;
     fg_list turn;         /* in `prompt` or `late` while it may send */
     fg_flow *unconfirmed; /* the next flow whose departure the driver has yet to confirm */
@@ -71,23 +93,41 @@ struct fg_flow {
     uint64_t gaps[FG_FLOW_GAP_BUCKETS];
 };
 
-/* What waits for one port, but for the flows' own queues. */
+/* How many READ responses wait, with the ACKs behind them, and in which priority's queue. */
 typedef struct {
-    fg_queue urgent; /* all but data, which PFC does not pause */
-    fg_queue data;
-    fg_time paused_until;
+    uint32_t count;
+    uint8_t priority;
+} fg_responder_slot;
+
+/* What waits for one port, but for the flows' own queues. Masks have a bit for each priority. */
+typedef struct {
+    fg_queue control; /* PFC frames, which nothing pauses */
+    fg_queue queues[FG_PRIORITIES];
+    uint8_t waiting, paused;
+    fg_time resume_at;  /* when the first of those pauses ends */
+    fg_time last_pause; /* when one last began or ended */
+    fg_pauses pauses;
+    fg_responder_slot responders[FG_RESPONDER_SLOTS]; /* by QP */
 } fg_side;
+
+/* The flows of one priority that have packets. */
+typedef struct {
+    fg_list prompt, late; /* those that may send: on time, and `behind` */
+    fg_timers bounds;     /* all of them, by when their next packet came */
+} fg_class;
 
 struct fg_agent {
     fg_node node;
     fg_agent_settings settings;
     const fg_policy *policy;
     fg_agent_stats stats;
+    uint8_t classes_used; /* a bit for each that has ever had a flow */
+    fg_class classes[FG_PRIORITIES];
     fg_side sides[2];
-    fg_list prompt, late; /* flows that may send: those on time, and those that are `behind` */
+    fg_time patience; /* how long a packet may wait, so as to have left within max_delay */
     fg_flow *unconfirmed;
     uint64_t held_packets; /* in the flows' queues */
-    bool releasing;
+    bool releasing, has_responders;
     fg_time renew_nic_pause; /* FG_NEVER unless the agent itself has paused the NIC */
     fg_timers timers;
     fg_table flows, tuples;
@@ -97,6 +137,9 @@ struct fg_agent {
     uint64_t gaps[FG_HISTOGRAM_BUCKETS(FG_HOST_GAP_BITS)];
     fg_cut *cuts; /* a ring of FG_CUT_SLOTS */
     fg_nic_pause own_pause, *nic_pause;
+    double ack_noise; /* how far RTT samples zigzag, which a queue does not make them do */
+    uint32_t noise_samples;
+    fg_time lossy_until; /* a backlog would only stand in the way of retransmissions */
 };
 
 /* report.c */
@@ -104,25 +147,43 @@ void fg_agent_log_cut(fg_agent *agent, const fg_cut *cut);
 
 /* feedback.c */
 bool fg_feedback_init(fg_agent *agent, uint32_t flows, fg_time keep);
-void fg_feedback_departs(fg_agent *agent, fg_flow *flow, const fg_packet *packet, fg_time now);
+void fg_feedback_departs(fg_agent *agent, fg_flow *flow, fg_packet *packet, fg_time now);
 /* A frame came from the fabric. ACKs, NAKs and CNPs are of interest. */
-void fg_feedback_receive(fg_agent *agent, const fg_headers *headers, fg_time now);
+void fg_feedback_receive(fg_agent *agent, const fg_packet *packet, fg_time now);
 void fg_feedback_forget(void *flow);
+
+/* side.c */
+/* Queues a packet that no policy may hold. */
+void fg_side_pass(fg_agent *agent, unsigned to, fg_packet *packet);
+/* The next of those that no pause stops, or NULL. */
+fg_packet *fg_side_take(fg_side *side);
+/* Obeys and relays a frame that came on the port. */
+void fg_side_take_pause(fg_agent *agent, unsigned port, fg_packet *frame, fg_time now);
+void fg_side_review_pauses(fg_side *side, fg_time now);
+void fg_side_regulate_nic(fg_agent *agent, fg_time now);
 
 /* hold.c */
 void fg_hold_enqueue(fg_agent *agent, fg_flow *flow, fg_packet *packet, bool cut, fg_time now);
 fg_packet *fg_hold_dequeue(fg_agent *agent, fg_time now);
+/* When a flow that is not paused next has a packet for the link, timers aside. It may be past. */
+fg_time fg_hold_next(const fg_agent *agent);
+/* Whether a packet would break max_delay if it let another frame go first. */
+bool fg_hold_is_urgent(const fg_agent *agent, fg_time now);
 void fg_hold_confirm(fg_agent *agent, fg_time left);
 /* Has the flow's next packet considered afresh. */
 void fg_hold_wake(fg_agent *agent, fg_flow *flow, fg_time now);
-/* Notes that a packet is leaving on its 5-tuple. `flow` is NULL for an ACK or a CNP. */
-void fg_hold_use_tuple(fg_agent *agent, fg_flow *flow, const fg_packet *packet, fg_time now);
 void fg_hold_give_up(fg_agent *agent, fg_flow *flow);
 
-static inline bool fg_flows_may_send(const fg_agent *agent)
-{
-    return !fg_list_is_empty(&agent->prompt) || !fg_list_is_empty(&agent->late);
-}
+/* parting.c. The first two are for a flow that is not yet paired. */
+void fg_parting_departs(fg_agent *agent, fg_flow *flow, fg_packet *packet, fg_time now);
+fg_time fg_parting_allows(const fg_agent *agent, const fg_flow *flow, fg_time now);
+void fg_parting_end(fg_agent *agent, fg_peer *peer, fg_time now);
+
+/* tuples.c */
+/* Notes that a packet is leaving on its 5-tuple. `flow` is NULL if it was in no flow's queue. */
+void fg_tuple_use(fg_agent *agent, fg_flow *flow, const fg_packet *packet, fg_time now);
+/* Whether others have filled the flow's gap, or sent so lately that they are likely to. */
+bool fg_tuple_is_masked(const fg_agent *agent, const fg_flow *flow, fg_time now);
 
 /* No pause is kept past max_held, so only a link slower than its feeder can fill twice that. */
 static inline bool fg_overflows(const fg_agent *agent, uint64_t queued_bytes)
@@ -133,5 +194,5 @@ static inline bool fg_overflows(const fg_agent *agent, uint64_t queued_bytes)
 /* When the flow's next packet will have waited as long as it may. */
 static inline fg_time fg_hold_bound(const fg_agent *agent, const fg_flow *flow)
 {
-    return flow->queue.head->time + agent->settings.max_delay;
+    return flow->queue.head->time + agent->patience;
 }

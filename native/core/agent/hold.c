@@ -1,9 +1,13 @@
 /* The flows' queues.
  *
- * A data packet from the host joins its flow's queue, which keeps the flow in order.
- * Flows with packets take turns on the link. When its turn comes a flow either
- * sends or is parked, until a timer or an ACK wakes it. A flow that was parked is `behind`, and
- * catches up only in the time that the other flows leave free, so its pause costs them nothing. */
+ * A data packet from the host joins its flow's queue, which keeps the flow in order. Flows with
+ * packets take turns on the link. When its turn comes a flow either sends or is parked, until a
+ * timer or an ACK wakes it. A flow that was parked is `behind`, and catches up only in the time
+ * that the other flows leave free, so its pause costs them nothing; unless its policy
+ * `shares_link`.
+ *
+ * Packets that have waited as long as they may go before all that, in the order that they came.
+ * They came no faster than the link, so they can then all leave in time. */
 #include "core/agent/policy.h"
 
 /* Linux draws RoCEv2 source ports from the dynamic range, and so do we. */
@@ -33,19 +37,33 @@ static void wake_by(fg_agent *agent, fg_flow *flow, fg_time at)
 
 static void await_turn(fg_agent *agent, fg_flow *flow, fg_time now)
 {
-    if (flow->behind && !must_leave(agent, flow, now)) {
-        if (!fg_list_is_linked(&flow->turn))
-            fg_list_append(&agent->late, &flow->turn);
-        wake_by(agent, flow, fg_hold_bound(agent, flow));
-    } else {
+    fg_class *class = &agent->classes[flow->priority];
+    bool yields = flow->behind && !agent->policy->shares_link;
+    if (yields && must_leave(agent, flow, now)) {
         fg_list_remove(&flow->turn);
-        fg_list_append(&agent->prompt, &flow->turn);
+        yields = false;
     }
+    if (!fg_list_is_linked(&flow->turn))
+        fg_list_append(yields ? &class->late : &class->prompt, &flow->turn);
+}
+
+/* For a flow whose queue has a new head. */
+static void offer_head(fg_agent *agent, fg_flow *flow, fg_time now)
+{
+    const fg_packet *head = flow->queue.head;
+    fg_list_remove(&flow->turn);
+    unsigned priority = fg_priority_of(&agent->settings.priorities, head);
+    if (priority != flow->priority)
+        fg_timers_set(&agent->classes[flow->priority].bounds, &flow->bound, FG_NEVER);
+    flow->priority = (uint8_t)priority;
+    agent->classes_used |= 1u << priority;
+    fg_timers_set(&agent->classes[priority].bounds, &flow->bound, head->time);
+    await_turn(agent, flow, now);
 }
 
 void fg_hold_wake(fg_agent *agent, fg_flow *flow, fg_time now)
 {
-    if (flow->behind)
+    if (flow->behind && flow->queue.head)
         await_turn(agent, flow, now);
 }
 
@@ -65,66 +83,31 @@ void fg_hold_enqueue(fg_agent *agent, fg_flow *flow, fg_packet *packet, bool cut
     packet->time = now;
     packet->cut = cut;
     fg_queue_push(&flow->queue, packet);
+    flow->responses += fg_is_response(&packet->headers);
     flow->entry.pins++;
     agent->held_packets++;
     stats->held_bytes += packet->length;
     if (stats->held_bytes > stats->held_bytes_max)
         stats->held_bytes_max = stats->held_bytes;
     if (flow->queue.packets == 1)
-        fg_list_append(&agent->prompt, &flow->turn);
+        offer_head(agent, flow, now);
     else if (flow->behind && !fg_list_is_linked(&flow->turn) && is_crowded(agent))
         await_turn(agent, flow, now);
 }
 
-static bool tuples_matter(const fg_agent *agent)
+void fg_change_port(fg_agent *agent, fg_flow *flow)
 {
-    return agent->settings.repath != FG_REPATH_PORT &&
-           (agent->policy->cuts_before || agent->policy->departs);
-}
-
-void fg_hold_use_tuple(fg_agent *agent, fg_flow *flow, const fg_packet *packet, fg_time now)
-{
-    if (!tuples_matter(agent))
-        return;
-    fg_key key = fg_tuple_key(&packet->headers);
-    fg_tuple *tuple = flow ? flow->tuple : NULL;
-    if (!tuple || !fg_key_equal(&tuple->entry.key, &key))
-        tuple = fg_table_find(&agent->tuples, &key);
-    if (!tuple && (tuple = fg_table_add(&agent->tuples, &key, now))) {
-        tuple->user = flow;
-        tuple->shared_last = FG_LONG_AGO;
-    }
-    if (flow)
-        flow->tuple = tuple;
-    if (!tuple)
-        return;
-    if (tuple->user != flow) {
-        if (tuple->user)
-            fg_hold_wake(agent, tuple->user, now);
-        tuple->user = flow;
-        /* Of the two that shared it, the newcomer may learn only of the other's last packet. */
-        tuple->shared_last = tuple->entry.used;
-    }
-    tuple->entry.used = now;
-}
-
-/* Whether others have filled the flow's gap, or sent so lately that they are likely to. */
-static bool is_masked(const fg_agent *agent, const fg_flow *flow, fg_time now)
-{
-    const fg_tuple *tuple = flow->tuple;
-    return tuples_matter(agent) && tuple &&
-           (tuple->user != flow || now - tuple->shared_last <= agent->settings.timeout);
+    flow->source_port =
+        (uint16_t)(FIRST_DYNAMIC_PORT + fg_random_below(&agent->random, DYNAMIC_PORTS));
+    agent->stats.ports_changed++;
 }
 
 static void complete_cut(fg_agent *agent, fg_flow *flow, fg_time now)
 {
     const fg_packet *packet = flow->queue.head;
     flow->cutting = false;
-    if (agent->settings.repath == FG_REPATH_PORT) {
-        flow->source_port =
-            (uint16_t)(FIRST_DYNAMIC_PORT + fg_random_below(&agent->random, DYNAMIC_PORTS));
-        agent->stats.ports_changed++;
-    }
+    if (agent->settings.repath == FG_REPATH_PORT)
+        fg_change_port(agent, flow);
     flow->gaps_injected++;
     fg_cut cut = {
         .src = packet->headers.src,
@@ -142,7 +125,7 @@ static void complete_cut(fg_agent *agent, fg_flow *flow, fg_time now)
 /* When a flow that is cutting may go on. If that is now, the cut has been made or abandoned. */
 static fg_time pause_end(fg_agent *agent, fg_flow *flow, fg_time now)
 {
-    if (is_masked(agent, flow, now)) {
+    if (fg_tuple_is_masked(agent, flow, now)) {
         flow->cutting = false;
         agent->stats.gaps_masked++;
         return now;
@@ -160,12 +143,16 @@ static fg_time pause_end(fg_agent *agent, fg_flow *flow, fg_time now)
 static fg_time departure_time(fg_agent *agent, fg_flow *flow, fg_time now)
 {
     fg_packet *packet = flow->queue.head;
+    if (packet->headers.kind == FG_KIND_ACK)
+        return now;
     flow->cutting |= packet->cut && agent->policy->cuts_before; /* the policy may have changed */
     packet->cut = false;
     if (flow->cutting)
         return pause_end(agent, flow, now);
     const fg_policy *policy = agent->policy;
     fg_time at = policy->next_departure ? policy->next_departure(agent, flow, packet, now) : now;
+    if (flow->progress.pairing.claimed)
+        at = fg_max(at, fg_parting_allows(agent, flow, now));
     return at <= now || must_leave(agent, flow, now) ? now : fg_min(at, fg_hold_bound(agent, flow));
 }
 
@@ -178,15 +165,16 @@ static void count_delay(fg_agent_stats *stats, fg_time delay)
 
 static void send(fg_agent *agent, fg_flow *flow, fg_packet *packet, fg_time now)
 {
-    if (agent->policy->departs)
+    bool data = packet->headers.kind == FG_KIND_DATA;
+    if (data && agent->policy->departs)
         agent->policy->departs(agent, flow, packet, now);
     flow->own_port = packet->headers.source_port;
     if (flow->source_port)
         fg_roce_set_source_port(packet, flow->source_port);
-    if (agent->policy->reads_acks)
+    if (data && agent->policy->reads_acks)
         fg_feedback_departs(agent, flow, packet, now);
-    flow->flowlets += now - flow->left > agent->settings.timeout;
-    fg_hold_use_tuple(agent, flow, packet, now);
+    flow->flowlets += data && now - flow->left > agent->settings.timeout;
+    fg_tuple_use(agent, flow, packet, now);
     if (flow->left != FG_NEVER) {
         flow->left = FG_NEVER;
         flow->entry.pins++; /* until the driver confirms that it left */
@@ -198,6 +186,7 @@ static void send(fg_agent *agent, fg_flow *flow, fg_packet *packet, fg_time now)
 static fg_packet *depart(fg_agent *agent, fg_flow *flow, fg_time now)
 {
     fg_packet *packet = fg_queue_pop(&flow->queue);
+    flow->responses -= fg_is_response(&packet->headers);
     flow->entry.pins--;
     agent->held_packets--;
     agent->stats.held_bytes -= packet->length;
@@ -205,21 +194,79 @@ static fg_packet *depart(fg_agent *agent, fg_flow *flow, fg_time now)
         count_delay(&agent->stats, now - packet->time);
     send(agent, flow, packet, now);
     if (flow->queue.head) {
-        await_turn(agent, flow, now);
-    } else if (flow->behind) {
+        offer_head(agent, flow, now);
+    } else {
         flow->behind = false;
         fg_timers_set(&agent->timers, &flow->timer, FG_NEVER);
+        fg_timers_set(&agent->classes[flow->priority].bounds, &flow->bound, FG_NEVER);
     }
     return packet;
 }
 
+static unsigned open_classes(const fg_agent *agent)
+{
+    return agent->classes_used & ~agent->sides[FG_AGENT_FABRIC].paused;
+}
+
+/* The flow whose next packet came first, or NULL. */
+static fg_flow *longest_waiting(const fg_agent *agent)
+{
+    const fg_timers *first = NULL;
+    for (unsigned open = open_classes(agent); open; open &= open - 1) {
+        const fg_timers *bounds = &agent->classes[__builtin_ctz(open)].bounds;
+        if (fg_timers_next(bounds) < (first ? fg_timers_next(first) : FG_NEVER))
+            first = bounds;
+    }
+    return first ? FG_CONTAINER(first->heap[1].timer, fg_flow, bound) : NULL;
+}
+
+/* Of those that may send, the flow whose turn it is, or NULL. Priorities are served alike. */
+static fg_flow *next_in_turn(const fg_agent *agent)
+{
+    for (int late = 0; late < 2; late++) {
+        fg_flow *first = NULL;
+        for (unsigned open = open_classes(agent); open; open &= open - 1) {
+            const fg_class *class = &agent->classes[__builtin_ctz(open)];
+            const fg_list *turns = late ? &class->late : &class->prompt;
+            fg_flow *flow =
+                fg_list_is_empty(turns) ? NULL : FG_CONTAINER(turns->next, fg_flow, turn);
+            if (flow && (!first || flow->queue.head->time < first->queue.head->time))
+                first = flow;
+        }
+        if (first)
+            return first;
+    }
+    return NULL;
+}
+
+fg_time fg_hold_next(const fg_agent *agent)
+{
+    if (!agent->held_packets)
+        return FG_NEVER;
+    if (next_in_turn(agent))
+        return FG_LONG_AGO;
+    const fg_flow *flow = longest_waiting(agent);
+    return flow ? fg_hold_bound(agent, flow) : FG_NEVER;
+}
+
+bool fg_hold_is_urgent(const fg_agent *agent, fg_time now)
+{
+    const fg_flow *flow = longest_waiting(agent);
+    double frame = FG_FRAME_ROOM * agent->node.ports[FG_AGENT_FABRIC].byte_time;
+    return flow && now >= fg_hold_bound(agent, flow) &&
+           (double)(now - flow->queue.head->time) + frame >= (double)agent->settings.max_delay;
+}
+
 fg_packet *fg_hold_dequeue(fg_agent *agent, fg_time now)
 {
-    for (;;) {
-        fg_list *turns = fg_list_is_empty(&agent->prompt) ? &agent->late : &agent->prompt;
-        if (fg_list_is_empty(turns))
-            return NULL;
-        fg_flow *flow = FG_CONTAINER(turns->next, fg_flow, turn);
+    fg_flow *flow = longest_waiting(agent);
+    /* After a pause they cannot all leave in time, and would only starve the other flows. */
+    if (flow && now >= fg_hold_bound(agent, flow) &&
+        !(fg_was_paused(agent, now) && next_in_turn(agent)))
+        flow->behind = true;
+    else
+        flow = next_in_turn(agent);
+    for (; flow; flow = next_in_turn(agent)) {
         fg_list_remove(&flow->turn);
         fg_time at = departure_time(agent, flow, now);
         if (at <= now)
@@ -227,6 +274,7 @@ fg_packet *fg_hold_dequeue(fg_agent *agent, fg_time now)
         flow->behind = true;
         wake_by(agent, flow, at);
     }
+    return NULL;
 }
 
 void fg_hold_confirm(fg_agent *agent, fg_time left)

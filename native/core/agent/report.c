@@ -53,6 +53,7 @@ void fg_agent_flow(const fg_node *node, uint32_t index, fg_flow_report *report)
         .held_bytes = flow->queue.bytes,
         .last_seen = flow->entry.used,
         .rtt = flow->progress.rtt,
+        .paired = flow->progress.pairing.way_back,
     };
     memcpy(report->gaps, flow->gaps, sizeof report->gaps);
 }

@@ -62,7 +62,7 @@ static void take_cnp(fg_endpoint *endpoint, fg_qp *qp, const fg_packet *packet, 
 {
     if (!qp->sender)
         return;
-    if (endpoint->acks_each && fg_wire_is_receipt(packet)) {
+    if (endpoint->acks_each && !fg_is_cnp(packet)) {
         fg_feedback_take_receipt(endpoint, qp->sender, packet, now);
         return;
     }

@@ -6,7 +6,6 @@ enum {
     MAX_REPLIES = 4096,
     MAX_MTU = 4096,
     IMMEDIATE_BYTES = 4,
-    RECEIPT = 0x72, /* the first of the bytes that a CNP has as zeros */
 };
 
 /* What follows the BTH in each RC packet (InfiniBand Architecture, volume 1, section 9.2.1). The
@@ -148,15 +147,9 @@ void fg_wire_notify(fg_endpoint *endpoint, const fg_qp *qp)
 void fg_wire_send_receipt(fg_endpoint *endpoint, const fg_qp *qp, uint32_t psn, bool marked,
                           const fg_telemetry *echo)
 {
-    static const uint8_t body[FG_CNP_BYTES] = {RECEIPT};
+    static const uint8_t body[FG_CNP_BYTES] = {FG_RECEIPT};
     reply(endpoint, qp, FG_OP_CNP, psn, body, sizeof body, marked, echo);
     endpoint->stats.receipts_sent++;
-}
-
-bool fg_wire_is_receipt(const fg_packet *packet)
-{
-    uint32_t body = fg_roce_body(&packet->headers);
-    return packet->stored > body && packet->data[body] == RECEIPT;
 }
 
 bool fg_wire_open(const fg_packet *packet, fg_arrival *arrival)

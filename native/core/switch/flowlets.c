@@ -62,6 +62,10 @@ static unsigned choose(fg_switch *sw, const fg_transit *transit)
         return group->ports[0];
     if (transit->bound_to)
         return *transit->bound_to;
+    /* A flowlet's luck is its own. Two runs that differ a little then place most flows alike. */
+    if (sw->balancer->per_flowlet)
+        sw->path_random =
+            fg_mix(transit->hash + (uint64_t)(transit->now / (sw->config.timeout + 1)));
     unsigned port = sw->balancer->choose(sw, transit);
     if (port < FG_MAX_PORTS && fg_group_has(group, port))
         return port;

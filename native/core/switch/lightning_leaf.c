@@ -38,11 +38,19 @@ static void forget(void *flow)
     fg_pairing_end(&((sender *)flow)->pairing);
 }
 
+static void undo(fg_pairings *pairings, fg_pairing *pairing, fg_time now)
+{
+    (void)pairings, (void)now;
+    fg_pairing_end(pairing);
+    FG_CONTAINER(pairing, sender, pairing)->exempt = true; /* until its next packet starts afresh */
+}
+
 bool fg_leaf_init(fg_lightning *lightning, uint32_t flows)
 {
     bool whole = fg_table_init(&lightning->senders, flows, sizeof(sender), 0) &&
                  fg_pairings_init(&lightning->pairings, flows, sizeof(fg_address_pair), 0);
     lightning->senders.forget = forget;
+    lightning->pairings.undo = undo;
     return whole;
 }
 
@@ -175,7 +183,7 @@ static sender *find_sender(fg_switch *sw, const fg_packet *packet, fg_time now)
     fg_lightning *lightning = sw->lightning;
     const fg_headers *headers = &packet->headers;
     fg_key key = fg_flow_key(headers);
-    lightning->senders.keep = fg_lightning_keep(sw);
+    lightning->senders.keep = lightning->pairings.longest_rtt = fg_lightning_keep(sw);
     sender *flow = fg_table_use(&lightning->senders, &key, now);
     if (!flow || (flow->pairing.addresses && fg_pairing_is_near(&flow->pairing, headers->psn)))
         return flow;
@@ -194,7 +202,7 @@ static sender *find_sender(fg_switch *sw, const fg_packet *packet, fg_time now)
 }
 
 /* Returns whether the sender has gone back. */
-static bool follow(sender *flow, const fg_headers *headers)
+static bool follow(sender *flow, const fg_headers *headers, fg_time now)
 {
     fg_pairing *pairing = &flow->pairing;
     int32_t step = fg_psn_ahead(headers->psn, flow->last);
@@ -202,7 +210,7 @@ static bool follow(sender *flow, const fg_headers *headers)
     flow->source_port = headers->source_port;
     flow->vouched &= step == 1;
     if (fg_psn_ahead(headers->psn, pairing->highest) > 0)
-        pairing->highest = headers->psn;
+        fg_pairing_advance(pairing, headers->psn, now);
     if (fg_psn_ahead(headers->psn, pairing->acked) <= 0) /* the flow is older than its entry */
         pairing->acked = fg_psn_add(headers->psn, -1);
     return step <= 0;
@@ -235,7 +243,7 @@ bool fg_leaf_admits(fg_switch *sw, fg_transit *transit)
         return true;
     }
     flow->exempt |= !fg_is_acknowledged(headers->opcode);
-    bool rewound = follow(flow, headers);
+    bool rewound = follow(flow, headers, transit->now);
     if (flow->exempt) {
         flow->filtering = false;
         return true;

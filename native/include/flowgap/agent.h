@@ -24,7 +24,7 @@ typedef struct {
     fg_time timeout, guard, max_delay;
     uint64_t max_held;
     uint64_t pause_nic_at; /* 0: never */
-    unsigned priority;
+    fg_priority_map priorities;
     fg_time threshold; /* 0: learn it */
     double percentile;
     uint64_t training;
@@ -44,6 +44,8 @@ typedef struct {
     uint64_t untracked; /* data packets passed on while the flow table was full */
     uint64_t malformed;
     uint64_t naks, cnps; /* from the fabric */
+    uint64_t acks_unpaired, pairings_undone;
+    uint64_t backoffs; /* times that the policy let go of a flow which it was slowing */
     uint64_t pfc_relayed, pfc_to_nic;
     fg_time threshold; /* HF2T's T; 0 until it is learned */
 } fg_agent_stats;
@@ -64,12 +66,13 @@ typedef struct {
     uint64_t gaps_injected;
     uint64_t held_bytes;
     fg_time last_seen, rtt;
+    bool paired;                        /* with its ACKs */
     uint64_t gaps[FG_FLOW_GAP_BUCKETS]; /* between arrivals */
 } fg_flow_report;
 
 /* Agents on several threads that serve one NIC share this. It starts as zeros. */
 typedef struct {
-    unsigned wanted_by;
+    unsigned wanted_by, priorities;
 } fg_nic_pause;
 
 /* A flow that has been idle for `keep` may be forgotten. */

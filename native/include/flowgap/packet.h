@@ -64,6 +64,7 @@ typedef struct fg_packet {
     uint32_t stored;  /* bytes in `data`: fewer where the payload is left out */
     uint16_t ingress; /* in a switch: the port whose share of the buffer it uses */
     bool cut;         /* in an agent: a pause is to precede it */
+    bool ordered;     /* it is counted among a queue's READ responses */
     fg_headers headers;
     uint8_t data[];
 } fg_packet;

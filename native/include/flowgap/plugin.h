@@ -1,5 +1,5 @@
 /* The one header of a policy, a balancer or a congestion control, built in or plugged in. Their
- * hooks are in the three headers below, and docs/plugins.md lists what else they may rely on.
+ * hooks are in the headers below, and docs/plugins.md lists what else they may rely on.
  *
  * A plug-in may define FG_PLUGIN_VERSION first, as the version that it was written for. */
 #pragma once
@@ -11,6 +11,7 @@
 #include <math.h>
 
 #include "core/agent/policy.h"
+#include "core/agent/window.h"
 #include "core/endpoint/state.h"
 #include "core/switch/balancer.h"
 

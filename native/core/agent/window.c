@@ -1,0 +1,212 @@
+#include "flowgap/plugin.h"
+
+#define LEAST_SIZE 2      /* packets */
+#define SPARE_PACKETS 2   /* in the slack, as a queue comes in whole packets */
+#define CUT_DEPTH 1.2     /* times the queue's part of the RTT */
+#define CUT_SPEED 3       /* for each round trip */
+#define FIRST_GROWTH 0.15 /* of the window, in the first round trip with no queue */
+#define RATE_GAIN 0.25    /* for each round trip */
+#define SURE_NOISE 3      /* a rise of this many times the noise needs no second sample */
+#define FRESH_SIZE 0.25   /* of the full window, at least, on a new path */
+#define UNEVEN_PATIENCE 3 /* times as long for a queue that moves, as other senders' does */
+#define MOST_MARKS 16     /* between two checks of the backlog */
+#define LONGEST_RTT 0.125 /* of max_delay. With more, a backlog grows faster than we can steer. */
+#define OUT_OF_HAND 0.8   /* of max_delay, for a packet's wait */
+
+static fg_time floor_of(const fg_flow *flow, const fg_window *window)
+{
+    return window->floor ? window->floor : fg_base_rtt(flow);
+}
+
+/* Noise only adds to an RTT, so the least of three is near the truth. */
+static double delay_of(const fg_agent *agent, const fg_flow *flow)
+{
+    const fg_progress *progress = &flow->progress;
+    fg_time least =
+        fg_min(progress->rtt, fg_min(progress->earlier_rtts[0], progress->earlier_rtts[1]));
+    return fmax((double)least, (double)progress->rtt - SURE_NOISE * agent->ack_noise);
+}
+
+bool fg_window_rests(const fg_agent *agent, const fg_flow *flow, const fg_window *window,
+                     fg_time now)
+{
+    return now < window->rests_until || now < agent->lossy_until ||
+           fg_base_rtt(flow) > LONGEST_RTT * agent->settings.max_delay;
+}
+
+/* Each rest is twice as long as the last. */
+static void rest(fg_agent *agent, fg_window *window, fg_time now)
+{
+    window->rests_until = now + (fg_min(agent->settings.max_delay, FG_NEVER >> 8) << window->rests);
+    window->rests += window->rests < 6;
+    window->spell.since = 0;
+    agent->stats.backoffs++;
+}
+
+/* Returns whether it has let go. */
+static bool safeguard(fg_agent *agent, fg_flow *flow, fg_window *window, double excess,
+                      double slack, fg_time now)
+{
+    if (!window->spell.since || excess < window->spell.most / 2) {
+        window->spell.since = now;
+        window->spell.size = window->size;
+        window->spell.least = window->spell.most = (float)excess;
+    }
+    window->spell.least = fminf(window->spell.least, (float)excess);
+    window->spell.most = fmaxf(window->spell.most, (float)excess);
+    double rounds = (double)(now - window->spell.since) / (double)flow->progress.rtt;
+    double shrunk = window->size / window->spell.size;
+    bool spent = window->size <= 1.5 * LEAST_SIZE;
+    if (rounds > 2 && shrunk < 0.75 && !window->floor)
+        window->works = false;
+    bool flat = window->spell.most - window->spell.least < slack;
+    double patience = FG_PARAMETER(agent, FG_PATIENCE) * (flat ? 1 : UNEVEN_PATIENCE);
+    if (rounds <= patience || (shrunk >= 0.6 && !spent))
+        return false;
+    window->size = window->spell.size;
+    if (!flat && spent) {
+        rest(agent, window, now);
+        return true;
+    }
+    window->floor = (fg_time)delay_of(agent, flow); /* a longer path, or others' queue */
+    window->spell.since = 0;
+    agent->stats.backoffs++;
+    return true;
+}
+
+/* Toward the window that would have met the target, as FAST TCP reckons it. */
+static void shrink(fg_window *window, const fg_flow *flow, const fg_probe *probe, double excess)
+{
+    double fit = probe->in_flight * (1 - CUT_DEPTH * excess / (double)flow->progress.rtt);
+    double cut = window->size - fmax(fit, LEAST_SIZE);
+    window->size -= (float)(fmin(CUT_SPEED * window->rounds, 1) * fmax(cut, 0));
+    window->clear = 0;
+}
+
+/* `room` is 1 with no queue, and 0 at the target. */
+static void grow(const fg_agent *agent, const fg_flow *flow, fg_window *window, double room,
+                 double target)
+{
+    window->spell.since = 0;
+    window->clear = room > 0.5 ? window->clear + window->rounds : 0;
+    double part = fmin(FIRST_GROWTH + FG_PARAMETER(agent, FG_GROWTH) * window->clear, 1);
+    double size = window->size + window->rounds * (FG_PARAMETER(agent, FG_STEP) +
+                                                   part * window->size * room * room);
+    /* A window that the flow does not fill would only let the next queue build. */
+    double most = fmin(2.0 * flow->progress.per_rtt + 8, 1.05 * window->full * target + LEAST_SIZE);
+    bool passed = size >= most && !flow->queue.head && window->clear > 4;
+    window->size = passed ? 0 : (float)fmin(size, most);
+}
+
+void fg_window_measured(fg_agent *agent, fg_flow *flow, fg_window *window, const fg_probe *probe,
+                        fg_time now)
+{
+    const fg_progress *progress = &flow->progress;
+    if (progress->lost_at > window->sampled)
+        window->size = 0;
+    window->rounds = (float)fg_min(now - window->sampled, progress->rtt) / (float)progress->rtt;
+    window->sampled = now;
+    float rate = (float)progress->per_rtt / (float)progress->rtt;
+    bool smoothed = window->size || !progress->ecn_capable;
+    window->rate += (smoothed ? window->rounds * RATE_GAIN : 1) * (rate - window->rate);
+    window->full = fmaxf(window->full, progress->ecn_capable ? rate : window->rate);
+    window->floor = fg_min(window->floor, fg_steady_rtt(progress));
+
+    double floor = (double)floor_of(flow, window);
+    double slack = floor * (FG_PARAMETER(agent, FG_TARGET_RTT) - 1) +
+                   FG_PARAMETER(agent, FG_NOISE_MARGIN) * agent->ack_noise +
+                   SPARE_PACKETS * probe->length * agent->node.ports[FG_AGENT_FABRIC].byte_time + 1;
+    double excess = delay_of(agent, flow) - floor - slack;
+    window->queued = excess > 0;
+    bool rests = fg_window_rests(agent, flow, window, now);
+    if (window->queued && !rests && (window->size || progress->ecn_capable)) {
+        window->size = window->size ? window->size : (float)fg_max(progress->per_rtt, LEAST_SIZE);
+        if (!safeguard(agent, flow, window, excess, slack, now))
+            shrink(window, flow, probe, excess);
+    } else if (window->size) {
+        window->works = !rests;
+        grow(agent, flow, window, rests ? 1 : fmin(-excess / slack, 1),
+             floor + slack + (rests ? fmax(excess, 0) : 0));
+    }
+    const fg_packet *head = flow->queue.head;
+    if (head && window->size && now >= window->rests_until &&
+        now - head->time > OUT_OF_HAND * agent->settings.max_delay)
+        rest(agent, window, now);
+}
+
+fg_time fg_window_next_departure(const fg_agent *agent, const fg_flow *flow,
+                                 const fg_window *window, const fg_packet *packet, fg_time now)
+{
+    const fg_progress *progress = &flow->progress;
+    /* A receiver may stay silent until asked, so the flow stops only behind a packet that asks. */
+    if (!progress->ack_due || progress->lost_at > window->sampled || !fg_is_tracked(flow, now) ||
+        fg_is_drained(flow))
+        return now;
+    /* After a stall the switch may move the flow unasked, so it must drain first. */
+    bool far_behind =
+        progress->ecn_capable && progress->rtt - fg_base_rtt(flow) > agent->settings.timeout / 2;
+    if ((window->size || far_behind) &&
+        now >= fg_silent_for(flow, agent->settings.timeout - agent->settings.guard, now))
+        return fg_ack_overdue(flow, now);
+    if (!window->size)
+        return now;
+    /* A backlog that reached max_delay would leave in a burst, so the window gives way first. */
+    double rounds_left =
+        1.5 * (double)fg_max(fg_hold_bound(agent, flow) - now, 1) / (double)progress->rtt;
+    double size = fmax(window->size, flow->queue.packets / rounds_left);
+    bool full = fg_psn_ahead(packet->headers.psn, progress->pairing.acked) > size;
+    return full ? fg_keep_flowlet(agent, flow, now) : now;
+}
+
+/* The NIC has answered one check's marks by the next. If it is still far too fast, it gets more. */
+static void check_backlog(const fg_agent *agent, const fg_flow *flow, fg_window *window,
+                          fg_time now)
+{
+    uint32_t backlog = flow->queue.packets, marks = window->marks.per_check;
+    double came = ((double)window->marks.left + backlog - window->marks.backlog) /
+                  (double)(now - window->marks.checked);
+    double goes = fmin(window->rate, 3.0 * window->size / (double)flow->progress.rtt);
+    bool too_fast =
+        window->works && window->marks.backlog && came > goes &&
+        backlog > goes * FG_PARAMETER(agent, FG_MARK_AT) * (double)agent->settings.max_delay;
+    marks = came > 1.5 * goes ? 2 * marks : marks;
+    window->marks.per_check = too_fast ? (uint8_t)fg_min(fg_max(marks, 1), MOST_MARKS) : 0;
+    window->marks.checked = now;
+    window->marks.backlog = backlog;
+    window->marks.left = 0;
+}
+
+void fg_window_departs(fg_agent *agent, fg_flow *flow, fg_window *window, fg_packet *packet,
+                       fg_time now)
+{
+    if (!window->size)
+        return;
+    fg_time between_checks = 2 * flow->progress.rtt;
+    if (window->marks.per_check &&
+        now - window->marks.last >= between_checks / window->marks.per_check) {
+        agent->stats.ecn_marks += fg_mark_congested(packet);
+        window->marks.last = now;
+    }
+    window->marks.left++;
+    if (now - window->marks.checked > between_checks)
+        check_backlog(agent, flow, window, now);
+    if (4 * ++window->unasked > window->size)
+        fg_roce_request_ack(packet);
+    if (packet->headers.ack_request)
+        window->unasked = 0;
+}
+
+void fg_window_restart(const fg_flow *flow, fg_window *window)
+{
+    float fresh = (float)(FRESH_SIZE * window->full * (double)floor_of(flow, window));
+    *window = (fg_window){
+        .size = window->size ? fmaxf(window->size, fresh) : 0,
+        .rate = window->rate,
+        /* If it is a software sender's host that has slowed, a few moves teach it to expect less.
+         */
+        .full = window->size ? window->full : (window->full + window->rate) / 2,
+        .works = window->works,
+        .sampled = window->sampled,
+        .rests = window->rests,
+    };
+}

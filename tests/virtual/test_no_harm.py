@@ -1,0 +1,81 @@
+"""Inputs on which the agent could do worse than no agent, and a short search for more."""
+
+import pytest
+
+from testbed.run.runner import run_virtual
+from testbed.scenario.scenario import load_scenario
+from tests.support import FIXTURES, flowgap_json
+
+
+def both(name, **changes):
+    scenario = load_scenario(FIXTURES / "faults" / f"{name}.toml", changes)
+    on, off = (
+        run_virtual(scenario.changed({"agent.policy": at})).summary for at in ("drain", "off")
+    )
+    assert on["flows_completed"] == on["flows"]
+    return on, off
+
+
+@pytest.mark.parametrize("nic", ["ideal", "connectx"])
+@pytest.mark.parametrize("name", ["delayed_acks", "longer_path", "two_qps_in_step"])
+def test_a_flow_with_a_free_path_gets_its_full_rate(name, nic):
+    on, off = both(name, **{"endpoint.nic": nic})
+    assert on["goodput_gbps"] > 0.97 * off["goodput_gbps"]
+
+
+def test_a_longer_path_is_found_by_the_safeguard_and_draws_no_move():
+    on, _ = both("longer_path")
+    assert (on["backoffs"], on["gaps_injected"], on["cnps"]) == (1, 0, 0)
+
+
+@pytest.mark.parametrize("qps", [2, 8])
+def test_qps_in_step_are_all_paired_and_stay_so(qps):
+    flows = [{"src": "h0", "dst": "h2", "size": f"{80 // qps}MB", "qps": qps}]
+    on, off = both("two_qps_in_step", **{"workload.flows": flows})
+    assert on["pairings_undone"] == 0
+    assert 0 < on["acks_unpaired"] < 0.2 * on["data_packets"]
+    assert on["goodput_gbps"] > 0.97 * off["goodput_gbps"]
+
+
+def test_a_short_allreduce_is_no_slower():
+    on, off = both("short_allreduce")
+    assert on["job_time_us"] <= off["job_time_us"]
+
+
+def test_an_incast_draws_no_more_naks():
+    on, off = both("incast_naks")
+    assert on["naks"] <= off["naks"]
+
+
+def test_shallow_buffers_do_not_collapse():
+    on, off = both("shallow_buffers")
+    assert on["goodput_gbps"] > 0.9 * off["goodput_gbps"]
+    assert on["drops"] < 1.1 * off["drops"]
+
+
+@pytest.mark.parametrize("policy", ["drain", "hf2t", "periodic"])
+def test_max_delay_holds_on_a_saturated_link(policy):
+    scenario = load_scenario(FIXTURES / "faults" / "max_delay.toml", {"agent.policy": policy})
+    assert run_virtual(scenario).summary["added_delay_us"]["max"] <= 2000
+
+
+@pytest.mark.parametrize("balancer", ["ecmp", "letflow"])
+@pytest.mark.parametrize("policy", ["off", "drain"])
+def test_reads_among_writes_draw_no_nak(policy, balancer):
+    flow = {
+        "src": "h0",
+        "dst": "h6",
+        "size": "200KB",
+        "messages": 9,
+        "operation": ["read", "write"],
+    }
+    changes = {"agent.policy": policy, "switch.balancer": balancer, "workload.flows": [flow]}
+    summary = run_virtual(load_scenario("collision", changes)).summary
+    assert (summary["flows_completed"], summary["naks"]) == (1, 0)
+
+
+def test_a_short_search_finds_a_gain_and_no_great_harm(tmp_path):
+    found = flowgap_json("search", "--count", 30, "--output", tmp_path, timeout=280)["summary"]
+    assert found["failed"] == 0
+    assert found["worst"] < 1.15
+    assert found["geometric_mean"] < 0.95
