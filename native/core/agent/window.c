@@ -7,10 +7,12 @@
 #define FIRST_GROWTH 0.15 /* of the window, in the first round trip with no queue */
 #define RATE_GAIN 0.25    /* for each round trip */
 #define SURE_NOISE 3      /* a rise of this many times the noise needs no second sample */
+#define WARINESS 24       /* times the noise, times its part of the RTT */
 #define FRESH_SIZE 0.25   /* of the full window, at least, on a new path */
 #define UNEVEN_PATIENCE 3 /* times as long for a queue that moves, as other senders' does */
 #define MOST_MARKS 16     /* between two checks of the backlog */
 #define LONGEST_RTT 0.125 /* of max_delay. With more, a backlog grows faster than we can steer. */
+#define MOST_EXCUSED 0.25 /* of max_delay: a backlog that our own pauses made draws no marks */
 #define OUT_OF_HAND 0.8   /* of max_delay, for a packet's wait */
 
 static fg_time floor_of(const fg_flow *flow, const fg_window *window)
@@ -60,14 +62,10 @@ static bool safeguard(fg_agent *agent, fg_flow *flow, fg_window *window, double 
     if (rounds > 2 && shrunk < 0.75 && !window->floor)
         window->works = false;
     bool flat = window->spell.most - window->spell.least < slack;
-    double patience = FG_PARAMETER(agent, FG_PATIENCE) * (flat ? 1 : UNEVEN_PATIENCE);
+    double patience = FG_PARAMETER(agent, FG_PATIENCE) * (flat || spent ? 1 : UNEVEN_PATIENCE);
     if (rounds <= patience || (shrunk >= 0.6 && !spent))
         return false;
     window->size = window->spell.size;
-    if (!flat && spent) {
-        rest(agent, window, now);
-        return true;
-    }
     window->floor = (fg_time)delay_of(agent, flow); /* a longer path, or others' queue */
     window->spell.since = 0;
     agent->stats.backoffs++;
@@ -119,12 +117,16 @@ void fg_window_measured(fg_agent *agent, fg_flow *flow, fg_window *window, const
     double excess = delay_of(agent, flow) - floor - slack;
     window->queued = excess > 0;
     bool rests = fg_window_rests(agent, flow, window, now);
-    if (window->queued && !rests && (window->size || progress->ecn_capable)) {
+    /* Time lost to a false alarm is never made up, so it takes more to begin where noise is much of
+     * the RTT. */
+    bool begins =
+        progress->ecn_capable && excess * floor > WARINESS * agent->ack_noise * agent->ack_noise;
+    if (window->queued && !rests && (window->size || begins)) {
         window->size = window->size ? window->size : (float)fg_max(progress->per_rtt, LEAST_SIZE);
         if (!safeguard(agent, flow, window, excess, slack, now))
             shrink(window, flow, probe, excess);
     } else if (window->size) {
-        window->works = !rests;
+        window->works |= !window->queued;
         grow(agent, flow, window, rests ? 1 : fmin(-excess / slack, 1),
              floor + slack + (rests ? fmax(excess, 0) : 0));
     }
@@ -166,12 +168,14 @@ static void check_backlog(const fg_agent *agent, const fg_flow *flow, fg_window 
     double came = ((double)window->marks.left + backlog - window->marks.backlog) /
                   (double)(now - window->marks.checked);
     double goes = fmin(window->rate, 3.0 * window->size / (double)flow->progress.rtt);
-    bool too_fast =
-        window->works && window->marks.backlog && came > goes &&
-        backlog > goes * FG_PARAMETER(agent, FG_MARK_AT) * (double)agent->settings.max_delay;
+    bool too_fast = window->works && window->marks.backlog && came > goes &&
+                    backlog > window->marks.excused + goes * FG_PARAMETER(agent, FG_MARK_AT) *
+                                                          (double)agent->settings.max_delay;
     marks = came > 1.5 * goes ? 2 * marks : marks;
     window->marks.per_check = too_fast ? (uint8_t)fg_min(fg_max(marks, 1), MOST_MARKS) : 0;
     window->marks.checked = now;
+    if (window->marks.backlog) /* not in the first check, which comes as the pause begins */
+        window->marks.excused = (uint32_t)fg_min(window->marks.excused, backlog);
     window->marks.backlog = backlog;
     window->marks.left = 0;
 }
@@ -196,8 +200,10 @@ void fg_window_departs(fg_agent *agent, fg_flow *flow, fg_window *window, fg_pac
         window->unasked = 0;
 }
 
-void fg_window_restart(const fg_flow *flow, fg_window *window)
+void fg_window_restart(const fg_agent *agent, const fg_flow *flow, fg_window *window, double pause)
 {
+    double excused = fmin(window->marks.excused + pause * window->full,
+                          MOST_EXCUSED * (double)agent->settings.max_delay * window->rate);
     float fresh = (float)(FRESH_SIZE * window->full * (double)floor_of(flow, window));
     *window = (fg_window){
         .size = window->size ? fmaxf(window->size, fresh) : 0,
@@ -208,5 +214,6 @@ void fg_window_restart(const fg_flow *flow, fg_window *window)
         .works = window->works,
         .sampled = window->sampled,
         .rests = window->rests,
+        .marks.excused = (uint32_t)fmin(excused, INT32_MAX),
     };
 }

@@ -31,7 +31,7 @@ enum {
                          "What is added to that, as a multiple of the ACKs' measured noise."}, \
     [FG_STEP] = {"step", FG_NUMBER, 5, 0, 1e6, \
                  "Packets that the window gains in each round trip under the target."}, \
-    [FG_GROWTH] = {"growth", FG_NUMBER, 0.25, 0, 1, \
+    [FG_GROWTH] = {"growth", FG_NUMBER, 0.15, 0, 1, \
                    "The part of itself that it gains besides, for each one with no queue."}, \
     [FG_PATIENCE] = {"patience", FG_NUMBER, 3, 1, 1e6, \
                      "Round trips that a smaller window has to shorten the RTT."}, \
@@ -62,6 +62,7 @@ typedef struct {
     struct {
         fg_time checked, last;
         uint32_t backlog, left; /* at that check, and packets since */
+        uint32_t excused;       /* the part of the backlog that is due to moves */
         uint8_t per_check;
     } marks;
 } fg_window;
@@ -76,8 +77,8 @@ void fg_window_departs(fg_agent *agent, fg_flow *flow, fg_window *window, fg_pac
 /* Whether the flow is to be left alone for now. */
 bool fg_window_rests(const fg_agent *agent, const fg_flow *flow, const fg_window *window,
                      fg_time now);
-/* For a flow that is changing path. */
-void fg_window_restart(const fg_flow *flow, fg_window *window);
+/* For a flow that is changing path, and pauses for so long. */
+void fg_window_restart(const fg_agent *agent, const fg_flow *flow, fg_window *window, double pause);
 
 /* When an ACK that is due is taken as lost. */
 static inline fg_time fg_ack_overdue(const fg_flow *flow, fg_time now)

@@ -23,15 +23,16 @@ enum {
 #define PAUSES_TO_REPAY 4 /* what remains of a message must take this long for a move to pay */
 #define PAUSE_UNTIL 0.8   /* of max_delay */
 #define FULL_SHARE 0.85   /* of its best rate, from which a flow loses nothing */
-#define TRIES_FADE 16     /* pauses of good going that make up for one move */
+#define TRIES_FADE 32     /* pauses of good going that make up for one move */
 #define SETTLED_NOISE 24  /* samples, before which noise may pass for a queue */
 
 typedef struct {
     fg_window window;
-    float lost;       /* nanoseconds */
-    float tries;      /* recent moves */
-    float luck;       /* so that two flows that collide do not move together */
-    uint32_t message; /* packets sent of the present one */
+    float lost;           /* nanoseconds */
+    float tries;          /* recent moves */
+    float luck;           /* so that two flows that collide do not move together */
+    uint32_t message;     /* packets sent of the present one */
+    fg_time came, waited; /* when its last packet came, and a message last came after a wait */
     bool wants_move;
 } drain_state;
 
@@ -68,8 +69,8 @@ static double threshold(const fg_agent *agent, const fg_flow *flow, const drain_
                         fg_time now)
 {
     double pause = pause_to_move(agent, flow), base = (double)fg_base_rtt(flow);
-    double odds =
-        state->luck * (1 + FG_PARAMETER(agent, MOVE_BACKOFF) * state->tries * state->tries);
+    double odds = state->luck * (1 + FG_PARAMETER(agent, MOVE_BACKOFF) * state->tries *
+                                         state->tries * state->tries);
     if (is_software(flow, state))
         return (pause + SOFTWARE_LOST * base) * odds;
     /* A NIC that a switch has slowed leaves no backlog to go by. */
@@ -77,8 +78,10 @@ static double threshold(const fg_agent *agent, const fg_flow *flow, const drain_
                   now - flow->progress.peer->last_cnp < agent->settings.max_delay;
     bool ample =
         flow->queue.packets + (slowed ? state->message : 0) >= AMPLE * pause * state->window.full;
-    return fmax((FG_PARAMETER(agent, MOVE_AFTER) * pause + LEAST_LOST * base) * odds,
-                ample ? 0 : SPARING * pause);
+    /* One whose messages wait for something would pass each pause on to its whole job. */
+    bool waits = state->waited && (double)(now - state->waited) < SPARING * pause;
+    double pauses = ample && !waits ? FG_PARAMETER(agent, MOVE_AFTER) : SPARING;
+    return (pauses * pause + LEAST_LOST * base) * odds;
 }
 
 static bool move_would_pay(const fg_agent *agent, const fg_flow *flow, const drain_state *state,
@@ -134,6 +137,9 @@ static void departs(fg_agent *agent, fg_flow *flow, fg_packet *packet, fg_time n
     drain_state *state = FG_STATE(drain_state, flow);
     if (!fg_is_acknowledged(packet->headers.opcode))
         return;
+    if (!state->message && state->came && packet->time - state->came > fg_base_rtt(flow) / 2)
+        state->waited = now;
+    state->came = packet->time;
     state->message = fg_opcode_ends_message(packet->headers.opcode) ? 0 : state->message + 1;
     if (!fg_is_tracked(flow, now))
         return;
@@ -142,9 +148,10 @@ static void departs(fg_agent *agent, fg_flow *flow, fg_packet *packet, fg_time n
         return;
     fg_roce_request_ack(packet);
     flow->cutting = true;
-    fg_window_restart(flow, &state->window);
-    *state = (drain_state){
-        .window = state->window, .tries = state->tries + 1, .message = state->message};
+    fg_window_restart(agent, flow, &state->window, pause_to_move(agent, flow));
+    state->tries++;
+    state->lost = state->luck = 0;
+    state->wants_move = false;
     FG_COUNTER(agent, MOVES)++;
 }
 
@@ -167,8 +174,8 @@ FG_ALGORITHM(drain) = {
             FG_WINDOW_PARAMETERS,
             [MOVE_AFTER] = {"move_after", FG_NUMBER, 0.05, 0, 1e9,
                             "The time lost on a path before a move, in pauses of a move."},
-            [MOVE_BACKOFF] = {"move_backoff", FG_NUMBER, 0.25, 0, 1e6,
-                              "After n recent moves it is 1 + n * n * this times as much."},
+            [MOVE_BACKOFF] = {"move_backoff", FG_NUMBER, 0.1, 0, 1e6,
+                              "After n recent moves it is 1 + n^3 * this times as much."},
 
         },
     .counters = {[MOVES] = {"moves", FG_INTEGER, FG_TOTAL, "Moves begun."}},
