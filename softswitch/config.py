@@ -71,6 +71,12 @@ class SwitchConfig(AlgorithmSettings):
             )
         return self
 
+    @property
+    def watchdog_times(self) -> tuple[int, int]:
+        """To detect a storm, and to restore the port. Both are 0 without a watchdog."""
+        detection = self.watchdog_detection or 0
+        return detection, detection and (self.watchdog_restoration or detection)
+
 
 def make_switch(config: SwitchConfig, pool: Pool, routes: Routes, seed: int = 0) -> Switch:
     """Switches with different numbers draw differently from the same seed."""
@@ -90,12 +96,13 @@ def _node_settings(config: SwitchConfig) -> dict[str, Any]:
         "data_priorities": priority_tables(config.trust, config.priority_map, config.pfc_priority),
         "other_priorities": priority_tables(config.trust, config.priority_map, apart),
     }
+    detection, restoration = config.watchdog_times
     optional = {
         "hash_qp": config.hash == "qp",
         "shares_hash_seed": config.hash_seed is not None,
         "hash_seed": config.hash_seed or 0,
-        "watchdog_detection": config.watchdog_detection or 0,
-        "watchdog_restoration": config.watchdog_restoration or config.watchdog_detection or 0,
+        "watchdog_detection": detection,
+        "watchdog_restoration": restoration,
         "ecn_rate": config.ecn_rate or 0,
     }
     return config.model_dump(exclude={"recovery"}) | modes | priorities | optional

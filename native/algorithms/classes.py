@@ -3,6 +3,7 @@
 import hashlib
 import inspect
 import math
+import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from random import Random
@@ -17,7 +18,7 @@ from native.binding.python_hooks import HOOKS
 
 SOURCE = "__flowgap_source__"  # among the globals of a plug-in's file
 _UNITS = {bool: "flag", int: "integer", float: "number"}
-_RESERVED = ("name", "now", "random", "timeout", "per_flowlet")
+_RESERVED = ("name", "kind", "now", "random", "timeout", "per_flowlet")
 
 
 class Parameter:
@@ -61,6 +62,9 @@ class _Plugin:
 
     def __init_subclass__(cls) -> None:
         # Without a hook it is a base for others, or the empty shell that unpickling fills in later.
+        for name in _RESERVED:
+            if isinstance(getattr(cls, name, None), Parameter | Counter):
+                raise BadInput(f"class {cls.__name__}: flowgap sets '{name}' itself; rename it")
         if any(hasattr(cls, hook) for hook in HOOKS[cls.kind]):
             declare(cls)
 
@@ -85,8 +89,7 @@ class Balancer(_Plugin):
 
 def declare(plugin: type[_Plugin]) -> None:
     members = inspect.getmembers(plugin)
-    hook = next(getattr(plugin, name) for name in HOOKS[plugin.kind] if hasattr(plugin, name))
-    source: Source | None = getattr(hook, "__globals__", {}).get(SOURCE)
+    source: Source | None = getattr(sys.modules.get(plugin.__module__), SOURCE, None)
     parameters = [
         declarations.Parameter(name, at.unit, at.values[0], at.values[1], at.values[2], at.about)
         for name, at in members
@@ -99,9 +102,6 @@ def declare(plugin: type[_Plugin]) -> None:
     ]
     text = "\n".join(_fingerprint(plugin))
     with blaming(f"class {plugin.__name__}"):
-        for name, member in members:
-            if name in _RESERVED and isinstance(member, Parameter | Counter):
-                raise BadInput(f"flowgap sets '{name}' itself; choose another name")
         register(
             Algorithm(
                 name=str(vars(plugin).get("name", plugin.__name__.lower())),

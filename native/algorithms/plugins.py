@@ -9,7 +9,7 @@ from types import ModuleType
 
 from native.algorithms.classes import SOURCE, declare
 from native.algorithms.compiler import compiled
-from native.algorithms.registry import plugins, register
+from native.algorithms.registry import all_or_none, plugins, register
 from native.base.declarations import Algorithm, Source
 from native.base.errors import BadInput, blaming
 from native.base.files import at_home, read_text
@@ -34,7 +34,7 @@ def load_plugin(path: str | Path) -> list[Algorithm]:
 
 def load_source(source: Source) -> list[Algorithm]:
     if not _declared_in(source):
-        with blaming(source.path):
+        with blaming(source.path), all_or_none():
             (_load_c if source.path.lower().endswith(".c") else _load_python)(source)
     return _declared_in(source)
 

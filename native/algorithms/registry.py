@@ -1,19 +1,24 @@
 """Adds a plug-in to the known algorithms, once its declaration has been found sound."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from native.base.declarations import Algorithm
 from native.base.errors import BadInput
 from native.binding.algorithms import BUILT_IN, KNOWN, MAX_PARAMETERS
 
 _NAME = re.compile(r"[A-Za-z][A-Za-z0-9_-]{0,63}")
-_KEY = re.compile(r"(?!model_)[A-Za-z][A-Za-z0-9_]{0,63}")
+_KEY = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,63}")
 
 
 def register(algorithm: Algorithm) -> None:
     """It replaces an earlier plug-in of its name, as when a notebook's cell is run again."""
     if not _NAME.fullmatch(algorithm.name):
         raise BadInput(f"{algorithm.name!r} is no name; use a letter, then letters, digits, _ or -")
+    for name in algorithm.name, *(at.name for at in algorithm.parameters):
+        if name.startswith("model_"):  # pydantic's
+            raise BadInput(f"'{name}' begins with model_, which no setting may; rename it")
     taken = {at.name for at in BUILT_IN if at.kind == algorithm.kind}
     taken |= {key.name for at in BUILT_IN if at.top_level_keys for key in at.parameters}
     if algorithm.name in taken:
@@ -31,6 +36,18 @@ def register(algorithm: Algorithm) -> None:
         if not at.least <= (at.least if at.default is None else at.default) <= at.most:
             raise BadInput(f"the default of '{at.name}' is outside its own range")
     KNOWN[algorithm.kind, algorithm.name] = algorithm
+
+
+@contextmanager
+def all_or_none() -> Iterator[None]:
+    """A file that fails half way must not pass for loaded."""
+    before = dict(KNOWN)
+    try:
+        yield
+    except BaseException:
+        KNOWN.clear()
+        KNOWN.update(before)
+        raise
 
 
 def plugins() -> list[Algorithm]:

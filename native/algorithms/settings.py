@@ -1,6 +1,7 @@
 """The keys that algorithms add to a table of settings, made from their declarations."""
 
 import math
+import warnings
 from collections.abc import Mapping
 from functools import cache
 from typing import Annotated, Any, ClassVar
@@ -46,7 +47,12 @@ class AlgorithmSettings(Settings):
 
     @classmethod
     def known_keys(cls) -> list[str]:
-        return [*super().known_keys(), *_keys_of(of_kind(cls.kind)).model_fields]
+        return [*super().known_keys(), *_keys_of(cls._algorithms()).model_fields]
+
+    @classmethod
+    def _algorithms(cls) -> tuple[Algorithm, ...]:
+        """One with a setting's name is left out, so that it spoils only the runs that choose it."""
+        return tuple(at for at in of_kind(cls.kind) if at.name not in cls.model_fields)
 
     @model_validator(mode="wrap")
     @classmethod
@@ -55,16 +61,15 @@ class AlgorithmSettings(Settings):
     ) -> Any:
         if not isinstance(table, Mapping):
             return read(table)
-        for algorithm in of_kind(cls.kind):
-            if algorithm.name in cls.model_fields:
-                raise BadInput(f"the plug-in '{algorithm.name}' has a setting's name; rename it")
         table = _respelt(table, of_kind(cls.kind))
         if isinstance(name := table.get(cls.kind), str):
             _chosen(cls.kind).model_validate({cls.kind: name})  # before its keys are refused
+            if name in cls.model_fields:
+                raise BadInput(f"the plug-in '{name}' has a setting's name; rename it")
         settings = read(table)
         given = settings.__pydantic_extra__
         wanted = {*given, getattr(settings, cls.kind)}
-        algorithms = [at for at in of_kind(cls.kind) if not at.sha256 or at.name in wanted]
+        algorithms = [at for at in cls._algorithms() if not at.sha256 or at.name in wanted]
         given.update(_keys_of(tuple(algorithms)).model_validate(given, context=info.context))
         return settings
 
@@ -104,18 +109,24 @@ def _field(parameter: Parameter) -> tuple[Any, Any]:
     return kind, parameter.typed(parameter.default)
 
 
+def _model(name: str, fields: dict[str, Any]) -> type[Settings]:
+    with warnings.catch_warnings():  # a key may be called as pydantic's old methods are, as `copy`
+        warnings.filterwarnings("ignore", "Field name .* shadows an attribute")
+        return create_model(name, __base__=Settings, **fields)
+
+
 @cache
 def _chosen(kind: str) -> type[Settings]:
     field: dict[str, Any] = {
         kind: (Annotated[str, AfterValidator(lambda at: find(kind, at).name)], ...)
     }
-    return create_model(kind, __base__=Settings, **field)
+    return _model(kind, field)
 
 
 @cache
 def parameters_of(algorithm: Algorithm) -> type[Settings]:
     fields: dict[str, Any] = {at.name: _field(at) for at in algorithm.parameters}
-    return create_model(algorithm.name, __base__=Settings, **fields)
+    return _model(algorithm.name, fields)
 
 
 @cache
@@ -127,4 +138,4 @@ def _keys_of(algorithms: tuple[Algorithm, ...]) -> type[Settings]:
         elif algorithm.parameters:
             table = parameters_of(algorithm)
             fields[algorithm.name] = table, Field(default_factory=table)
-    return create_model("parameters", __base__=Settings, **fields)
+    return _model("parameters", fields)

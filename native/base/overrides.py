@@ -9,6 +9,7 @@ from typing import Any
 from native.base.errors import BadInput
 
 _MAX_KEY_DEPTH = 8
+_PRIORITY_KEYS = {"agent.priority", "switch.pfc_priority"}
 
 
 def parse_value(text: str) -> Any:
@@ -29,6 +30,7 @@ def parse_assignment(text: str) -> tuple[str, Any]:
 def overridden(table: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
     """A copy with keys such as `agent.policy` or `workload.flows[0].size` set."""
     changed = copy.deepcopy(dict(table))
+    _forget_default_trust(changed, overrides)
     for key, value in overrides.items():
         _assign(changed, key, value)
     return changed
@@ -41,6 +43,15 @@ def flattened(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str,
             yield from flattened(value, f"{prefix}{key}.")
         else:
             yield f"{prefix}{key}", value
+
+
+def _forget_default_trust(settings: dict[str, Any], overrides: Mapping[str, Any]) -> None:
+    """A lone priority takes all data (see priorities.py), but resolved settings have every key."""
+    for key in _PRIORITY_KEYS.intersection(overrides):
+        at = settings.get(key.partition(".")[0])
+        if isinstance(at, dict) and at.get("trust") == "auto" and not at.get("priority_map"):
+            del at["trust"]
+            at.pop("priority_map", None)
 
 
 def _assign(table: dict[str, Any], key: str, value: Any) -> None:

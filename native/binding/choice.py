@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from native.base.errors import BadInput
 from native.binding.algorithms import find
 from native.binding.extension import CData, ffi
 from native.binding.python_hooks import PythonHooks
@@ -21,6 +22,8 @@ class Choice:
     ) -> None:
         algorithm = self.algorithm = find(kind, settings[kind])
         given = settings if algorithm.top_level_keys else settings.get(algorithm.name, {})
+        if not isinstance(given, Mapping):
+            raise BadInput(f"the plug-in '{algorithm.name}' has a setting's name; rename it")
         values = {at.name: given.get(at.name, at.default) for at in algorithm.parameters}
         self._seed: int = before._seed if before else seed
         self._python: PythonHooks | None = None
@@ -43,16 +46,13 @@ class Choice:
         return ffi.new(f"{struct} *", own | {self.algorithm.kind: self._c})
 
     def counters(self, node: CData) -> dict[str, int]:
-        names = [counter.name for counter in self.algorithm.counters]
         if self._python:
-            return {name: self._python.count(name) for name in names}
+            return self._python.counters()
+        names = [counter.name for counter in self.algorithm.counters]
         return dict(zip(names, node.algorithm_counters, strict=False))
 
     def fault(self, node: CData) -> str | None:
-        if self._python and self._python.error:
-            fault = self._python.describe_error()
-        elif node.fault:
+        fault = self._python.fault() if self._python else None
+        if not fault and node.fault:
             fault = ffi.string(node.fault).decode().format(node.fault_value)
-        else:
-            return None
-        return f"the {_NOUNS[self.algorithm.kind]} '{self.algorithm.name}' {fault}"
+        return fault and f"the {_NOUNS[self.algorithm.kind]} '{self.algorithm.name}' {fault}"

@@ -81,6 +81,10 @@ class Endpoint(Node):
     def stats(self) -> dict[str, int]:
         return fields(self._stats)
 
+    def paused_ns(self, now: int) -> int:
+        """For how long PFC has paused at least one of its priorities."""
+        return int(lib.fg_endpoint_paused_ns(self._endpoint, now))
+
     def reordering(self) -> dict[int, int]:
         """How many data packets came after a later one of their QP, by the PSNs between the two.
 

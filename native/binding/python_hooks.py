@@ -61,7 +61,8 @@ class PythonHooks:
         self._flows: dict[int, Flow] = {}
         self._instance = algorithm.code.__new__(algorithm.code)
         self._instance.random = random.Random(seed)
-        vars(self._instance).update({counter.name: 0 for counter in algorithm.counters})
+        self._counts = {counter.name: 0 for counter in algorithm.counters}
+        vars(self._instance).update(self._counts)
         self._begun = False
         self._table = ffi.new("fg_python_hooks *")
         self._callbacks = {
@@ -87,13 +88,23 @@ class PythonHooks:
             except Exception as error:  # noqa: BLE001  (whatever the user's code raises)
                 self.error = error
 
-    def count(self, name: str) -> int:
-        return int(getattr(self._instance, name))
+    def counters(self) -> dict[str, int]:
+        """One that is no number is an error, and keeps the value that was last read."""
+        for name in self._counts:
+            value = getattr(self._instance, name)
+            try:
+                self._counts[name] = int(value)
+            except (TypeError, ValueError, OverflowError):
+                said = f"set its counter '{name}' to {value!r:.60}, which is not a number"
+                self.error = self.error or HookError(said)
+        return dict(self._counts)
 
-    def describe_error(self) -> str:
+    def fault(self) -> str | None:
+        self.counters()
+        if not self.error:
+            return None
         if isinstance(self.error, KeyboardInterrupt):
             raise self.error
-        assert self.error
         return str(self.error) if isinstance(self.error, HookError) else describe(self.error)
 
     def _callback(self, name: str) -> CData:

@@ -1,5 +1,7 @@
 #include "core/pfc.h"
 
+#include "core/util.h"
+
 enum {
     FRAME_BYTES = 60, /* Ethernet's minimum */
     QUANTUM_BYTES = 64,
@@ -28,6 +30,20 @@ fg_time fg_pfc_duration(const fg_port *port, uint16_t quanta)
 {
     return (fg_time)(quanta * QUANTUM_BYTES *
                      (port->link.rate ? port->byte_time : UNKNOWN_BYTE_TIME));
+}
+
+uint64_t fg_pauses_time(const fg_pauses *pauses, fg_time now)
+{
+    fg_time ends = 0;
+    for (unsigned priority = 0; priority < FG_PRIORITIES; priority++)
+        ends = fg_max(ends, pauses->until[priority]);
+    return pauses->total + (uint64_t)fg_max(fg_min(ends, now) - pauses->counted, 0);
+}
+
+void fg_pauses_count(fg_pauses *pauses, fg_time now)
+{
+    pauses->total = fg_pauses_time(pauses, now);
+    pauses->counted = now;
 }
 
 void fg_pfc_obey(const fg_packet *frame, const fg_port *port, fg_time now, fg_pauses *pauses)

@@ -14,6 +14,8 @@ enum {
 /* What a port's neighbour has asked for. All zeros pauses nothing. */
 typedef struct {
     fg_time until[FG_PRIORITIES];
+    fg_time counted; /* `total` goes up to here */
+    uint64_t total;
 } fg_pauses;
 
 /* Makes the packet a frame that speaks of the priorities with a bit in `named`. It pauses those
@@ -23,6 +25,10 @@ void fg_pfc_build(fg_packet *packet, unsigned named, unsigned paused);
 fg_time fg_pfc_duration(const fg_port *port, uint16_t quanta);
 /* Notes a frame that came in on the port. A global pause stops every priority. */
 void fg_pfc_obey(const fg_packet *frame, const fg_port *port, fg_time now, fg_pauses *pauses);
+/* Must precede each change of `until`, so that all pauses in force began by `counted`. */
+void fg_pauses_count(fg_pauses *pauses, fg_time now);
+/* For how long at least one priority has been paused, up to `now` or else the last change. */
+uint64_t fg_pauses_time(const fg_pauses *pauses, fg_time now);
 
 static inline unsigned fg_priority_of(const fg_priority_map *map, const fg_packet *packet)
 {

@@ -13,7 +13,7 @@ AGENT_INTERFACES = ("host", "fabric")  # by the agent's port number
 IPV4_PREFIX = IPV4_NETWORK.prefixlen
 IPV6_PREFIX = IPV6_NETWORK.prefixlen
 
-HEADER_ROOM = 104  # IPv6, UDP, the longest RoCEv2 headers, the ICRC and two VLAN tags
+HEADER_ROOM = 130  # IPv6, UDP, a WRITE's headers, the ICRC, telemetry and two VLAN tags
 HOST_MTU = 4096 + HEADER_ROOM
 SMALL_MTU = 1500  # for AF_XDP on a kernel that cannot split a frame
 TAG_ROOM = 64  # for what switches tell each other

@@ -95,7 +95,7 @@ def queues(chart: Chart, runs: Sequence[Shown]) -> None:
 
 
 def pauses(chart: Chart, runs: Sequence[Shown]) -> None:
-    _levels(chart, runs, "paused_ns", "Switch ports' pause time", TIMES, "no switch was paused")
+    _levels(chart, runs, "paused_ns", "PFC pause time", TIMES, "nothing was paused")
 
 
 def held(chart: Chart, runs: Sequence[Shown]) -> None:

@@ -56,7 +56,10 @@ def _causes(summary: Mapping[str, Any]) -> Iterator[str]:
         more = f" and {len(down) - _MOST_LINKS:,} more" if len(down) > _MOST_LINKS else ""
         yield f"Links still down: {', '.join(map(':'.join, down[:_MOST_LINKS]))}{more}"
     if stuck := left["stuck_ports"]:
-        paused = f", after {summary['pfc_pauses']:,} PFC pauses, as in a deadlock"
+        paused = (
+            f", after {summary['pfc_pauses']:,} PFC pauses, as in a deadlock. "
+            "A watchdog breaks one: set switch.watchdog_detection"
+        )
         yield f"{stuck:,} switch ports held packets and sent none" + (
             paused if summary["pfc_pauses"] else ""
         )

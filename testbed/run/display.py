@@ -105,7 +105,9 @@ def _measured(summary: Mapping[str, Any]) -> dict[str, str]:
         mean, p99, most = (SIZE.approximate(queue[key]) for key in ("mean", "p99", "max"))
         lines["Queues"] = f"{mean} on average, p99 {p99}, {most} at most"
     if paused := summary.get("pfc_paused_us"):
-        lines["Paused"] = f"{format_us(paused)}, summed over the switches' ports"
+        lines["Paused"] = f"{format_us(paused)}, summed over hosts and switch ports"
+    if storms := summary.get("pfc_storms"):
+        lines["Watchdog"] = f"{storms:,} PFC storms"
     if (held := summary.get("peak_held_bytes")) and summary["added_delay_us"]["max"]:
         lines["Held"] = f"{SIZE.approximate(held)} at most in one agent"
     if reordered := summary.get("reordered_packets"):

@@ -32,6 +32,10 @@ def all_ports(fabric: Fabric) -> PortGauges:
     )
 
 
+def hosts_paused(fabric: Fabric, now: int) -> int:
+    return sum(endpoint.paused_ns(now) for endpoint in fabric.endpoints.values())
+
+
 class Imbalance:
     """For each leaf, its busiest uplink's utilisation less its idlest one's, over their mean.
 
@@ -92,7 +96,7 @@ class Measurements:
         agents = self._fabric.agents.values()
         return {
             "queue_bytes": _spread(sum(self._queues.values(), Counter())),
-            "pfc_paused_us": paused / 1e3,
+            "pfc_paused_us": (paused + hosts_paused(self._fabric, self._now)) / 1e3,
             "uplink_imbalance": self._imbalance.collected(),
             "reordered_packets": self._distances.total(),
             "reorder_distance": _spread(self._distances),

@@ -126,6 +126,7 @@ class _Run:
         self._last_posting = traffic.last_posting
         # Longer than any flow can be silent and still go on: a PFC deadlock never ends by itself.
         self._patience = scenario.endpoint.patience + 2 * scenario.agent.max_delay_in_force
+        self._patience += sum(scenario.switch.watchdog_times)
         self._next_check = max([self._last_posting, *(event.at for event in self._events)])
         self._received_at_check = -1
         self._next_report = 0.0

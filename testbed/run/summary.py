@@ -110,6 +110,7 @@ def _fabric_figures(fabric: Fabric) -> dict[str, Any]:
         "drops": sum(drops.values()),
         "drops_by_reason": drops,
         "pfc_pauses": sum(stats.pfc_pauses for stats in switches),
+        "pfc_storms": sum(stats.pfc_storms for stats in switches),
         "ecn_marks": sum(stats.ecn_marks for stats in switches),
         "flowlet_collisions": sum(stats.collisions for stats in switches),
         "switch_table_full": sum(stats.table_full for stats in switches),

@@ -10,7 +10,7 @@ from native.binding.gauges import PortGauges, held_bytes
 from testbed.run.fabric import Fabric
 from testbed.run.followed import MAX_CUTS as MAX_CUTS
 from testbed.run.followed import Followed, chosen_flows
-from testbed.run.measurements import all_ports, columns, uplinks
+from testbed.run.measurements import all_ports, columns, hosts_paused, uplinks
 from testbed.run.traffic import Traffic
 
 MAX_UPLINKS = 128
@@ -46,7 +46,7 @@ class Traces:
             {
                 "longest_queue_bytes": max(queues),
                 "queued_bytes": sum(queues),
-                "paused_ns": paused,
+                "paused_ns": paused + hosts_paused(self._fabric, now),
                 "most_held_bytes": max(held),
                 "held_bytes": sum(held),
             }

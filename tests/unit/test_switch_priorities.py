@@ -9,6 +9,7 @@ from native.base.errors import BadInput
 from native.base.settings import validate
 from native.binding.node import Link
 from softswitch.config import SwitchConfig, reconfigure
+from testbed.scenario.scenario import scenario_from
 from tests.support import GBPS, US, ack, cnp, drive, pfc, roce
 from tests.switches import DATA, FAR, FAR6, NEAR, NEAR6, NEAR_MAC, leaf, with_dscp, with_pcp
 
@@ -115,3 +116,18 @@ def test_a_new_map_still_lifts_the_pauses_of_the_old():
 def test_a_bad_map_is_refused(table):
     with pytest.raises(BadInput, match=next(iter(table))):
         validate(SwitchConfig, table, "options")
+
+
+@pytest.mark.parametrize(
+    ("before", "also", "trust"),
+    [
+        ({}, {}, "none"),
+        ({}, {"switch.trust": "auto"}, "auto"),
+        ({}, {"switch.priority_map.26": 5}, "auto"),
+        ({"trust": "dscp"}, {}, "dscp"),
+        ({"priority_map": {"26": 4}}, {}, "auto"),
+    ],
+)
+def test_a_priority_that_changes_alone_takes_all_data(before, also, trust):
+    resolved = scenario_from({"switch": before}, "test")
+    assert resolved.changed({"switch.pfc_priority": 5} | also).switch.trust == trust

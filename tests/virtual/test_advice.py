@@ -4,6 +4,7 @@ import pytest
 
 import flowgap as api
 from testbed.run.advice import describe_unfinished
+from testbed.run.display import print_result
 from testbed.scenario.scenario import scenario_from
 from tests.studies import tiny
 from tests.support import flowgap
@@ -57,18 +58,33 @@ def test_a_stall_without_pfc_is_blamed_on_its_drops():
     assert "PFC" not in text and "deadlock" not in text
 
 
-def test_a_deadlock_is_called_one():
+def deadlocking(**switch):
     # Each flow goes two hops round a ring, so each link's buffer waits for the next one's.
     ring = [[f"s{at}", f"s{(at + 1) % 5}"] for at in range(5)]
     links = [{"between": ends} for ends in ring + [[f"h{at}", f"s{at}"] for at in range(5)]]
     flows = [{"src": f"h{at}", "dst": f"h{(at + 2) % 5}", "size": "10MB"} for at in range(5)]
-    text = message(
-        topology={"kind": "graph", "switches": [at for at, _ in ring], "links": links},
-        switch={"buffer": "1MiB"},
-        endpoint={"cc": "none"},
-        workload={"flows": flows},
-    )
+    return {
+        "agent": {"policy": "off"},
+        "topology": {"kind": "graph", "switches": [at for at, _ in ring], "links": links},
+        "switch": {"buffer": "1MiB"} | switch,
+        "endpoint": {"cc": "none"},
+        "workload": {"flows": flows},
+    }
+
+
+def test_a_deadlock_is_called_one():
+    text = message(**deadlocking())
     assert "5 switch ports held packets and sent none" in text and "deadlock" in text
+    assert "switch.watchdog_detection" in text
+
+
+def test_a_run_waits_for_a_slow_watchdog(capsys):
+    scenario = scenario_from(deadlocking(watchdog_detection="2s"), "test")
+    assert scenario.switch.watchdog_detection > 4 * scenario.endpoint.patience
+    result = api.run(scenario)
+    assert result.summary["ended"] == "finished" and result.summary["pfc_storms"]
+    print_result(result)
+    assert f"{result.summary['pfc_storms']} PFC storms" in capsys.readouterr().out
 
 
 def test_a_link_that_stays_down_is_named():

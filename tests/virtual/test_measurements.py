@@ -48,8 +48,8 @@ def test_a_port_that_feeds_a_slower_one_is_paused_for_the_difference(tmp_path):
     changes = {"topology.links": slow, "topology.spines": 1, "switch.buffer": "512KiB"}
     result = run(tmp_path, [flow(0, 4, "10MB")], **changes)
     summary = result.summary
-    # The spine and the first leaf each send for a quarter of the time.
-    assert summary["pfc_paused_us"] == pytest.approx(2 * 0.75 * summary["job_time_us"], rel=0.05)
+    # The host, its leaf and the spine each send for a quarter of the time.
+    assert summary["pfc_paused_us"] == pytest.approx(3 * 0.75 * summary["job_time_us"], rel=0.05)
     assert result.traces["levels"]["paused_ns"][-1] == pytest.approx(1e3 * summary["pfc_paused_us"])
 
 

@@ -229,3 +229,56 @@ def test_dask_workers_get_files_and_classes(tmp_path):
     subprocess.run(
         [sys.executable, script, EXAMPLES / "congestion" / "aimd.c"], check=True, timeout=120
     )
+
+
+def balancer(name, **members):
+    first = {"name": name, "choose": lambda self, packet, ports: ports[0]}
+    return type("Mine", (api.Balancer,), first | members)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(("name", "key"), [("my-own", "copy"), ("json", "schema"), ("a", "json")])
+def test_awkward_names_work(name, key):
+    def choose(self, packet, ports):
+        self.seen = getattr(self, key)
+        return ports[0]
+
+    balancer(name, choose=choose, seen=api.Counter(gauge=True), **{key: api.Parameter(3)})
+    result = run(balancer=name, **{f"switch.{name}.{key}": 5})
+    assert result.summary["counters"]["balancer"] == {"seen": 5}
+
+
+@pytest.mark.parametrize(
+    ("name", "key"), [("timeout", "a"), ("lightning", "a"), ("model_dump", "a"), ("a", "kind")]
+)
+def test_a_name_that_cannot_work_is_refused_and_spoils_no_other_run(name, key):
+    with pytest.raises(BadInput, match="rename it"):
+        balancer(name, **{key: api.Parameter(3)})
+        run(balancer=name)
+    assert api.load_scenario("collision").switch.timeout
+
+
+@pytest.mark.parametrize("value", ["many", None, float("nan")])
+def test_a_counter_must_stay_a_number(value):
+    def choose(self, packet, ports):
+        self.picks = value
+        return ports[0]
+
+    balancer("mine", choose=choose, picks=api.Counter())
+    with pytest.raises(RunFailed, match=f"'mine' set its counter 'picks' to {value!r}"):
+        run(balancer="mine")
+
+
+def test_a_file_that_fails_after_its_class_fails_each_time(tmp_path):
+    path = saved(tmp_path, "mine.py", PYTHON_BALANCER % "ports[0]" + "1 / 0")
+    for _ in range(2):
+        with pytest.raises(BadInput, match="ZeroDivisionError"):
+            api.load_plugin(path)
+
+
+def test_a_hook_may_be_wrapped_by_a_library(tmp_path):
+    text = PYTHON_BALANCER.replace(
+        "    def", "    @contextlib.contextmanager(lambda: (yield))()\n    def"
+    )
+    path = saved(tmp_path, "my plug-in.py", "import contextlib\n" + text % "ports[0]")
+    assert api.load_plugin(path)[0].identity()["file"] == str(path)

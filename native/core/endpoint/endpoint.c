@@ -46,6 +46,7 @@ static void settle(fg_endpoint *endpoint, fg_time now)
 static void obey_pfc(fg_endpoint *endpoint, const fg_packet *packet, fg_time now)
 {
     bool was_paused = now < data_pause(endpoint);
+    fg_pauses_count(&endpoint->pauses, now);
     fg_pfc_obey(packet, endpoint->node.ports, now, &endpoint->pauses);
     endpoint->stats.pauses += !was_paused && now < data_pause(endpoint);
 }
@@ -210,6 +211,11 @@ void fg_endpoint_set_origin(fg_endpoint *endpoint, fg_time origin)
 const fg_endpoint_stats *fg_endpoint_get_stats(const fg_endpoint *endpoint)
 {
     return &endpoint->stats;
+}
+
+uint64_t fg_endpoint_paused_ns(const fg_endpoint *endpoint, fg_time now)
+{
+    return fg_pauses_time(&endpoint->pauses, now);
 }
 
 const uint64_t *fg_endpoint_get_reordering(const fg_endpoint *endpoint)

@@ -5,21 +5,6 @@
  * pause others in turn. The storm ends once no pause has come for the restoration time. */
 #include "core/switch/switch.h"
 
-uint64_t fg_pauses_uncounted(const fg_switch_port *port, fg_time now)
-{
-    fg_time ends = 0;
-    for (unsigned priority = 0; priority < FG_PRIORITIES; priority++)
-        ends = fg_max(ends, port->pauses.until[priority]);
-    return (uint64_t)fg_max(fg_min(ends, now) - port->pause_counted, 0);
-}
-
-/* Precedes each change of the port's pauses, so all that are in force began by `pause_counted`. */
-static void count_pause(fg_switch_port *port, fg_time now)
-{
-    port->stats.paused_ns += fg_pauses_uncounted(port, now);
-    port->pause_counted = now;
-}
-
 static void run_watchdog(fg_switch *sw, unsigned egress, unsigned priority, fg_time now)
 {
     fg_switch_port *port = &sw->ports[egress];
@@ -38,7 +23,7 @@ static void run_watchdog(fg_switch *sw, unsigned egress, unsigned priority, fg_t
     if (!(port->storming & bit))
         return;
     if (paused) {
-        count_pause(port, now);
+        fg_pauses_count(&port->pauses, now);
         port->pauses.until[priority] = 0;
         *since = now;
     }
@@ -67,17 +52,17 @@ void fg_pauses_update(fg_switch *sw, unsigned egress, fg_time now)
 void fg_pauses_obey(fg_switch *sw, unsigned egress, const fg_packet *pfc, fg_time now)
 {
     fg_switch_port *port = &sw->ports[egress];
-    count_pause(port, now);
     for (unsigned priority = 0; priority < FG_PRIORITIES; priority++)
         if (port->pauses.until[priority] <= now && !(port->storming >> priority & 1))
             port->watched_since[priority] = now;
+    fg_pauses_count(&port->pauses, now);
     fg_pfc_obey(pfc, &sw->node.ports[egress], now, &port->pauses);
     fg_pauses_update(sw, egress, now);
 }
 
 void fg_pauses_forget(fg_switch *sw, unsigned egress, fg_time now)
 {
-    count_pause(&sw->ports[egress], now);
-    sw->ports[egress].pauses = (fg_pauses){0};
+    fg_pauses *pauses = &sw->ports[egress].pauses;
+    *pauses = (fg_pauses){.counted = now, .total = fg_pauses_time(pauses, now)};
     fg_pauses_update(sw, egress, now);
 }

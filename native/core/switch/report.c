@@ -11,7 +11,7 @@ fg_switch_stats fg_switch_read_stats(const fg_switch *sw)
 fg_switch_port_stats fg_switch_read_port(const fg_switch *sw, unsigned port, fg_time now)
 {
     fg_switch_port_stats stats = sw->ports[port].stats;
-    stats.paused_ns += fg_pauses_uncounted(&sw->ports[port], now);
+    stats.paused_ns = fg_pauses_time(&sw->ports[port].pauses, now);
     return stats;
 }
 

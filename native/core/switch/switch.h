@@ -55,7 +55,6 @@ typedef struct {
 
     uint64_t held_bytes; /* of `stats.queued_bytes`, those that the balancer holds back */
     fg_time refresh_at;
-    fg_time pause_counted; /* `stats.paused_ns` goes up to here */
     fg_share shares[FG_PRIORITIES];
     fg_queue queues[FG_QUEUES];
     fg_pauses pauses;
@@ -167,8 +166,6 @@ void fg_pauses_obey(fg_switch *sw, unsigned port, const fg_packet *pfc, fg_time 
 /* Ends the pauses that have run out, and runs the watchdog. */
 void fg_pauses_update(fg_switch *sw, unsigned port, fg_time now);
 void fg_pauses_forget(fg_switch *sw, unsigned port, fg_time now);
-/* For how long the port has been paused, of the time that its stats do not yet count. */
-uint64_t fg_pauses_uncounted(const fg_switch_port *port, fg_time now);
 
 /* neighbours.c. Turns a question about another host's address into its answer, if it is one. */
 bool fg_neighbours_answer(const fg_switch *sw, unsigned port, fg_packet *packet);

@@ -112,6 +112,8 @@ fg_endpoint *fg_endpoint_new(fg_pool *pool, const fg_endpoint_settings *settings
 /* Before any stream has begun. The origin is 0 until it is set. */
 void fg_endpoint_set_origin(fg_endpoint *endpoint, fg_time origin);
 const fg_endpoint_stats *fg_endpoint_get_stats(const fg_endpoint *endpoint);
+/* For how long PFC has paused at least one of its priorities. */
+uint64_t fg_endpoint_paused_ns(const fg_endpoint *endpoint, fg_time now);
 /* First transmissions that came after a later one of their QP, by how many PSNs they were behind.
  */
 const uint64_t *fg_endpoint_get_reordering(const fg_endpoint *endpoint);
