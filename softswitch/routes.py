@@ -8,6 +8,7 @@ from native.base.errors import BadInput
 from native.binding.switch import MAX_PATHS, Directory, Host, Reach, Routes
 
 _UNREACHED = -1
+_Home = tuple[int, ...]  # the leaves that a host hangs on
 _Way = tuple[tuple[int, ...], Reach]  # from a switch to a leaf, with its ports
 
 
@@ -32,9 +33,9 @@ class Network:
                 if neighbour in places:
                     places[neighbour].append((number, port))
         for name, links in places.items():
-            if len(links) != 1:
-                raise BadInput(f"host {name} has {len(links)} links to switches; give it one")
-        self._places = [links[0] for links in places.values()]
+            if not links:
+                raise BadInput(f"host {name} has no link to a switch; give it one")
+        self._places = list(places.values())
         self.directory = Directory(
             [replace(host, leaf=places[name][0][0]) for name, host in hosts.items()]
         )
@@ -54,27 +55,52 @@ class Network:
         for switch, links in enumerate(onward):
             for port, peer in links:
                 senders[peer].append((switch, port))
-        ways = {leaf: self._ways_to(leaf, senders) for leaf in {leaf for leaf, _ in self._places}}
-        return {name: self._routes_of(name, ways) for name in self._ports}
+        names = list(self._ports)
+        # A host with no link left is routed as before, so that its packets are lost where it was.
+        places = [
+            [(leaf, port) for leaf, port in links if (names[leaf], port) not in failed] or links
+            for links in self._places
+        ]
+        homes = [tuple(dict.fromkeys(leaf for leaf, _ in links)) for links in places]
+        ways = {home: self._ways_to(home, senders) for home in dict.fromkeys(homes)}
+        last_hops: list[dict[int, tuple[int, ...]]] = [{} for _ in names]
+        for host, links in enumerate(places):
+            for leaf, port in links:
+                last_hops[leaf][host] = (*last_hops[leaf].get(host, ()), port)
+        return {
+            name: self._routes_of(name, homes, ways, last)
+            for name, last in zip(names, last_hops, strict=True)
+        }
 
-    def _routes_of(self, name: str, ways: dict[int, list[_Way]]) -> Routes:
+    def _routes_of(
+        self,
+        name: str,
+        homes: list[_Home],
+        ways: dict[_Home, list[_Way]],
+        last_hops: dict[int, tuple[int, ...]],
+    ) -> Routes:
         switch = self._number[name]
-        toward = {leaf: each[switch][0] for leaf, each in ways.items()}
+        toward = {home: each[switch][0] for home, each in ways.items()}
+        next_hops = [toward[home] for home in homes]
+        for host, ports in last_hops.items():
+            next_hops[host] = ports
         return Routes(
             self.directory,
             switch,
             tuple(neighbour not in self._number for neighbour in self._ports[name]),
-            [(port,) if leaf == switch else toward[leaf] for leaf, port in self._places],
-            {leaf: each[switch][1] for leaf, each in ways.items()},
+            next_hops,
+            {home[0]: each[switch][1] for home, each in ways.items()},
         )
 
-    def _ways_to(self, leaf: int, senders: list[list[tuple[int, int]]]) -> list[_Way]:
-        """Every switch's, by a breadth-first search against the links."""
+    def _ways_to(self, home: _Home, senders: list[list[tuple[int, int]]]) -> list[_Way]:
+        """Every switch's to the nearest of those leaves, by a search against the links."""
         count = len(senders)
         hops, rtt, widest = [_UNREACHED] * count, [0] * count, [1] * count
         ports: list[list[int]] = [[] for _ in senders]
         ways: list[_Way] = [((), Reach())] * count
-        hops[leaf], reached = 0, [leaf]
+        reached = list(home)
+        for leaf in home:
+            hops[leaf] = 0
         for switch in reached:
             paths = min(len(ports[switch]) * widest[switch], MAX_PATHS)
             ways[switch] = _way(tuple(sorted(ports[switch])), rtt[switch], hops[switch], paths)

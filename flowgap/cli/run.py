@@ -150,6 +150,8 @@ def _capture(scenario: "Scenario", text: str) -> tuple[tuple[str, str], Path]:
     with blaming(f"--pcap {text}"):
         if not path:
             raise BadInput("name a link and a file, such as leaf0:spine1=up.pcap or h0=h0.pcap")
+        if not b and len(leaves := scenario.network.host(a).leaves) > 1:
+            raise BadInput(f"{a} has two links; name one, as {a}:{leaves[0]} or {a}:{leaves[1]}")
         ends = a, b or scenario.network.host(a).leaf
         scenario.network.between(*ends)
     return ends, at_home(path)

@@ -63,6 +63,7 @@ class Algorithm:
     top_level_keys: bool = False  # agent.period, not agent.periodic.period
     sha256: str | None = None  # of a plug-in
     source: Source | None = None  # of a plug-in that has a file
+    leaf_to_leaf: bool = False  # a balancer by which a flow's last leaf reports to its first
 
     def key(self, parameter: Parameter) -> str:
         table = TABLES[self.kind] if self.top_level_keys else f"{TABLES[self.kind]}.{self.name}"

@@ -58,6 +58,7 @@ def _read(declared: CData) -> Algorithm:
         code=declared,
         per_flowlet=traits.per_flowlet,
         closed_loop=traits.closed_loop,
+        leaf_to_leaf=traits.leaf_to_leaf,
         top_level_keys=declared.top_level_keys,
     )
 

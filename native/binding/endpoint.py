@@ -1,4 +1,4 @@
-"""The RC endpoint: a software RoCEv2 NIC with one port."""
+"""The RC endpoint: a software RoCEv2 NIC with one port, or two in a bond."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -82,7 +82,7 @@ class Endpoint(Node):
         return fields(self._stats)
 
     def paused_ns(self, now: int) -> int:
-        """For how long PFC has paused at least one of its priorities."""
+        """For how long PFC has paused at least one priority, summed over its ports."""
         return int(lib.fg_endpoint_paused_ns(self._endpoint, now))
 
     def reordering(self) -> dict[int, int]:

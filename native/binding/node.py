@@ -4,6 +4,7 @@ import struct
 from dataclasses import asdict, dataclass
 from typing import BinaryIO
 
+from native.base.declarations import Algorithm
 from native.base.errors import RunFailed
 from native.binding.choice import Choice
 from native.binding.extension import CData, enum_names, ffi, fields, lib, owned
@@ -77,6 +78,10 @@ class Node:
         self.port_count: int = self.c.port_count
         self._taps: dict[int, Tap] = {}
 
+    @property
+    def algorithm(self) -> Algorithm | None:
+        return self.choice.algorithm
+
     def set_link(self, port: int, link: Link, now: int = 0) -> None:
         lib.fg_node_set_link(self.c, self.checked(port), [asdict(link)], now)
 
@@ -93,7 +98,7 @@ class Node:
 
     def fault(self) -> str | None:
         """How its algorithm has failed, or asked for the impossible."""
-        return self.choice.fault(self.c)
+        return self.choice.fault(self.c) if self.algorithm else None
 
     def check(self) -> None:
         if fault := self.fault():

@@ -7,6 +7,7 @@ fg_traits fg_algorithm_traits(const fg_algorithm *algorithm)
     return (fg_traits){
         .complete = !balancer || balancer->choose,
         .per_flowlet = balancer && balancer->per_flowlet,
+        .leaf_to_leaf = balancer && (balancer->leaf_to_leaf || balancer->hears),
         .closed_loop = policy && (policy->measured || policy->next_departure),
     };
 }

@@ -1,4 +1,4 @@
-"""What is too large to run live, and what is too fast for the wall clock."""
+"""What cannot run live, and what is too fast for the wall clock."""
 
 from collections.abc import Iterator
 
@@ -17,6 +17,11 @@ HIGHEST_RATE = 10**9
 
 def check_size(scenario: Scenario) -> None:
     topology = scenario.network
+    if topology.bonded:
+        raise BadInput(
+            f"{scenario.name}: topology: {topology.bonded[0].name} has two links, and a live host "
+            "can have only one; run it in virtual time, with `flowgap run`"
+        )
     nodes, cables = len(topology.hosts) + len(topology.switches), len(topology.cables)
     if nodes > MAX_NODES or cables > MAX_CABLES:
         raise BadInput(

@@ -4,18 +4,19 @@ endpoint ── agent ── leaf ═══ spines ═══ leaf ── agent �
 """
 
 from collections import Counter
-from dataclasses import replace
 
 from hostagent.config import make_agent
 from native.base.errors import RunFailed
-from native.binding.agent import FABRIC, HOST, Agent
+from native.binding.agent import Agent
+from native.binding.bond import Bond
 from native.binding.connections import Connections, Plan
 from native.binding.endpoint import Endpoint
-from native.binding.node import Link, Node
+from native.binding.node import Node
 from native.binding.packet import Pool
 from native.binding.simulator import Simulator
 from softswitch.config import make_switch
 from testbed.run.ideal import IdlePaths
+from testbed.run.wires import Wire, agent_of_link, bond_name, wires_of
 from testbed.scenario.endpoint import make_endpoint
 from testbed.scenario.events import Event
 from testbed.scenario.scenario import Scenario
@@ -46,7 +47,7 @@ class Fabric:
         self.idle_paths = IdlePaths(network, scenario.endpoint.mtu)
 
         self.endpoints: dict[str, Endpoint] = {}
-        self.agents: dict[str, Agent] = {}  # by their hosts' names
+        self.agents: dict[str, Agent] = {}  # by their hosts' names; see `agent_of_link`
         for host in network.hosts:
             self._add_host(host, connections.plan(host.index))
 
@@ -64,7 +65,8 @@ class Fabric:
 
         agents = {agent_name(host): agent for host, agent in self.agents.items()}
         self.nodes: dict[str, Node] = {**self.endpoints, **agents, **self.switches}
-        self._plugged = [node for node in self.nodes.values() if node.choice.algorithm.sha256]
+        self.nodes |= {bond_name(host.name): Bond(self.pool) for host in network.bonded}
+        self._plugged = [at for at in self.nodes.values() if at.algorithm and at.algorithm.sha256]
         self._links = {cable: cable.link for cable in network.cables}
         self.wires = [wire for cable in network.cables for wire in self._wires(cable)]
         for wire in self.wires:
@@ -94,6 +96,9 @@ class Fabric:
         wires = [self._wires(cable)[0] for cable in self.scenario.network.between(a, b)]
         ends = [end for at in wires for end in ((at.a, at.a_port), (at.b, at.b_port))]
         return [(self.nodes[name], port) for name, port in ends]
+
+    def agents_of(self, host: Host) -> list[Agent]:
+        return [self.agents[agent_of_link(host.name, link)] for link in range(len(host.ports))]
 
     def drops(self) -> dict[str, int]:
         """Of all nodes and links, by reason."""
@@ -135,30 +140,28 @@ class Fabric:
         scenario = self.scenario
         paths = self.idle_paths
         self.endpoints[host.name] = make_endpoint(
-            scenario.endpoint, self.pool, plan, paths.bandwidth_delay, int(paths.longest_rtt)
+            scenario.endpoint,
+            self.pool,
+            plan,
+            paths.bandwidth_delay,
+            int(paths.longest_rtt),
+            host.bonded,
         )
         flows = min(scenario.agent.max_flows, 2 * len(plan.connections) + _SPARE_FLOWS)
-        self.agents[host.name] = make_agent(
-            scenario.agent_of(host).model_copy(update={"max_flows": flows}),
-            self.pool,
-            seed=scenario.agent_seed(host),
-            keep=_KEEP_IDLE_FLOWS,
-        )
+        for link in range(len(host.ports)):
+            self.agents[agent_of_link(host.name, link)] = make_agent(
+                scenario.agent_of(host).model_copy(update={"max_flows": flows}),
+                self.pool,
+                seed=scenario.agent_seed(host, link),
+                keep=_KEEP_IDLE_FLOWS,
+            )
 
-    def _wires(self, cable: Cable) -> list[Cable]:
-        """A cable as it is now. A host's ends at its agent, and a second wire goes on."""
-        wire = replace(cable, link=self._links[cable])
-        if wire.b in self.endpoints:
-            wire = Cable(wire.b, wire.b_port, wire.a, wire.a_port, wire.link)
-        if wire.a not in self.endpoints:
-            return [wire]
-        agent = agent_name(wire.a)
-        inner = Cable(wire.a, 0, agent, HOST, Link(wire.link.rate, cut_through=True))
-        return [replace(wire, a=agent, a_port=FABRIC), inner]
+    def _wires(self, cable: Cable) -> list[Wire]:
+        return wires_of(self.scenario.network, cable, self._links[cable])
 
-    def _set_link(self, wire: Cable, now: int) -> None:
+    def _set_link(self, wire: Wire, now: int) -> None:
         self.nodes[wire.a].set_link(wire.a_port, wire.link, now)
-        self.nodes[wire.b].set_link(wire.b_port, wire.link, now)
+        self.nodes[wire.b].set_link(wire.b_port, wire.back or wire.link, now)
 
     def _set_weight(self, group: int, weight: int) -> None:
         for endpoint in self.endpoints.values():
@@ -175,6 +178,6 @@ def _pool_size(scenario: Scenario, payloads: bool) -> int:
     """Enough for every buffer and link to be full of small frames, up to a limit."""
     network = scenario.network
     held = len(network.switches) * scenario.switch.buffer
-    held += len(network.hosts) * scenario.agent.max_held
+    held += (len(network.hosts) + len(network.bonded)) * scenario.agent.max_held
     held += sum(2 * cable.link.rate * cable.link.delay // (8 * 10**9) for cable in network.cables)
     return min(held // _SMALL_FRAME + 2**16, _MOST_FRAMES if payloads else _MOST_HEADERS)

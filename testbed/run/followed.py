@@ -1,5 +1,6 @@
 """The flows that a run follows one by one: which they are, their rates and their timelines."""
 
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -77,23 +78,26 @@ class Followed:
 
     def watch(self) -> None:
         """Begins its timeline. A host can have only one, as taking an agent's cuts uses them up."""
-        self._fabric.switches[self.src.leaf].watch(self.dst.ipv4, self._qp)
+        for leaf in self.src.leaves:
+            self._fabric.switches[leaf].watch(self.dst.ipv4, self._qp)
 
     def take_cuts(self) -> None:
         if len(self._cuts) < MAX_CUTS:
-            cuts = self._fabric.agents[self.src.name].take_cuts()
+            cuts = [cut for at in self._fabric.agents_of(self.src) for cut in at.take_cuts()]
             self._cuts += [cut for cut in cuts if (cut.dst, cut.qp) == (self.dst.ipv4, self._qp)]
 
     def timeline(self) -> dict[str, Any]:
-        ports = self._fabric.scenario.network.switches[self.src.leaf]
+        ports = self._fabric.scenario.network.switches
         bursts = [
             {
                 "start_ns": at.start,
                 "end_ns": at.end,
-                "via": ports[at.port].peer,
+                "via": ports[leaf][at.port].peer,
                 "packets": at.packets,
             }
-            for at in self._fabric.switches[self.src.leaf].bursts(self.dst.ipv4, self._qp)
+            for leaf in self.src.leaves
+            for at in self._fabric.switches[leaf].bursts(self.dst.ipv4, self._qp)
         ]
+        bursts.sort(key=itemgetter("start_ns"))
         cuts = [{"time_ns": at.time, "gap_ns": at.gap, "psn": at.psn} for at in self._cuts]
         return self.names | {"bursts": bursts, "cuts": cuts[:MAX_CUTS]}

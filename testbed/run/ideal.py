@@ -5,6 +5,8 @@ the flow's bytes on the wire at the path's lowest rate. In the base round trip e
 its delay and the time to send one MTU of payload.
 """
 
+from itertools import product
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -19,25 +21,33 @@ Floats = NDArray[np.float64]
 class IdlePaths:
     def __init__(self, network: Topology, mtu: int) -> None:
         leaves = {name: index for index, name in enumerate(network.leaves)}
-        self._leaf = np.array([leaves[host.leaf] for host in network.hosts])
+        width = 2 if network.bonded else 1
+        ports = [(host.ports * width)[:width] for host in network.hosts]
+        self._leaf = np.array([[leaves[port.peer] for port in own] for own in ports])
         # The last axis of both holds a round trip and a rate.
         self._between = np.array([_best_paths(network, leaf, mtu) for leaf in leaves])
-        self._own = np.array([(_round_trip(at.link, mtu), at.link.rate) for at in network.hosts])
+        self._own = np.array(
+            [[(_round_trip(at.link, mtu), at.link.rate) for at in own] for own in ports]
+        )
 
     @property
     def longest_rtt(self) -> float:
-        return float(self._between[..., 0].max() + 2 * self._own[:, 0].max())
+        return float(self._between[..., 0].max() + 2 * self._own[..., 0].max())
 
     @property
     def bandwidth_delay(self) -> int:
-        """The bytes that the fastest host sends in the longest base round trip."""
-        return int(self.longest_rtt * self._own[:, 1].max() / 8e9)
+        """The bytes that the fastest host's link sends in the longest base round trip."""
+        return int(self.longest_rtt * self._own[..., 1].max() / 8e9)
 
     def times(self, flows: Flows, wire_bytes: Floats) -> Floats:
+        """By the best of the two hosts' links."""
         src, dst = flows["src"], flows["dst"]
-        middle = self._between[self._leaf[src], self._leaf[dst]]
-        parts = np.stack([self._own[src], middle, self._own[dst]])
-        times: Floats = parts[..., 0].sum(axis=0) + wire_bytes * 8e9 / parts[..., 1].min(axis=0)
+        times = np.full(len(flows), np.inf)
+        for out, back in product(range(self._leaf.shape[1]), repeat=2):
+            middle = self._between[self._leaf[src, out], self._leaf[dst, back]]
+            parts = np.stack([self._own[src, out], middle, self._own[dst, back]])
+            sending = wire_bytes * 8e9 / parts[..., 1].min(axis=0)
+            times = np.minimum(times, parts[..., 0].sum(axis=0) + sending)
         return times
 
 

@@ -41,7 +41,9 @@ def summarise(
     summary["counters"] = _algorithm_counters(fabric)
     summary["paths"] = path_shares(_carried(fabric))
     hosts, equipped = traffic.scenario.network.hosts, traffic.scenario.agent_hosts
-    agents = [fabric.agents[name].stats() for name in equipped]
+    agents = [
+        at.stats() for host in hosts if host.name in equipped for at in fabric.agents_of(host)
+    ]
     summary["warnings"] = list(agent_warnings(traffic.scenario.agent, agents))
     summary["warnings"] += cautions([traffic.scenario])
     if len(equipped) < len(hosts):
@@ -141,7 +143,7 @@ def _algorithm_counters(fabric: Fabric) -> dict[str, dict[str, int]]:
     nodes = fabric.nodes.values()
     return {
         algorithm.kind: algorithm.combined(
-            [node.algorithm_counters() for node in nodes if node.choice.algorithm is algorithm]
+            [node.algorithm_counters() for node in nodes if node.algorithm is algorithm]
         )
         for algorithm in fabric.scenario.algorithms
     }

@@ -25,13 +25,13 @@ def uplink_load(scenario: Scenario) -> float:
     workload, network = scenario.workload, scenario.network
     if "load" in workload.idle_keys or len(network.leaves) == 1:
         return 0.0
-    hosts = Counter(host.leaf for host in network.hosts)
+    hosts = Counter(leaf for host in network.hosts for leaf in host.leaves)
     shares = []
     for leaf, own in hosts.items():
         rates: Counter[bool] = Counter()
         for port in network.switches[leaf]:
             rates[port.peer in network.switches] += port.link.rate
-        leaving = (hosts.total() - own) / (hosts.total() - 1)
+        leaving = (len(network.hosts) - own) / (len(network.hosts) - 1)
         shares.append(workload.load * leaving * rates[False] / rates[True])
     return max(shares)
 

@@ -151,7 +151,12 @@ def _without_old_nic(
 
 
 def make_endpoint(
-    config: EndpointConfig, pool: Pool, plan: "Plan", bdp: int = 0, base_rtt: int = 0
+    config: EndpointConfig,
+    pool: Pool,
+    plan: "Plan",
+    bdp: int = 0,
+    base_rtt: int = 0,
+    bonded: bool = False,
 ) -> "Endpoint":
     """`bdp` is the fabric's bandwidth-delay product in bytes, and `base_rtt` its longest RTT."""
     from native.binding.endpoint import MAX_SELECTIVE_WINDOW, Endpoint
@@ -165,7 +170,7 @@ def make_endpoint(
     if selective:
         window = min(window or MAX_SELECTIVE_WINDOW, MAX_SELECTIVE_WINDOW)
     settings = config.model_dump(exclude={"recovery", "scheduler"})
-    settings |= {"base_rtt": base_rtt, "rate_window": rate_window}
+    settings |= {"base_rtt": base_rtt, "rate_window": rate_window, "bonded": bonded}
     settings |= {"window": window, "selective": selective, "palos": config.scheduler == "palos"}
     # IRN's two timeouts. They grow with a longer retransmit_timeout, which means a slower fabric.
     timeout = config.retransmit_timeout

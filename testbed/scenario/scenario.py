@@ -61,6 +61,7 @@ class Scenario(Settings):
     def _check_network_and_events(self) -> Self:
         with blaming("topology"):
             network = self.network
+        self._check_bonds()
         with blaming("agent.hosts"):
             self.agent.chosen(network, self.seed)
         groups = [group.name for group in self.workload.groups]
@@ -78,6 +79,17 @@ class Scenario(Settings):
                 ):
                     self.traced_ends(name)
         return self
+
+    def _check_bonds(self) -> None:
+        switch, bonded = self.switch, self.network.bonded
+        needy = "switch.recovery: lightning" if switch.recovery == "lightning" else None
+        if switch.algorithm.leaf_to_leaf:
+            needy = f"switch.balancer: {switch.balancer}"
+        if bonded and needy:
+            raise BadInput(
+                f"{needy} needs all of a host's traffic, both ways, on one link, and "
+                f"{bonded[0].name} has two; choose another"
+            )
 
     def traced_ends(self, name: str) -> list[Host]:
         """The source, and perhaps the destination, that an entry of `trace` names."""
@@ -98,8 +110,8 @@ class Scenario(Settings):
             return self.agent
         return self.agent.model_copy(update={"policy": "off"})
 
-    def agent_seed(self, host: Host) -> int:
-        return self.seed * len(self.network.hosts) % 2**63 + host.index
+    def agent_seed(self, host: Host, link: int = 0) -> int:
+        return self.seed * len(self.network.hosts) % 2**63 + host.index + (link << 62)
 
     def flows(self) -> "Flows":
         from testbed.workload.generators import (

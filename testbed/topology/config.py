@@ -7,7 +7,7 @@ from itertools import product
 from pathlib import Path
 from typing import Annotated, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, StrictBool, model_validator
 
 from native.base.errors import BadInput, suggestion
 from native.base.settings import Duration, Probability, Rate, Settings, one_of
@@ -16,7 +16,7 @@ from testbed.topology.file import read_topology
 from testbed.topology.network import Plan, Topology, check_size, host_name
 
 _SHAPE_KEYS = {
-    "leaf-spine": {"leaves", "spines", "hosts_per_leaf"},
+    "leaf-spine": {"leaves", "spines", "hosts_per_leaf", "dual_homed"},
     "fat-tree": {"k", "hosts_per_leaf"},
     "graph": {"switches"},
 }
@@ -49,6 +49,7 @@ class TopologyConfig(Settings):
     leaves: Count = 2
     spines: Count = 4
     hosts_per_leaf: Count | None = None  # 2 in a leaf-spine, k/2 in a fat tree
+    dual_homed: StrictBool = False  # leaves are in pairs, and each host hangs on both of a pair
     k: Annotated[int, Field(ge=2, multiple_of=2, strict=True)] = 4
     switches: tuple[Annotated[str, Field(pattern=_PLAIN_NAME)], ...] = ()
     rate: Annotated[Rate, Field(gt=0)] = 100 * 10**9
@@ -91,6 +92,10 @@ class TopologyConfig(Settings):
         check_size(self.leaves * each, self.leaves + self.spines)
         leaves, spines = _names("leaf", self.leaves), _names("spine", self.spines)
         links = [*self._host_links(leaves, each)]
+        if self.dual_homed:
+            if self.leaves % 2:
+                raise BadInput("dual_homed puts the leaves in pairs; give an even number of them")
+            links += self._host_links([leaves[index ^ 1] for index in range(self.leaves)], each)
         links += [(leaf, spine, self._link()) for leaf, spine in product(leaves, spines)]
         return Plan(range(self.leaves * each), leaves + spines, links)
 

@@ -7,6 +7,7 @@ from functools import cached_property
 from ipaddress import IPv4Network, IPv6Network
 
 from native.base.errors import BadInput, suggestion
+from native.binding.bond import LINKS
 from native.binding.node import MAX_PORTS, Link
 from native.binding.switch import Host as ListedHost
 from softswitch.routes import Network
@@ -19,7 +20,16 @@ MAX_SWITCHES = 2048
 
 
 @dataclass(frozen=True)
+class Port:
+    peer: str
+    peer_port: int
+    link: Link
+
+
+@dataclass(frozen=True)
 class Host:
+    """`leaf`, `leaf_port` and `link` are those of the first of its `ports`."""
+
     name: str
     index: int
     ipv4: str
@@ -28,18 +38,25 @@ class Host:
     leaf: str
     leaf_port: int
     link: Link
+    ports: tuple[Port, ...] = ()
 
+    @property
+    def bonded(self) -> bool:
+        return len(self.ports) > 1
 
-@dataclass(frozen=True)
-class Port:
-    peer: str
-    peer_port: int
-    link: Link
+    @property
+    def leaves(self) -> list[str]:
+        return list(dict.fromkeys(port.peer for port in self.ports))
+
+    @property
+    def rate(self) -> int:
+        """Of its links together."""
+        return sum(port.link.rate for port in self.ports)
 
 
 @dataclass(frozen=True)
 class Cable:
-    """The same link in both directions. A host's only port is 0."""
+    """The same link in both directions."""
 
     a: str
     a_port: int
@@ -96,7 +113,12 @@ class Topology:
     @cached_property
     def leaves(self) -> tuple[str, ...]:
         """The switches that have hosts."""
-        return tuple(dict.fromkeys(host.leaf for host in self.hosts))
+        return tuple(dict.fromkeys(leaf for host in self.hosts for leaf in host.leaves))
+
+    @cached_property
+    def bonded(self) -> tuple[Host, ...]:
+        """The hosts that have two links."""
+        return tuple(host for host in self.hosts if host.bonded)
 
     def between(self, a: str, b: str) -> list[Cable]:
         """The cables that join two nodes: one, unless they run in parallel."""
@@ -105,7 +127,7 @@ class Topology:
         if a not in self.switches and a not in self._hosts:
             known = [*self.switches, *self._hosts]
             raise BadInput(f"there is no host or switch '{a}'; {suggestion(a, known[:40])}")
-        peers = [port.peer for port in self.switches.get(a, ())] or [self._hosts[a].leaf]
+        peers = [port.peer for port in self.switches.get(a, ())] or self._hosts[a].leaves
         raise BadInput(f"no link joins '{a}' to '{b}'; {a} is joined to {', '.join(peers)}")
 
     @cached_property
@@ -135,9 +157,9 @@ class Topology:
 
     def _host(self, index: int, ports: list[Port]) -> Host:
         name, number = host_name(index), index + 1
-        if len(ports) != 1 or ports[0].peer not in self.switches:
+        if not 1 <= len(ports) <= LINKS or any(at.peer not in self.switches for at in ports):
             peers = ", ".join(port.peer for port in ports) or "nothing"
-            raise BadInput(f"host {name} is joined to {peers}; give it one link, to a switch")
+            raise BadInput(f"host {name} is joined to {peers}; join it to one or two switches")
         return Host(
             name,
             index,
@@ -147,6 +169,7 @@ class Topology:
             leaf=ports[0].peer,
             leaf_port=ports[0].peer_port,
             link=ports[0].link,
+            ports=tuple(ports),
         )
 
     def _check_connected(self) -> None:
@@ -156,7 +179,8 @@ class Topology:
             (name, name) for name in self.switches
         ]:
             if switch not in reached:
-                raise BadInput(f"there is no route from {first.name} to {node}; add a link")
+                start = first.leaf if first.bonded else first.name
+                raise BadInput(f"there is no route from {start} to {node}; add a link")
 
 
 def _plug(ports: dict[str, list[Port]], a: str, b: str, link: Link) -> Cable:

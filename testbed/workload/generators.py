@@ -46,9 +46,9 @@ def _none(config: WorkloadConfig, network: Topology, random: Random) -> Flows:
 
 
 def _poisson(config: WorkloadConfig, network: Topology, random: Random) -> Flows:
-    """Each host offers `load` of its link's rate as payload, to the others with equal chances."""
+    """Each host offers `load` of its links' rate as payload, to the others with equal chances."""
     sizes = read_cdf(config.cdf) if config.cdf else published(config.distribution)
-    rates = np.array([host.link.rate for host in network.hosts], dtype=float)
+    rates = np.array([host.rate for host in network.hosts], dtype=float)
     expected = rates * config.load * config.duration / 8e9 / sizes.mean
     check_count(expected.sum())
     src = np.repeat(np.arange(len(rates)), random.poisson(expected))

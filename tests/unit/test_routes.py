@@ -42,9 +42,9 @@ def test_next_hops_agree_with_floyd_warshall(cables, failed):
     assert [host.leaf for host in network.directory.hosts] == list(SWITCHES)
 
 
-def test_a_host_needs_one_link_and_its_own_address():
+def test_a_host_needs_a_link_and_its_own_address():
     host = Host(("192.0.2.1",))
-    with pytest.raises(BadInput, match="h0 has 2 links"):
-        Network({"h0": host}, {"leaf0": ["h0"], "leaf1": ["h0"]})
+    with pytest.raises(BadInput, match="h0 has no link"):
+        Network({"h0": host}, {"leaf0": ["leaf1"], "leaf1": ["leaf0"]})
     with pytest.raises(BadInput, match="listed twice"):
         Network({"h0": host, "h1": host}, {"leaf0": ["h0", "h1"]})

@@ -1,4 +1,4 @@
-/* The endpoint as a node: obeys PFC, and hands the link to replies and then senders. */
+/* The endpoint as a node: obeys PFC, and hands each link to replies and then senders. */
 #include "core/endpoint/state.h"
 #include "core/memory.h"
 
@@ -9,55 +9,65 @@ enum {
 /* A congestion control starts from this on a link with no rate. It is what a veth reports. */
 #define UNKNOWN_LINE_RATE UINT64_C(10000000000)
 
-static fg_time data_pause(const fg_endpoint *endpoint)
+static fg_time data_pause(const fg_endpoint *endpoint, const fg_egress *egress)
 {
-    return endpoint->pauses.until[endpoint->settings.pfc_priority];
+    return egress->pauses.until[endpoint->settings.pfc_priority];
 }
 
 /* The earliest that each source of packets may use the link, in the order that they are served. */
-static fg_time replies_at(const fg_endpoint *endpoint)
+static fg_time replies_at(const fg_egress *egress)
 {
-    return endpoint->replies.head ? endpoint->pauses.until[FG_REPLY_PRIORITY] : FG_NEVER;
+    return egress->replies.head ? egress->pauses.until[FG_REPLY_PRIORITY] : FG_NEVER;
 }
 
-static fg_time in_band_at(const fg_endpoint *endpoint)
+static fg_time in_band_at(const fg_endpoint *endpoint, const fg_egress *egress)
 {
-    return endpoint->in_band.head ? data_pause(endpoint) : FG_NEVER;
+    return egress->in_band.head ? data_pause(endpoint, egress) : FG_NEVER;
 }
 
-static fg_time data_at(const fg_endpoint *endpoint)
+static fg_time data_at(const fg_endpoint *endpoint, const fg_egress *egress)
 {
-    return fg_scheduler_is_empty(&endpoint->scheduler)
+    return fg_scheduler_is_empty(&egress->scheduler)
                ? FG_NEVER
-               : fg_max(data_pause(endpoint), endpoint->starved_until);
+               : fg_max(data_pause(endpoint, egress), endpoint->starved_until);
+}
+
+/* Marks the port if it can send now, or else returns when it can. */
+static inline fg_time settle_port(fg_endpoint *endpoint, unsigned port, fg_time now)
+{
+    const fg_egress *egress = &endpoint->egress[port];
+    fg_time send_at =
+        fg_min(fg_min(replies_at(egress), in_band_at(endpoint, egress)), data_at(endpoint, egress));
+    fg_node_set_ready(&endpoint->node, port, send_at <= now);
+    return send_at > now ? send_at : FG_NEVER;
 }
 
 /* Tells the driver what the endpoint needs next. */
 static void settle(fg_endpoint *endpoint, fg_time now)
 {
-    fg_time send_at = fg_min(fg_min(replies_at(endpoint), in_band_at(endpoint)), data_at(endpoint));
-    fg_node_set_ready(&endpoint->node, 0, send_at <= now);
+    fg_time send_at = settle_port(endpoint, 0, now);
+    if (endpoint->settings.bonded)
+        send_at = fg_min(send_at, settle_port(endpoint, 1, now));
     fg_time timer =
         fg_min(fg_timers_next(&endpoint->timers), fg_timers_next(&endpoint->ack_timers));
-    endpoint->node.deadline =
-        fg_min(fg_min(endpoint->start_at, timer), send_at > now ? send_at : FG_NEVER);
+    endpoint->node.deadline = fg_min(fg_min(endpoint->start_at, timer), send_at);
 }
 
-static void obey_pfc(fg_endpoint *endpoint, const fg_packet *packet, fg_time now)
+static void obey_pfc(fg_endpoint *endpoint, unsigned port, const fg_packet *packet, fg_time now)
 {
-    bool was_paused = now < data_pause(endpoint);
-    fg_pauses_count(&endpoint->pauses, now);
-    fg_pfc_obey(packet, endpoint->node.ports, now, &endpoint->pauses);
-    endpoint->stats.pauses += !was_paused && now < data_pause(endpoint);
+    fg_egress *egress = &endpoint->egress[port];
+    bool was_paused = now < data_pause(endpoint, egress);
+    fg_pauses_count(&egress->pauses, now);
+    fg_pfc_obey(packet, &endpoint->node.ports[port], now, &egress->pauses);
+    endpoint->stats.pauses += !was_paused && now < data_pause(endpoint, egress);
 }
 
 static void receive(fg_node *node, unsigned port, fg_packet *packet, fg_time now)
 {
-    (void)port;
     fg_endpoint *endpoint = (fg_endpoint *)node;
     enum fg_drop reason = FG_DROP_REASONS;
     if (packet->headers.kind == FG_KIND_PFC)
-        obey_pfc(endpoint, packet, now);
+        obey_pfc(endpoint, port, packet, now);
     else
         reason = fg_intake(endpoint, packet, now);
     if (reason == FG_DROP_REASONS)
@@ -67,29 +77,29 @@ static void receive(fg_node *node, unsigned port, fg_packet *packet, fg_time now
     settle(endpoint, now);
 }
 
-static fg_packet *next_data(fg_endpoint *endpoint, fg_time now)
+static fg_packet *next_data(fg_endpoint *endpoint, fg_egress *egress, fg_time now)
 {
     fg_packet *packet = fg_node_make(&endpoint->node);
     if (!packet) {
         endpoint->starved_until = now + BUFFER_WAIT;
         return NULL;
     }
-    fg_turn *turn = fg_scheduler_next(&endpoint->scheduler);
+    fg_turn *turn = fg_scheduler_next(&egress->scheduler);
     fg_sender_transmit(endpoint, FG_CONTAINER(turn, fg_sender, turn), packet, now);
     return packet;
 }
 
 static fg_packet *transmit(fg_node *node, unsigned port, fg_time now)
 {
-    (void)port;
     fg_endpoint *endpoint = (fg_endpoint *)node;
+    fg_egress *egress = &endpoint->egress[port];
     fg_packet *packet = NULL;
-    if (replies_at(endpoint) <= now)
-        packet = fg_queue_pop(&endpoint->replies);
-    else if (in_band_at(endpoint) <= now)
-        packet = fg_queue_pop(&endpoint->in_band);
-    else if (data_at(endpoint) <= now)
-        packet = next_data(endpoint, now);
+    if (replies_at(egress) <= now)
+        packet = fg_queue_pop(&egress->replies);
+    else if (in_band_at(endpoint, egress) <= now)
+        packet = fg_queue_pop(&egress->in_band);
+    else if (data_at(endpoint, egress) <= now)
+        packet = next_data(endpoint, egress, now);
     settle(endpoint, now);
     return packet;
 }
@@ -113,23 +123,45 @@ static void advance(fg_node *node, fg_time now)
     settle(endpoint, now);
 }
 
+static void move_qp(fg_endpoint *endpoint, fg_qp *qp, unsigned port, fg_time now)
+{
+    if (qp->sender)
+        fg_scheduler_remove(fg_scheduler_of(endpoint, qp->sender), &qp->sender->turn);
+    qp->port = (uint8_t)port;
+    if (qp->sender)
+        fg_sender_review(endpoint, qp->sender, now);
+}
+
 static void link_changed(fg_node *node, unsigned port, fg_time now)
 {
-    (void)now;
-    uint64_t rate = node->ports[port].link.rate;
-    ((fg_endpoint *)node)->line_rate = rate ? rate : UNKNOWN_LINE_RATE;
+    (void)port;
+    fg_endpoint *endpoint = (fg_endpoint *)node;
+    uint64_t rate = fg_max(node->ports[0].link.rate, node->ports[node->port_count - 1].link.rate);
+    endpoint->line_rate = rate ? rate : UNKNOWN_LINE_RATE;
+    if (!endpoint->settings.bonded)
+        return;
+    for (uint32_t index = 0; index < endpoint->plan.connection_count; index++) {
+        unsigned link = fg_bond_link(node->ports, endpoint->plan.first_qp + index);
+        if (link != endpoint->qps[index].port)
+            move_qp(endpoint, &endpoint->qps[index], link, now);
+    }
+    settle(endpoint, now);
 }
 
 static uint64_t held(const fg_node *node)
 {
-    const fg_endpoint *endpoint = (const fg_endpoint *)node;
-    return endpoint->replies.packets + endpoint->in_band.packets;
+    const fg_egress *egress = ((const fg_endpoint *)node)->egress;
+    uint64_t packets = 0;
+    for (unsigned port = 0; port < node->port_count; port++)
+        packets += egress[port].replies.packets + egress[port].in_band.packets;
+    return packets;
 }
 
 static void destroy(fg_node *node)
 {
     fg_endpoint *endpoint = (fg_endpoint *)node;
-    fg_scheduler_destroy(&endpoint->scheduler);
+    for (unsigned port = 0; port < FG_BOND_LINKS; port++)
+        fg_scheduler_destroy(&endpoint->egress[port].scheduler);
     fg_timers_destroy(&endpoint->timers);
     fg_timers_destroy(&endpoint->ack_timers);
     fg_slab_destroy(&endpoint->senders);
@@ -174,10 +206,11 @@ fg_endpoint *fg_endpoint_new(fg_pool *pool, const fg_endpoint_settings *settings
         .qps = calloc(count + 1, sizeof(fg_qp)),
         .echoes = cc->telemetry ? calloc(count + 1, sizeof(fg_telemetry)) : NULL,
     };
-    if (!fg_node_init(&endpoint->node, &OPS, pool, 1) || !endpoint->qps ||
-        (cc->telemetry && !endpoint->echoes) ||
-        !fg_scheduler_init(&endpoint->scheduler, settings->palos ? settings->chunk : 0,
-                           plan->group_count) ||
+    bool whole = fg_node_init(&endpoint->node, &OPS, pool, settings->bonded ? FG_BOND_LINKS : 1);
+    for (unsigned port = 0; port < endpoint->node.port_count; port++)
+        whole &= fg_scheduler_init(&endpoint->egress[port].scheduler,
+                                   settings->palos ? settings->chunk : 0, plan->group_count);
+    if (!whole || !endpoint->qps || (cc->telemetry && !endpoint->echoes) ||
         !fg_timers_init(&endpoint->timers, count) ||
         !fg_timers_init(&endpoint->ack_timers, count) ||
         !fg_slab_init(&endpoint->senders, count, sizeof(fg_sender)) ||
@@ -215,7 +248,10 @@ const fg_endpoint_stats *fg_endpoint_get_stats(const fg_endpoint *endpoint)
 
 uint64_t fg_endpoint_paused_ns(const fg_endpoint *endpoint, fg_time now)
 {
-    return fg_pauses_time(&endpoint->pauses, now);
+    uint64_t paused = 0;
+    for (unsigned port = 0; port < endpoint->node.port_count; port++)
+        paused += fg_pauses_time(&endpoint->egress[port].pauses, now);
+    return paused;
 }
 
 const uint64_t *fg_endpoint_get_reordering(const fg_endpoint *endpoint)
@@ -228,10 +264,11 @@ void fg_endpoint_set_weight(fg_endpoint *endpoint, uint32_t connection, uint16_t
     fg_qp *qp = &endpoint->qps[connection];
     qp->connection.weight = weight;
     if (qp->sender)
-        fg_scheduler_set_weight(&endpoint->scheduler, &qp->sender->turn, weight);
+        fg_scheduler_set_weight(fg_scheduler_of(endpoint, qp->sender), &qp->sender->turn, weight);
 }
 
 void fg_endpoint_set_group_weight(fg_endpoint *endpoint, uint16_t group, uint16_t weight)
 {
-    fg_scheduler_set_group_weight(&endpoint->scheduler, group, weight);
+    for (unsigned port = 0; port < endpoint->node.port_count; port++)
+        fg_scheduler_set_group_weight(&endpoint->egress[port].scheduler, group, weight);
 }

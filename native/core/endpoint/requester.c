@@ -30,7 +30,7 @@ void fg_requester_start(fg_endpoint *endpoint, uint32_t index, fg_time now)
     requester->reads = stream->operation & 0xaaaaaaaa;
     requester->selective = settings->selective && !requester->reads;
 
-    fg_scheduler_remove(&endpoint->scheduler, &sender->turn);
+    fg_scheduler_remove(fg_scheduler_of(endpoint, sender), &sender->turn);
     sender->turn.urgent =
         settings->palos && stream->priority && stream->size <= settings->priority_limit;
     if (stream->trigger >= 0) {

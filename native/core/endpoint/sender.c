@@ -82,9 +82,9 @@ void fg_sender_review(fg_endpoint *endpoint, fg_sender *sender, fg_time now)
 
     bool has_packet = has_response(sender) || fg_requester_has_packet(sender);
     if (has_packet && sender->send_at <= now)
-        fg_scheduler_add(&endpoint->scheduler, &sender->turn);
+        fg_scheduler_add(fg_scheduler_of(endpoint, sender), &sender->turn);
     else
-        fg_scheduler_remove(&endpoint->scheduler, &sender->turn);
+        fg_scheduler_remove(fg_scheduler_of(endpoint, sender), &sender->turn);
     if (!has_packet)
         fg_turn_end(&sender->turn);
     else if (sender->send_at > now)
@@ -115,7 +115,7 @@ void fg_sender_transmit(fg_endpoint *endpoint, fg_sender *sender, fg_packet *pac
     uint32_t payload_bytes = has_response(sender)
                                  ? fg_responder_transmit(endpoint, sender, packet, now)
                                  : fg_requester_transmit(endpoint, sender, packet, now);
-    fg_scheduler_charge(&endpoint->scheduler, &sender->turn, payload_bytes);
+    fg_scheduler_charge(fg_scheduler_of(endpoint, sender), &sender->turn, payload_bytes);
     pace(endpoint, sender, packet->length, now);
     fg_sender_review(endpoint, sender, now);
 }

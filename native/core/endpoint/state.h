@@ -14,6 +14,7 @@
  *   feedback.c   what the congestion control learns from answers
  *   wire.c       builds and checks packets */
 #pragma once
+#include "core/bond.h"
 #include "core/endpoint/congestion.h"
 #include "core/endpoint/scheduler.h"
 #include "core/endpoint/slab.h"
@@ -122,6 +123,7 @@ typedef struct fg_qp {
     uint32_t expected;      /* PSN */
     uint32_t furthest[2];   /* PSN that has come: of requests, and of READ responses */
     bool marked;            /* under `acks_each`: the latest request met an ECN mark */
+    uint8_t port;           /* that it sends on */
     uint64_t messages;      /* received */
     fg_time nak_at, cnp_at; /* the earliest for the next of each */
     fg_sender *sender;
@@ -129,6 +131,15 @@ typedef struct fg_qp {
     fg_early *early;
     fg_timer ack_timer; /* set while an ACK is held back */
 } fg_qp;
+
+/* What waits to leave by one port. */
+typedef struct {
+    /* ACKs, NAKs and CNPs, which go before all data. `in_band` has the ACKs and NAKs of QPs that
+     * answer READs: to stay in order with the responses, they have the priority of data. */
+    fg_queue replies, in_band;
+    fg_scheduler scheduler;
+    fg_pauses pauses;
+} fg_egress;
 
 struct fg_endpoint {
     fg_node node;
@@ -142,20 +153,21 @@ struct fg_endpoint {
     fg_qp *qps;
     fg_telemetry *echoes; /* with telemetry: what each QP's next ACK carries, or else zeros */
     fg_time origin;
-    uint32_t started; /* streams */
-    fg_time start_at; /* of the next */
-    fg_pauses pauses;
+    uint32_t started;      /* streams */
+    fg_time start_at;      /* of the next */
     fg_time starved_until; /* the pool was empty */
-    uint64_t line_rate;
-    /* ACKs, NAKs and CNPs, which go before all data. `in_band` has the ACKs and NAKs of QPs that
-     * answer READs: to stay in order with the responses, they have the priority of data. */
-    fg_queue replies, in_band;
+    uint64_t line_rate;    /* of its fastest port */
     uint64_t random;
-    fg_scheduler scheduler;
+    fg_egress egress[FG_BOND_LINKS];
     fg_timers timers, ack_timers;
     fg_slab senders, earlies;
     uint64_t reordering[FG_REORDERING_BUCKETS];
 };
+
+static inline fg_scheduler *fg_scheduler_of(fg_endpoint *endpoint, const fg_sender *sender)
+{
+    return &endpoint->egress[sender->qp->port].scheduler;
+}
 
 static inline uint8_t fg_bth_flags(const fg_packet *packet)
 {

@@ -104,7 +104,8 @@ static void reply(fg_endpoint *endpoint, const fg_qp *qp, uint8_t opcode, uint32
                   const uint8_t *extension, uint32_t size, bool marked, const fg_telemetry *echo)
 {
     bool in_band = opcode == FG_OP_ACK && fg_answers_reads(qp);
-    fg_queue *queue = in_band ? &endpoint->in_band : &endpoint->replies;
+    fg_egress *egress = &endpoint->egress[qp->port];
+    fg_queue *queue = in_band ? &egress->in_band : &egress->replies;
     unsigned dscp = in_band ? data_dscp(endpoint) : REPLY_DSCP;
     fg_packet *packet = queue->packets < MAX_REPLIES ? fg_node_make(&endpoint->node) : NULL;
     if (!packet) {

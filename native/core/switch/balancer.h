@@ -17,7 +17,8 @@ struct fg_balancer {
     unsigned (*choose)(fg_switch *sw, const fg_transit *transit);
 
     /* The rest is optional. */
-    bool keeps_flows; /* it calls fg_balancer_flow */
+    bool leaf_to_leaf; /* a flow's last leaf reports to its first, so a host may have only one */
+    bool keeps_flows;  /* it calls fg_balancer_flow */
     /* The size of `balancer_state`, which starts as zeros. */
     size_t (*state_size)(const fg_switch *sw);
     /* RoCEv2 data is about to be given its port, and may have only one. May read and write its

@@ -27,6 +27,7 @@ typedef struct {
     bool nak_cuts_rate, selective, palos;
     bool repace;      /* a rise of the rate shortens the wait that has begun */
     bool rate_window; /* a QP has no more in flight than its rate sends in a base round trip */
+    bool bonded;      /* it has two ports, and each QP sends on one (flowgap/bond.h) */
     uint8_t pfc_priority;
     uint32_t chunk, priority_limit;
     fg_time base_rtt; /* the fabric's longest, when idle; 0 if it is not known */
@@ -112,7 +113,7 @@ fg_endpoint *fg_endpoint_new(fg_pool *pool, const fg_endpoint_settings *settings
 /* Before any stream has begun. The origin is 0 until it is set. */
 void fg_endpoint_set_origin(fg_endpoint *endpoint, fg_time origin);
 const fg_endpoint_stats *fg_endpoint_get_stats(const fg_endpoint *endpoint);
-/* For how long PFC has paused at least one of its priorities. */
+/* For how long PFC has paused at least one priority, summed over its ports. */
 uint64_t fg_endpoint_paused_ns(const fg_endpoint *endpoint, fg_time now);
 /* First transmissions that came after a later one of their QP, by how many PSNs they were behind.
  */

@@ -113,6 +113,7 @@ FG_ALGORITHM(conga) = {
         &(const fg_balancer){
             .per_flowlet = true,
             .choose = choose,
+            .leaf_to_leaf = true,
             .state_size = state_size,
             .routed = routed,
             .departs = departs,

@@ -1,0 +1,48 @@
+"""The wires that a cable becomes, once a host's agents stand in it.
+
+one link:   endpoint ── agent ── leaf
+
+two links:  endpoint ┬─ agent ─┬ bond ┬─ leaf
+                     └─ agent ─┘      └─ leaf
+"""
+
+from dataclasses import dataclass, replace
+
+from native.binding.agent import FABRIC, HOST
+from native.binding.bond import LINKS
+from native.binding.node import Link
+from testbed.topology.network import Cable, Topology, agent_name
+
+
+@dataclass(frozen=True)
+class Wire(Cable):
+    back: Link | None = None  # from b to a, if that differs
+
+
+def agent_of_link(host: str, link: int) -> str:
+    """The key of `Fabric.agents`."""
+    return f"{host}.{link}" if link else host
+
+
+def bond_name(host: str) -> str:
+    return f"{host}-bond"
+
+
+def wires_of(network: Topology, cable: Cable, link: Link) -> list[Wire]:
+    """The first is the cable itself. The others take no time."""
+    a, a_port, b, b_port = cable.a, cable.a_port, cable.b, cable.b_port
+    if b not in network.switches:
+        a, a_port, b, b_port = b, b_port, a, a_port
+    if a in network.switches:
+        return [Wire(a, a_port, b, b_port, link)]
+    host, inner = network.host(a), Link(link.rate, cut_through=True)
+    agent = agent_name(agent_of_link(a, a_port))
+    if not host.bonded:
+        return [Wire(agent, FABRIC, b, b_port, link), Wire(a, 0, agent, HOST, inner)]
+    # All that comes on both links may be for the QPs of one.
+    inward = replace(inner, rate=link.rate + host.ports[1 - a_port].link.rate)
+    return [
+        Wire(bond_name(a), a_port, b, b_port, link),
+        Wire(agent, FABRIC, bond_name(a), LINKS + a_port, inner, replace(inner, rate=0)),
+        Wire(a, a_port, agent, HOST, replace(inner, down=link.down), inward),
+    ]
