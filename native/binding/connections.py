@@ -5,7 +5,8 @@ arrays laid out as in flowgap/endpoint.h, so a run with millions of flows has no
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from copy import deepcopy
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,8 @@ from numpy.typing import ArrayLike, NDArray
 from native.base.errors import BadInput
 from native.binding.extension import address_bytes, ffi, lib
 from native.binding.node import NEVER
+from native.binding.tasks import NO_TASKS, NOTHING, HostTasks, Tasks, TasksByHost, acked, arrived
+from native.binding.tasks import struct_dtype as struct_dtype
 
 Rows = NDArray[Any]
 
@@ -45,24 +48,13 @@ _COLUMNS = {
     "stop": (NEVER, 0, NEVER),
     "interval": (0, 0, 2**61),
     "trigger": (-1, -1, 2**31 - 1),
+    "against": (-1, -1, 2**31 - 1),
     "lead": (0, 0, MAX_DEPTH),
     "log": (0, 0, 2**26),
     "priority": (False, False, True),
     "group": (0, 0, 2**16 - 1),
     "weight": (1, 1, MAX_WEIGHT),
 }
-
-
-def struct_dtype(name: str) -> np.dtype[np.void]:
-    """The numpy view of a C struct of integers."""
-    formats = {}
-    for field, at in ffi.typeof(name).fields:
-        signed = int(ffi.cast(at.type, -1)) < 0
-        kind = "b" if at.type.cname == "_Bool" else "i" if signed else "u"
-        formats[field] = f"{kind}{ffi.sizeof(at.type)}"
-    offsets = [ffi.offsetof(name, field) for field in formats]
-    layout: Any = {"names": [*formats], "formats": [*formats.values()], "offsets": offsets}
-    return np.dtype(layout | {"itemsize": ffi.sizeof(name)})  # type: ignore[no-any-return]
 
 
 _CONNECTION = struct_dtype("fg_connection")
@@ -95,6 +87,7 @@ class Plan:
     streams: Rows
     flows: Rows
     seed: int = 0
+    tasks: HostTasks = NO_TASKS
 
 
 class Connections:
@@ -104,7 +97,9 @@ class Connections:
     `operation`, or several: see `in_turn`. Message i is posted once start + i * interval <= now <
     stop, and while fewer than `depth` are under way. `trigger` names a flow to this one's source:
     message i then also waits until i - lead + 1 messages have come on it. The first `log` messages
-    are timed. `group`, `weight` and `priority` are for the scheduler.
+    are timed. `group`, `weight` and `priority` are for the scheduler. Any other dependency is one
+    of `tasks`. A flow that goes `against` another has no QPs of its own, but goes back on that
+    one's from its start on.
 
     Every QP starts at `first_psn`, or else at random. With `shared_ports`, all QPs between two
     hosts have one UDP source port.
@@ -119,23 +114,28 @@ class Connections:
         *,
         first_psn: int | None = None,
         shared_ports: bool = False,
+        tasks: Tasks | None = None,
         **columns: ArrayLike,
     ) -> None:
         self._hosts = _pack(hosts)
-        # End 2i is flow i's requester, and end 2i + 1 its responder.
-        self._owner = np.column_stack([src, dst]).astype(np.int32).ravel()
-        self._columns = _checked(columns, len(self._owner) // 2)
-        triggered = np.flatnonzero(self._columns["trigger"] >= 0)
-        arrives_at = self._owner[2 * self._columns["trigger"][triggered] + 1]
-        if (arrives_at != self._owner[2 * triggered]).any():
-            raise BadInput("a flow can wait only for one that arrives at its own source")
+        src, dst = np.asarray(src, np.int32), np.asarray(dst, np.int32)
+        self._columns = _checked(columns, len(src))
+        self.tasks = TasksByHost(_with_triggers(tasks, src, self._columns), src, dst)
+        against = self._columns["against"]
+        first = against == NOTHING
+        # Ends 2i and 2i + 1 are a pair of QPs. The first is the requester of the flow that owns it.
+        self._owner = np.column_stack([src[first], dst[first]]).ravel()
+        self._requester = 2 * (np.cumsum(first, dtype=np.int32) - 1)
+        self._requester[~first] = self._requester[against[~first]] + 1
+        self._flow = np.full(len(self._owner), NOTHING, np.int32)  # that each end is requester of
+        self._flow[self._requester] = np.arange(len(src))
 
         per_host = np.bincount(self._owner, minlength=len(hosts))
         if per_host.max(initial=0) > MAX_QPS_PER_HOST:
             raise BadInput(f"a host has over {MAX_QPS_PER_HOST:,} QPs; use fewer flows")
         self._bounds = np.concatenate([[0], np.cumsum(per_host)])
         # QPs are numbered in the order that they start, so the busy ones are close in memory.
-        self._by_host = np.lexsort([np.repeat(self._columns["start"], 2), self._owner])
+        self._by_host = np.lexsort([np.repeat(self._columns["start"][first], 2), self._owner])
         self._place = np.empty_like(self._owner)
         self._place[self._by_host] = np.arange(len(self._owner)) - np.repeat(
             self._bounds[:-1], per_host
@@ -151,14 +151,14 @@ class Connections:
             self._psn[:] = first_psn
         if shared_ports:
             pairs = np.sort(self._owner.reshape(-1, 2)) @ np.array([len(hosts), 1])
-            _, first, pair = np.unique(pairs, return_index=True, return_inverse=True)
-            self._port = np.repeat(self._port[2 * first[pair]], 2)
-        self.src_qp: Rows = self._qp[0::2]
-        self.dst_qp: Rows = self._qp[1::2]
+            _, earliest, pair = np.unique(pairs, return_index=True, return_inverse=True)
+            self._port = np.repeat(self._port[2 * earliest[pair]], 2)
+        self.src_qp: Rows = self._qp[self._requester]
+        self.dst_qp: Rows = self._qp[self._requester ^ 1]
 
     def plan(self, host: int) -> Plan:
         ends = self._by_host[self._bounds[host] : self._bounds[host + 1]]
-        connections = _rows(_CONNECTION, self._columns, ends // 2)
+        connections = _rows(_CONNECTION, self._columns, self._flow[ends & ~1])
         connections["peer"] = self._owner[ends ^ 1]
         connections["peer_qp"] = self._qp[ends ^ 1]
         connections["psn"] = self._psn[ends]
@@ -166,13 +166,12 @@ class Connections:
         connections["source_port"] = self._port[ends]
         connections["fill"] = _PATTERN
 
-        flows = ends[ends % 2 == 0] // 2
+        flows = self._flow[ends][self._flow[ends] != NOTHING]
         streams = _streams(self._columns, flows)
-        streams["qp"] = self._place[2 * flows]
-        triggers = streams["trigger"]
-        streams["trigger"] = np.where(triggers < 0, -1, self._place[2 * triggers + 1])
+        streams["qp"] = self._place[self._requester[flows]]
         first_qp, seed = int(self._first_qp[host]), int(self._seeds[host])
-        return Plan(self._hosts, host, first_qp, connections, streams, flows, seed)
+        plan = Plan(self._hosts, host, first_qp, connections, streams, flows, seed)
+        return _with_tasks(plan, self.tasks, self._flow[ends ^ 1])
 
 
 def foreign_plan(local: Peer, remote: Peer, fill: int = _PATTERN, **columns: int) -> Plan:
@@ -188,7 +187,9 @@ def foreign_plan(local: Peer, remote: Peer, fill: int = _PATTERN, **columns: int
     named = ["peer", "peer_qp", "psn", "peer_psn", "source_port", "fill"]
     connections[named] = (1, remote.qp % _PSNS, local.psn % _PSNS, remote.psn % _PSNS, port, fill)
     hosts = _pack([local.host, remote.host])
-    return Plan(hosts, 0, local.qp, connections, _streams(checked, flows), flows)
+    plan = Plan(hosts, 0, local.qp, connections, _streams(checked, flows), flows)
+    # What the peer sends counts as the arrivals of the one flow.
+    return _with_tasks(plan, TasksByHost(_with_triggers(None, flows, checked), flows, flows), flows)
 
 
 def in_turn(operations: Sequence[int]) -> dict[str, Any]:
@@ -239,6 +240,33 @@ def _checked(given: dict[str, Any], flows: int) -> dict[str, Rows]:
     return columns
 
 
+def _with_triggers(given: Tasks | None, src: Rows, columns: dict[str, Rows]) -> Tasks:
+    """A copy, with a gate for each flow that has a `trigger`."""
+    tasks = deepcopy(given) if given else Tasks()
+    flows = np.flatnonzero(columns["trigger"] != NOTHING)
+    count, start, trigger, lead = (
+        columns[at][flows] for at in ("count", "start", "trigger", "lead")
+    )
+    gates = tasks.add(src[flows], count=count, start=start, gates=flows)
+    tasks.wait(gates, arrived(trigger), shift=1 - lead)
+    return tasks
+
+
+def _with_tasks(plan: Plan, tasks: TasksByHost, incoming: Rows) -> Plan:
+    """`incoming` has the flow that arrives on each of the plan's QPs."""
+    own = tasks.of(plan.host)
+    if not len(own.numbers):
+        return plan
+    plan.connections["counter"] = own.local(arrived(incoming))
+    plan.streams["counter"] = own.local(acked(plan.flows))
+    gated = tasks.rows["gates"][own.numbers]
+    gates, order = np.flatnonzero(gated != NOTHING), np.argsort(plan.flows)
+    streams = order[plan.flows[order].searchsorted(gated[gates])]
+    plan.streams["gate"][streams] = gates
+    own.tasks["qp"][gates] = plan.streams["qp"][streams]
+    return replace(plan, tasks=own)
+
+
 def _rows(dtype: np.dtype[np.void], columns: dict[str, Rows], flows: Rows) -> Rows:
     rows = np.zeros(len(flows), dtype)
     for name in columns.keys() & set(dtype.names or ()):
@@ -248,5 +276,6 @@ def _rows(dtype: np.dtype[np.void], columns: dict[str, Rows], flows: Rows) -> Ro
 
 def _streams(columns: dict[str, Rows], flows: Rows) -> Rows:
     streams = _rows(_STREAM, columns, flows)
+    streams["gate"] = NOTHING
     streams["log_offset"] = np.cumsum(streams["log"]) - streams["log"]
     return streams

@@ -13,6 +13,7 @@ from native.binding.extension import CData, ffi, fields, lib
 from native.binding.histogram import by_floor
 from native.binding.node import Node
 from native.binding.packet import Pool
+from native.binding.tasks import TASK_RESULT
 
 MAX_SELECTIVE_WINDOW: int = lib.FG_MAX_SELECTIVE_WINDOW
 RESULT = struct_dtype("fg_stream_result")
@@ -34,6 +35,8 @@ class Endpoint(Node):
         self._results = np.zeros(len(plan.streams), RESULT)
         self._results["finish"] = -1
         self._log = np.full(int(plan.streams["log"].sum()), -1, _MESSAGE_TIMES)
+        self.tasks = plan.tasks.numbers
+        self._task_results = np.zeros(len(self.tasks), TASK_RESULT)
         borrowed = {
             "host": plan.host,
             "seed": plan.seed,
@@ -41,6 +44,11 @@ class Endpoint(Node):
             "connection_count": len(plan.connections),
             "stream_count": len(plan.streams),
             "group_count": self._groups,
+            "task_count": len(self.tasks),
+            "counter_count": len(plan.tasks.counters),
+            "tasks": ffi.from_buffer("fg_task[]", plan.tasks.tasks),
+            "waits": ffi.from_buffer("fg_wait[]", plan.tasks.waits),
+            "task_results": ffi.from_buffer("fg_task_result[]", self._task_results),
             "hosts": ffi.from_buffer("fg_host[]", plan.hosts),
             "connections": ffi.from_buffer("fg_connection[]", plan.connections),
             "streams": ffi.from_buffer("fg_stream[]", plan.streams),
@@ -64,12 +72,16 @@ class Endpoint(Node):
 
     @property
     def done(self) -> bool:
-        """Whether its own flows are over. Its peers may still need it."""
-        return self.finished == len(self.flows)
+        """Whether its own flows and tasks are over. Its peers may still need it."""
+        return self.finished == len(self.flows) and not self._stats.tasks_left
 
     def results(self) -> Rows:
         """A row of RESULT for each of `flows`, as of now."""
         return self._results.copy()
+
+    def task_results(self) -> Rows:
+        """A row of TASK_RESULT for each of `tasks`, as of now."""
+        return self._task_results.copy()
 
     def message_times(self, flow: int) -> tuple[Rows, Rows]:
         """When each of the flow's logged messages was posted, and completed or else -1."""

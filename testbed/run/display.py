@@ -69,6 +69,9 @@ def print_result(result: Result) -> None:
     if SIDES.keys() <= summary.keys():
         print()
         _print_sides(summary)
+    if "jobs" in summary:
+        print()
+        _print_jobs(summary["jobs"])
     if "groups" in summary:
         print()
         _print_groups(summary["groups"])
@@ -152,6 +155,23 @@ def _print_groups(groups: list[dict[str, Any]]) -> None:
     ]
     shown = None if any("message_latency_us" in group for group in groups) else -1
     print_table(columns[:shown], [row[:shown] for row in rows])
+
+
+def _print_jobs(jobs: list[dict[str, Any]]) -> None:
+    rows = [
+        [
+            *(job[key] for key in ("name", "collective", "ranks")),
+            SIZE.format(job["size_bytes"]),
+            f"{job['iterations_completed']:,}/{job['iterations']:,}",
+            format_us(job["time_us"]),
+            *(_ratio(job[key]) for key in ("algbw_gbytes_s", "busbw_gbytes_s")),
+        ]
+        for job in jobs
+    ]
+    print_table(
+        ["Job", "Collective", "Ranks", "Size", "Iterations", "Each", "algbw GB/s", "busbw GB/s"],
+        rows,
+    )
 
 
 def _ratio(value: float | None) -> str:

@@ -14,7 +14,7 @@ from native.binding.endpoint import Endpoint
 from native.binding.node import Node
 from native.binding.packet import Pool
 from native.binding.simulator import Simulator
-from softswitch.config import make_switch
+from softswitch.config import MAX_BUFFER, make_switch
 from testbed.run.ideal import IdlePaths
 from testbed.run.wires import Wire, agent_of_link, bond_name, wires_of
 from testbed.scenario.endpoint import make_endpoint
@@ -56,6 +56,7 @@ class Fabric:
         fitted = {
             "extra_headroom": scenario.switch.extra_headroom + extra_headroom,
             "max_flows": min(scenario.switch.max_flows, tuples),
+            "buffer": _buffer(scenario),
         }
         config = scenario.switch.model_copy(update=fitted)
         self.switches = {
@@ -174,10 +175,16 @@ class Fabric:
             self.switches[name].set_routes(routes)
 
 
+def _buffer(scenario: Scenario) -> int:
+    """One big switch has the buffers of all the leaves that it stands for."""
+    leaves = len(scenario.described_network.leaves) if scenario.topology.one_switch else 1
+    return min(scenario.switch.buffer * leaves, MAX_BUFFER)
+
+
 def _pool_size(scenario: Scenario, payloads: bool) -> int:
     """Enough for every buffer and link to be full of small frames, up to a limit."""
     network = scenario.network
-    held = len(network.switches) * scenario.switch.buffer
+    held = len(network.switches) * _buffer(scenario)
     held += (len(network.hosts) + len(network.bonded)) * scenario.agent.max_held
     held += sum(2 * cable.link.rate * cable.link.delay // (8 * 10**9) for cable in network.cables)
     return min(held // _SMALL_FRAME + 2**16, _MOST_FRAMES if payloads else _MOST_HEADERS)

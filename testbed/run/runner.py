@@ -119,14 +119,15 @@ class _Run:
     ) -> None:
         self._fabric, self._driver, self._watch, self._taps = fabric, driver, watch, taps
         scenario = traffic.scenario
-        self._flows = len(traffic.flows)
+        self._flows = len(traffic.schedule.all_flows)
         self._bytes = float((traffic.flows["size"] * traffic.flows["messages"]).sum(dtype=float))
-        self._events = deque(sorted(scenario.events, key=lambda event: event.at))
+        self._events = deque(sorted(scenario.events_in_force, key=lambda event: event.at))
         self._limit = scenario.time_limit or NEVER
         self._last_posting = traffic.last_posting
         # Longer than any flow can be silent and still go on: a PFC deadlock never ends by itself.
         self._patience = scenario.endpoint.patience + 2 * scenario.agent.max_delay_in_force
         self._patience += sum(scenario.switch.watchdog_times)
+        self._patience += traffic.longest_silence
         self._next_check = max([self._last_posting, *(event.at for event in self._events)])
         self._received_at_check = -1
         self._next_report = 0.0
@@ -165,7 +166,7 @@ class _Run:
                 self._watch.progress(self._progress())
 
     def _reason_to_stop(self, now: int) -> str:
-        while self._busy and self._busy[-1].finished == len(self._busy[-1].flows):
+        while self._busy and self._busy[-1].done:
             self._busy.pop()
         if not self._busy:
             return "finished"

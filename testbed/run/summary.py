@@ -12,7 +12,7 @@ from testbed.run.measurements import uplinks as uplinks
 from testbed.run.results import Rows, slowdowns
 from testbed.run.traffic import Traffic
 from testbed.scenario.cautions import cautions
-from testbed.workload.flows import NOTHING, Flows
+from testbed.workload.flows import Flows
 
 _PERCENTILES = {"p50": 50, "p99": 99, "p999": 99.9}
 
@@ -52,6 +52,8 @@ def summarise(
             own = [host for host in hosts if (host.name in equipped) == wanted]
             sent = np.isin(senders, [host.index for host in own])
             summary[side] = {"hosts": [host.name for host in own]} | figures(sent)
+    if workload.jobs:
+        summary["jobs"] = traffic.jobs(fabric)
     if not workload.groups or workload.file:
         return summary
     summary["groups"] = []
@@ -68,9 +70,10 @@ def unfinished(traffic: Traffic, fabric: Fabric, rows: Rows, now: int) -> dict[s
     flows, incomplete = traffic.flows, rows["fct_ns"] < 0
     left = incomplete & ~rows["failed"]
     early = left & (rows["start_ns"] >= now)
-    # Message i waits for i on the flow before it, so it has sent all it may once it is ahead.
-    done, after = rows["acked_bytes"] // flows["size"], flows["after"]
-    waiting = left & ~early & (after != NOTHING) & incomplete[after] & (done > done[after])
+    gated, gates = traffic.gates(fabric)
+    waiting = np.zeros(len(flows), bool)
+    waiting[gated] = rows["acked_bytes"][gated] // flows["size"][gated] >= gates["runs"]
+    waiting &= left & ~early
     return {
         "not_started": int(early.sum()),
         "waiting": int(waiting.sum()),

@@ -1,11 +1,14 @@
 """A scenario's flows as connections between endpoints, and what became of them."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
 from native.binding.connections import ENDLESS, MAX_DEPTH, Connections, Host
 from native.binding.endpoint import RESULT
 from native.binding.node import NEVER
+from native.binding.tasks import TASK_RESULT
 from testbed.run.fabric import Fabric
 from testbed.run.ideal import bytes_in_series, last_message_bytes
 from testbed.run.results import FLOW_ROW, Rows
@@ -15,29 +18,34 @@ from testbed.workload.flows import BACKLOGGED, NOTHING
 # Posted ahead on a QP: enough to fill a long path, and little to drain when a backlog stops.
 _AHEAD_BYTES = 2**20
 _TIMED_FLOWS, _TIMED_MESSAGES = 2**12, 2**20
+_TROUBLES = "naks", "timeouts", "cnps", "retransmitted_bytes"
 
 
 class Traffic:
     def __init__(self, scenario: Scenario) -> None:
         self.scenario = scenario
-        self.flows = flows = scenario.flows()
-        self.backlogged = flows["messages"] == BACKLOGGED
+        self.schedule = scenario.schedule()
+        self.flows, flows = self.schedule.flows, self.schedule.all_flows
+        self.backlogged = self.flows["messages"] == BACKLOGGED
+        endless = flows["messages"] == BACKLOGGED
         urgent = flows["latency_sensitive"]
         self._timed = urgent & (np.cumsum(urgent) <= _TIMED_FLOWS)
-        count = np.where(self.backlogged, ENDLESS, flows["messages"])
+        count = np.where(endless, ENDLESS, flows["messages"])
         self.connections = Connections(
             [Host(host.ipv4, host.mac) for host in scenario.network.hosts],
             flows["src"],
             flows["dst"],
             scenario.seed,
             **scenario.endpoint.set_up,
+            tasks=self.schedule.tasks,
+            against=np.where(flows["goes_back"], flows["serves"], NOTHING),
             size=flows["size"],
             operation=flows["operation"],
             turns=flows["turns"],
             count=count,
-            depth=np.clip(_AHEAD_BYTES // flows["size"], 2, MAX_DEPTH),
+            depth=np.maximum(np.clip(_AHEAD_BYTES // flows["size"], 2, MAX_DEPTH), flows["depth"]),
             start=flows["start"],
-            stop=np.where(self.backlogged, scenario.workload.duration, NEVER),
+            stop=np.where(endless, scenario.workload.duration, NEVER),
             interval=flows["interval"],
             group=flows["group"],
             weight=flows["weight"],
@@ -54,27 +62,73 @@ class Traffic:
         paced = flows["start"] + (flows["messages"] - 1.0) * flows["interval"]
         return int(np.where(self.backlogged, self.scenario.workload.duration, paced).max())
 
+    @property
+    def longest_silence(self) -> int:
+        """For how long a host can be busy with no message under way."""
+        longest = int(self.connections.tasks.rows["duration"].max(initial=0))
+        return longest * self.scenario.network.servers.gpus
+
     def outcomes(self, fabric: Fabric) -> Rows:
         """A row of the endpoints' RESULT for each flow."""
-        outcomes = np.zeros(len(self.flows), RESULT)
+        outcomes = np.zeros(len(self.schedule.all_flows), RESULT)
         for endpoint in fabric.endpoints.values():
             outcomes[endpoint.flows] = endpoint.results()
-        return outcomes
+        notices, served = outcomes[len(self.flows) :], self.schedule.all_flows["serves"]
+        for name in _TROUBLES:
+            np.add.at(outcomes[name], served[len(self.flows) :], notices[name])
+        return outcomes[: len(self.flows)]
+
+    def task_results(self, fabric: Fabric) -> Rows:
+        results = np.zeros(len(self.connections.tasks.rows), TASK_RESULT)
+        for endpoint in fabric.endpoints.values():
+            results[endpoint.tasks] = endpoint.task_results()
+        return results
+
+    def gates(self, fabric: Fabric) -> tuple[Rows, Rows]:
+        """The flows that have a gate, and a row of TASK_RESULT for each."""
+        gated = self.connections.tasks.rows["gates"]
+        reported = (gated != NOTHING) & (gated < len(self.flows))
+        return gated[reported], self.task_results(fabric)[reported]
+
+    def jobs(self, fabric: Fabric) -> list[dict[str, Any]]:
+        """An iteration's time is the mean, as nccl-tests takes it. An unfinished job has none."""
+        results, figures = self.task_results(fabric), []
+        for job in self.schedule.jobs:
+            config, ends = job.config, results[job.ends]
+            done = int(ends["runs"].min())
+            busy = int(ends["last"].max()) - config.start - (done - 1) * config.compute
+            time = busy / done if done == config.iterations else None
+            figures.append(
+                {
+                    "name": config.name,
+                    "collective": config.collective,
+                    "ranks": job.ranks,
+                    "size_bytes": config.size,
+                    "iterations": config.iterations,
+                    "iterations_completed": done,
+                    "time_us": time and time / 1e3,
+                    "algbw_gbytes_s": time and config.size / time,
+                    "busbw_gbytes_s": time and config.size / time * config.bus_factor(job.ranks),
+                }
+            )
+        return figures
 
     def rows(self, fabric: Fabric, outcomes: Rows) -> Rows:
         flows = self.flows
         rows = np.zeros(len(flows), FLOW_ROW)
         for name in "src", "dst", "group":
             rows[name] = flows[name]
-        for name in "failed", "naks", "timeouts", "cnps", "retransmitted_bytes":
+        for name in "failed", *_TROUBLES:
             rows[name] = outcomes[name]
         messages = np.where(self.backlogged, outcomes["messages"].astype(int), flows["messages"])
         completed = (outcomes["finish"] >= 0) & ~outcomes["failed"]
-        rows["qp"] = self.connections.dst_qp
+        rows["qp"] = self.connections.dst_qp[: len(flows)]
         rows["start_ns"] = flows["start"]
+        gated, gates = self.gates(fabric)
+        rows["start_ns"][gated] = np.maximum(flows["start"][gated], gates["first"])
         rows["size_bytes"] = flows["size"] * messages
         rows["acked_bytes"] = outcomes["bytes"]
-        rows["fct_ns"] = np.where(completed, outcomes["finish"] - flows["start"], -1)
+        rows["fct_ns"] = np.where(completed, outcomes["finish"] - rows["start_ns"], -1)
         rows["ideal_ns"] = np.rint(np.minimum(self._ideal_times(fabric, messages), NEVER // 2))
         return rows
 
@@ -82,7 +136,7 @@ class Traffic:
         """From posting to completion, of a group's latency-sensitive messages."""
         endpoints = list(fabric.endpoints.values())
         found = [np.zeros(0, np.int64)]
-        for flow in np.flatnonzero(self._timed & (self.flows["group"] == group)):
+        for flow in np.flatnonzero(self._timed & (self.schedule.all_flows["group"] == group)):
             posted, completed = endpoints[self.flows["src"][flow]].message_times(int(flow))
             found.append((completed - posted)[completed >= 0])
         return np.concatenate(found)

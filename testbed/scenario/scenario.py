@@ -20,11 +20,12 @@ from testbed.scenario.agent import Deployment
 from testbed.scenario.endpoint import EndpointConfig, ready_for
 from testbed.scenario.events import Event
 from testbed.topology.config import TopologyConfig
-from testbed.topology.network import Host, Topology
+from testbed.topology.network import BIG_SWITCH, Host, Topology
 from testbed.workload.config import WorkloadConfig
 
 if TYPE_CHECKING:
     from testbed.workload.flows import Flows
+    from testbed.workload.schedule import Schedule
 
 FORMAT = 1
 BUILT_INS = Path(__file__).with_name("built_in")
@@ -68,10 +69,13 @@ class Scenario(Settings):
         for index, event in enumerate(self.events):
             with blaming(f"events[{index}]"):
                 if event.link:
-                    network.between(*event.link)
+                    self.described_network.between(*event.link)
                 elif event.group not in groups:
                     remedy = suggestion(str(event.group), groups) if groups else "list it"
                     raise BadInput(f"there is no group '{event.group}' in the workload; {remedy}")
+        for index, job in enumerate(self.workload.jobs):
+            with blaming(f"workload.jobs[{index}]"):
+                job.ranks(network)
         with blaming("trace"):
             for name in self.trace:
                 if isinstance(name, str) and name not in (
@@ -96,8 +100,30 @@ class Scenario(Settings):
         return [self.network.host(end) for end in name.split(":", 1)]
 
     @cached_property
-    def network(self) -> Topology:
+    def described_network(self) -> Topology:
+        """Whatever `topology.one_switch` says. Events and the workload refer to this one."""
         return self.topology.build()
+
+    @cached_property
+    def network(self) -> Topology:
+        described = self.described_network
+        return described.on_one_switch() if self.topology.one_switch else described
+
+    def on_one_switch(self) -> "Scenario":
+        """The ideal to judge a fabric by: the same hosts and traffic, with no path to choose."""
+        return self.changed({"topology.one_switch": True, "agent.policy": "off"})
+
+    @property
+    def events_in_force(self) -> list[Event]:
+        """One big switch has only the hosts' links, and no half of a bond."""
+        if not self.topology.one_switch:
+            return list(self.events)
+        hosts = {host.name for host in self.described_network.hosts if not host.bonded}
+        return [
+            event.model_copy(update={"link": (*own, BIG_SWITCH)}) if own else event
+            for event in self.events
+            if (own := hosts.intersection(event.link or ())) or not event.link
+        ]
 
     @cached_property
     def agent_hosts(self) -> frozenset[str]:
@@ -114,18 +140,20 @@ class Scenario(Settings):
         return self.seed * len(self.network.hosts) % 2**63 + host.index + (link << 62)
 
     def flows(self) -> "Flows":
-        from testbed.workload.generators import (
-            generate,  # numpy is slow to import, and a lab needs none
-        )
+        return self.schedule().flows
+
+    def schedule(self) -> "Schedule":
+        # numpy is slow to import, and a lab needs none.
+        from testbed.workload.generators import make_schedule
 
         with blaming(f"{self.name}: workload"):
-            flows = generate(self.workload, self.network, self.seed)
-            if not len(flows):
+            schedule = make_schedule(self.workload, self.described_network, self.seed)
+            if not len(schedule.flows):
                 raise BadInput(
                     "there are no flows; list some, give --flows FILE, or choose a 'kind' "
                     "with enough 'load' and 'duration'"
                 )
-        return flows
+        return schedule
 
     @property
     def files(self) -> list[Path]:

@@ -6,7 +6,12 @@ from typing import Any
 from testbed.study.measures import check_measures, group_key, measure_of
 
 COLLECTIVES = ("allreduce", "alltoall")
-GOAL_NAMES = {"goodput_gbps": "goodput", "fct_us.mean": "mean FCT", "job_time_us": "job time"}
+GOAL_NAMES = {
+    "goodput_gbps": "goodput",
+    "fct_us.mean": "mean FCT",
+    "job_time_us": "job time",
+    "jobs.time_us": "iteration time",
+}
 
 Workload = Mapping[str, Any]
 
@@ -19,11 +24,17 @@ def groups_of(workload: Workload) -> list[str]:
     return [*(group["name"] for group in workload["groups"]), rest]
 
 
+def jobs_of(workload: Workload) -> list[str]:
+    return [job["name"] for job in workload.get("jobs", ())]
+
+
 def judged_by(workload: Workload, asked: str | None = None) -> str:
     """A collective waits for its last flow, and a backlog lasts as long as it is told."""
     if asked is not None:
-        check_measures([asked], groups_of(workload))
+        check_measures([asked], groups_of(workload), jobs_of(workload))
         return asked
+    if jobs_of(workload):
+        return "jobs.time_us"
     if workload["file"]:
         return "fct_us.mean"
     collective, listed = workload["kind"] in COLLECTIVES, workload["flows"]
@@ -35,7 +46,7 @@ def judged_by(workload: Workload, asked: str | None = None) -> str:
 
 
 def more_is_better(goal: str) -> bool:
-    return goal.endswith("goodput_gbps")
+    return goal.endswith(("goodput_gbps", "_gbytes_s"))
 
 
 def goal_name(goal: str) -> str:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -119,18 +120,44 @@ _OF_A_GROUP = {
     "message_latency_us.mean": Measure("Mean message latency", _microseconds),
     "message_latency_us.p99": Measure("p99 message latency", _microseconds),
 }
+# Each job has these, as jobs.NAME.KEY. Their means over the jobs are jobs.KEY.
+_OF_A_JOB = {
+    "time_us": Measure("Iteration time", _microseconds),
+    "algbw_gbytes_s": Measure("algbw, GB/s"),
+    "busbw_gbytes_s": Measure("busbw, GB/s"),
+}
+JOB_MEASURES = {f"jobs.{key}": measure for key, measure in _OF_A_JOB.items()}
 
 
 def group_key(group: str, key: str) -> str:
     return f"groups.{group}.{key}"
 
 
-def known_measures(groups: Iterable[str]) -> dict[str, Measure]:
-    return ALL_MEASURES | {
-        group_key(group, key): replace(measure, title=f"{measure.title}, {group}")
-        for group in groups
-        for key, measure in _OF_A_GROUP.items()
+def job_key(job: str, key: str) -> str:
+    return f"jobs.{job}.{key}"
+
+
+def known_measures(groups: Iterable[str], jobs: Iterable[str] = ()) -> dict[str, Measure]:
+    of_jobs = _named(job_key, jobs, _OF_A_JOB)
+    return (
+        ALL_MEASURES | _named(group_key, groups, _OF_A_GROUP) | (of_jobs and JOB_MEASURES | of_jobs)
+    )
+
+
+def _named(
+    key_of: Callable[[str, str], str], names: Iterable[str], measures: dict[str, Measure]
+) -> dict[str, Measure]:
+    return {
+        key_of(name, key): replace(measure, title=f"{measure.title}, {name}")
+        for name in names
+        for key, measure in measures.items()
     }
+
+
+def job_of(key: str) -> str | None:
+    """The job that a measure is of, if any."""
+    parts = key.split(".")
+    return parts[1] if len(parts) == 3 and parts[0] == "jobs" else None
 
 
 def group_of(key: str) -> str | None:
@@ -140,15 +167,17 @@ def group_of(key: str) -> str | None:
 
 
 def measure_of(key: str) -> Measure:
-    group = group_of(key)
-    known = known_measures([group] if group else [])
+    group, job = group_of(key), job_of(key)
+    known = known_measures([group] if group else [], [job] if job else []) | JOB_MEASURES
     if key not in known:
-        raise KeyError(f"{key} is not one of {', '.join(ALL_MEASURES)}, or groups.NAME.KEY")
+        raise KeyError(
+            f"{key} is not one of {', '.join(ALL_MEASURES)}, groups.NAME.KEY or jobs.NAME.KEY"
+        )
     return known[key]
 
 
-def check_measures(keys: Iterable[str], groups: Iterable[str]) -> None:
-    known = known_measures(groups)
+def check_measures(keys: Iterable[str], groups: Iterable[str], jobs: Iterable[str] = ()) -> None:
+    known = known_measures(groups, jobs)
     for key in keys:
         if key not in known:
             raise BadInput(f"'{key}' is no measure here; {suggestion(key, known)}")
@@ -161,6 +190,10 @@ def figures_of(result: Result) -> Figures:
     figures |= _charged(result)
     for group in summary.get("groups", ()):
         figures |= {group_key(group["name"], key): _figure(group, key) for key in _OF_A_GROUP}
+    for key in _OF_A_JOB if "jobs" in summary else ():
+        each = {job_key(job["name"], key): job[key] for job in summary["jobs"]}
+        figures[f"jobs.{key}"] = None if None in each.values() else fmean(each.values())
+        figures |= each
     for side in filter(summary.__contains__, SIDES):
         figures |= {f"{side}.{key}": _figure(summary[side], key) for key in _OF_A_SIDE}
     sizes, completed = result.flows["size_bytes"], result.flows["fct_ns"] >= 0

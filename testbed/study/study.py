@@ -14,7 +14,7 @@ from testbed.run.results import Result, load_result, read_json, spreadsheet_text
 from testbed.scenario.shorthands import option_keys
 from testbed.study.batch import Run
 from testbed.study.estimates import Estimate, mean_of, ratio_of
-from testbed.study.measures import ALL_MEASURES, check_measures, group_of, measure_of
+from testbed.study.measures import ALL_MEASURES, check_measures, group_of, job_of, measure_of
 
 FORMAT = 1
 INDEX = "study.json"
@@ -119,7 +119,8 @@ class Study:
     def showing(self, measures: Iterable[str] | None) -> "Study":
         """With these measures in its table and its figure, if any are given."""
         shown = list(dict.fromkeys(measures or ()))
-        check_measures(shown, filter(None, map(group_of, self.measures)))
+        groups, jobs = (filter(None, map(of, self.measures)) for of in (group_of, job_of))
+        check_measures(shown, groups, jobs)
         return replace(self, shown=shown or self.shown)
 
     def results(self, configuration: Configuration) -> list[Result]:

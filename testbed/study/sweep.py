@@ -21,7 +21,7 @@ from testbed.scenario.cautions import warn_of
 from testbed.scenario.scenario import FILE_KEYS, Scenario, built_ins, load_scenario, scenario_path
 from testbed.scenario.shorthands import Overrides, expanded, option_keys
 from testbed.study.batch import Batch
-from testbed.study.goals import groups_of
+from testbed.study.goals import groups_of, jobs_of
 from testbed.study.measures import check_measures
 from testbed.study.study import Configuration, Study
 from testbed.study.study import label_of as label_of
@@ -97,8 +97,11 @@ class Sweep:
             base = changes.pop(SCENARIO)
             loaded = isinstance(base, Scenario)
             scenarios.append(base.changed(changes) if loaded else load_scenario(base, changes))
-        workloads = (at.workload.model_dump() for at in scenarios if self.measures)
-        check_measures(self.measures, {name for at in workloads for name in groups_of(at)})
+        workloads = [at.workload.model_dump() for at in scenarios if self.measures]
+        groups, jobs = (
+            {name for at in workloads for name in of(at)} for of in (groups_of, jobs_of)
+        )
+        check_measures(self.measures, groups, jobs)
         warn_of(scenarios)
 
         lone = len(self.axes) > 1 and len(self.axes[SCENARIO]) == 1

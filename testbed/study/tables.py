@@ -13,13 +13,15 @@ from testbed.study.measures import (
     change_text,
     group_key,
     group_of,
+    job_key,
+    job_of,
     measure_of,
     ratio_text,
 )
 from testbed.study.study import Configuration, Study
 
 _SWEPT = ("fct_us.mean", "slowdown.p50", "slowdown.p99", "flowlets", "naks", "pfc_pauses")
-_TIMES = ("job_time", "fct_us", "slowdown", "goodput", "latency")
+_TIMES = ("job_time", "fct_us", "slowdown", "goodput", "latency", "jobs.")
 
 
 @dataclass(frozen=True)
@@ -47,10 +49,29 @@ def table_of(study: Study) -> Table:
     workloads = [each.scenario["workload"] for each in study.configurations]
     goals = list(dict.fromkeys(map(judged_by, workloads)))
     # Where flows keep arriving, the job's time is only the workload's duration.
-    jobs = any(at["kind"] != "poisson" and judged_by(at) != "goodput_gbps" for at in workloads)
+    jobs = any(
+        at["kind"] != "poisson" and judged_by(at) not in ("goodput_gbps", "jobs.time_us")
+        for at in workloads
+    )
     sided = _known(study, (key for key in SIDE_MEASURES if key.endswith("fct_us.mean")))
-    usual = [*goals, *_known(study, ["job_time_us"] * jobs), *_SWEPT, *sided, *of_groups(study)]
+    usual = [
+        *goals,
+        *of_jobs(study),
+        *_known(study, ["job_time_us"] * jobs),
+        *_SWEPT,
+        *sided,
+        *of_groups(study),
+    ]
     return by_configuration(study, study.shown or usual)
+
+
+def of_jobs(study: Study) -> list[str]:
+    """Each job's time and bus bandwidth. A lone job's are those of the whole."""
+    names = list(dict.fromkeys(filter(None, map(job_of, study.measures))))
+    keys = "time_us", "busbw_gbytes_s"
+    if len(names) == 1:
+        return [f"jobs.{key}" for key in keys]
+    return [job_key(name, key) for name in names for key in keys]
 
 
 def of_groups(study: Study) -> list[str]:
@@ -89,7 +110,7 @@ def _by_measure(study: Study) -> Table:
         if any(any(at.values(key)) for at in configurations)
     ]
     rows = []
-    for key in study.shown or (*MEASURES, *sized, *further, *grouped):
+    for key in study.shown or (*of_jobs(study), *MEASURES, *sized, *further, *grouped):
         row = [measure_of(key).title]
         for each in configurations:
             row.append(measure_of(key).text(each.mean(key)))

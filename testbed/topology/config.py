@@ -13,11 +13,19 @@ from native.base.errors import BadInput, suggestion
 from native.base.settings import Duration, Probability, Rate, Settings, one_of
 from native.binding.node import Link
 from testbed.topology.file import read_topology
-from testbed.topology.network import Plan, Topology, check_size, host_name
+from testbed.topology.network import Plan, Servers, Topology, check_size, host_name
 
 _SHAPE_KEYS = {
     "leaf-spine": {"leaves", "spines", "hosts_per_leaf", "dual_homed"},
     "fat-tree": {"k", "hosts_per_leaf"},
+    "rails": {
+        "servers",
+        "gpus_per_server",
+        "servers_per_leaf",
+        "spines",
+        "server_rate",
+        "server_delay",
+    },
     "graph": {"switches"},
 }
 _HOST = re.compile(r"h(0|[1-9]\d{0,8})")
@@ -51,12 +59,18 @@ class TopologyConfig(Settings):
     hosts_per_leaf: Count | None = None  # 2 in a leaf-spine, k/2 in a fat tree
     dual_homed: StrictBool = False  # leaves are in pairs, and each host hangs on both of a pair
     k: Annotated[int, Field(ge=2, multiple_of=2, strict=True)] = 4
+    servers: Count = 8
+    gpus_per_server: Annotated[Count, Field(le=128)] = 8
+    servers_per_leaf: Count | None = None  # unset, all
+    server_rate: Annotated[Rate, Field(ge=10**6)] = 3600 * 10**9  # out of a GPU: NVLink 4's
+    server_delay: Duration = 1000
     switches: tuple[Annotated[str, Field(pattern=_PLAIN_NAME)], ...] = ()
     rate: Annotated[Rate, Field(gt=0)] = 100 * 10**9
     host_rate: Annotated[Rate, Field(gt=0)] | None = None
     delay: Duration = 1000
     loss: Probability = 0.0
     links: tuple[LinkConfig, ...] = ()  # all of a graph's links; changes to any other kind's
+    one_switch: StrictBool = False  # the scenario then runs on one big switch instead
 
     @model_validator(mode="after")
     def _refuse_idle_keys(self) -> Self:
@@ -78,7 +92,8 @@ class TopologyConfig(Settings):
             return self._changed(read_topology(self.file))
         if self.kind == "graph":
             return Topology(self._graph())
-        return self._changed(self._fat_tree() if self.kind == "fat-tree" else self._leaf_spine())
+        plans = {"leaf-spine": self._leaf_spine, "fat-tree": self._fat_tree, "rails": self._rails}
+        return self._changed(plans[self.kind]())
 
     def _link(self, to_host: bool = False) -> Link:
         return Link(self.host_rate or self.rate if to_host else self.rate, self.delay, self.loss)
@@ -98,6 +113,21 @@ class TopologyConfig(Settings):
             links += self._host_links([leaves[index ^ 1] for index in range(self.leaves)], each)
         links += [(leaf, spine, self._link()) for leaf, spine in product(leaves, spines)]
         return Plan(range(self.leaves * each), leaves + spines, links)
+
+    def _rails(self) -> Plan:
+        """GPU i of each server hangs on a leaf of rail i, and every leaf on every spine."""
+        gpus, each = self.gpus_per_server, self.servers_per_leaf or self.servers
+        hosts, count = range(self.servers * gpus), -(-self.servers // each) * gpus
+        check_size(self.servers * gpus, count + self.spines)
+        leaves, spines = _names("leaf", count), _names("spine", self.spines)
+        links = [
+            (host_name(at), leaves[at // gpus // each * gpus + at % gpus], self._link(to_host=True))
+            for at in hosts
+        ]
+        links += [(leaf, spine, self._link()) for leaf, spine in product(leaves, spines)]
+        return Plan(
+            hosts, leaves + spines, links, Servers(gpus, self.server_rate, self.server_delay)
+        )
 
     def _fat_tree(self) -> Plan:
         """Al-Fares et al., SIGCOMM 2008: k pods, each of k/2 leaves and k/2 spines."""

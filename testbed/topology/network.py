@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from ipaddress import IPv4Network, IPv6Network
 
@@ -17,6 +17,7 @@ IPV4_NETWORK = IPv4Network("198.18.0.0/15")
 IPV6_NETWORK = IPv6Network("2001:db8::/64")
 MAX_HOSTS = 8192
 MAX_SWITCHES = 2048
+BIG_SWITCH = "switch"
 
 
 @dataclass(frozen=True)
@@ -66,12 +67,25 @@ class Cable:
 
 
 @dataclass(frozen=True)
+class Servers:
+    """Each has `gpus` hosts in a row, with a fast path between them."""
+
+    gpus: int = 1
+    rate: int = 1  # out of each GPU
+    delay: int = 0
+
+    def time_for(self, size: int) -> int:
+        return self.delay + size * 8 * 10**9 // self.rate
+
+
+@dataclass(frozen=True)
 class Plan:
     """A network before its ports are numbered."""
 
     host_ids: Sequence[int]  # by which flow files name h0, h1...
     switches: Sequence[str]
     links: Sequence[tuple[str, str, Link]]
+    servers: Servers = Servers()
 
 
 def host_name(index: int) -> str:
@@ -94,7 +108,7 @@ class Topology:
     """Ports are numbered in the order of the links. Every host can reach every other."""
 
     def __init__(self, plan: Plan) -> None:
-        self.host_ids = plan.host_ids
+        self.host_ids, self.servers = plan.host_ids, plan.servers
         hosts = range(len(plan.host_ids))
         check_size(len(hosts), len(plan.switches))
         ports: dict[str, list[Port]] = {host_name(index): [] for index in hosts}
@@ -136,6 +150,13 @@ class Topology:
         for cable in self.cables:
             cables.setdefault(frozenset((cable.a, cable.b)), []).append(cable)
         return cables
+
+    def on_one_switch(self) -> "Topology":
+        """The same hosts, with one switch in the place of all. A bond becomes one link."""
+        if (count := len(self.hosts)) > MAX_PORTS:
+            raise BadInput(f"one switch takes {MAX_PORTS} hosts, not {count:,}; use fewer")
+        links = [(host.name, BIG_SWITCH, replace(host.link, rate=host.rate)) for host in self.hosts]
+        return Topology(Plan(self.host_ids, [BIG_SWITCH], links, self.servers))
 
     def routing(self) -> Network:
         return Network(

@@ -1,5 +1,7 @@
 """The [workload] table of a scenario."""
 
+from collections import Counter
+from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -9,6 +11,7 @@ from native.base.errors import BadInput, suggestion
 from native.base.settings import Duration, Settings, Size, one_of
 from native.base.units import DURATION
 from testbed.topology.config import Count
+from testbed.workload.job_config import MAX_JOBS, JobConfig
 
 _KIND_KEYS: dict[str, set[str]] = {
     "flows": set(),
@@ -63,11 +66,14 @@ class FlowConfig(Settings):
     group: str | None = None
     weight: Weight = 1  # among its group's QPs
     latency_sensitive: StrictBool = False
+    name: Annotated[str, Field(min_length=1, max_length=64)] | None = None  # for others' `after`
+    after: tuple[str, ...] = ()  # it starts when the flows of these names are over
+    compute: Duration = 0  # and then this much later
 
 
 class WorkloadConfig(Settings):
     kind: Annotated[str, one_of(tuple(_KIND_KEYS))] = "flows"
-    file: Path | None = None  # in the form of HPCC and conweave-ns3; it replaces every other flow
+    file: Path | None = None  # in the form of HPCC and conweave-ns3; it replaces `kind` and `flows`
     distribution: Annotated[str, one_of(DISTRIBUTIONS)] = "websearch"
     cdf: Path | None = None  # replaces `distribution`
     load: Annotated[float, Field(gt=0, le=1)] = 0.5
@@ -77,12 +83,15 @@ class WorkloadConfig(Settings):
     senders: Count | None = None  # of an incast; by default each other host once
     flows: tuple[FlowConfig, ...] = ()  # beside those that `kind` makes
     groups: Annotated[tuple[GroupConfig, ...], Field(max_length=MAX_GROUPS - 1)] = ()
+    jobs: Annotated[tuple[JobConfig, ...], Field(max_length=MAX_JOBS)] = ()  # beside all else
 
     @model_validator(mode="after")
     def _check_flows(self) -> Self:
         names = [group.name for group in self.groups]
-        if twice := next((name for name in names if names.count(name) > 1), None):
-            raise BadInput(f"groups: '{twice}' is listed twice; give each its own name")
+        for key in "groups", "jobs", "flows":
+            counts = Counter(each.name for each in getattr(self, key) if each.name)
+            if twice := next((name for name, count in counts.items() if count > 1), None):
+                raise BadInput(f"{key}: '{twice}' is listed twice; give each its own name")
         for index, flow in enumerate(self.flows):
             if flow.group is not None and flow.group not in names:
                 remedy = suggestion(flow.group, names) if names else "list it in workload.groups"
@@ -95,6 +104,27 @@ class WorkloadConfig(Settings):
                 raise BadInput(f"flows[{index}]: lasts over {DURATION.limit}; shorten 'interval'")
             if flow.backlogged and flow.start >= self.duration:
                 raise BadInput(f"flows[{index}]: starts when it should stop; lengthen 'duration'")
+        return self
+
+    @model_validator(mode="after")
+    def _check_order(self) -> Self:
+        named = {flow.name: flow for flow in self.flows if flow.name}
+        for index, flow in enumerate(self.flows):
+            if flow.after and (flow.backlogged or flow.interval):
+                raise BadInput(f"flows[{index}]: drop 'after', or else 'backlogged' and 'interval'")
+            if flow.compute and not flow.after:
+                raise BadInput(f"flows[{index}]: 'compute' follows 'after'; use 'start' instead")
+            for name in flow.after:
+                if name not in named:
+                    remedy = suggestion(name, list(named)[:40]) if named else "give one that 'name'"
+                    raise BadInput(f"flows[{index}]: there is no flow '{name}'; {remedy}")
+                if named[name].backlogged:
+                    raise BadInput(f"flows[{index}]: '{name}' has no end; give it 'messages'")
+        try:
+            TopologicalSorter({name: flow.after for name, flow in named.items()}).prepare()
+        except CycleError as error:
+            circle = ", ".join(error.args[1][1:][:10])
+            raise BadInput(f"flows: these wait for each other: {circle}; drop an 'after'") from None
         return self
 
     @property

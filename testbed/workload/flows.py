@@ -4,10 +4,10 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from native.base.errors import BadInput
+from native.binding.tasks import NOTHING as NOTHING
 
 MAX_FLOWS = 10_000_000
 BACKLOGGED = 0
-NOTHING = -1
 
 FLOW = np.dtype(
     [
@@ -20,6 +20,9 @@ FLOW = np.dtype(
         ("turns", np.int8),
         ("interval", np.int64),
         ("after", np.int32),  # message i waits until i have come on this flow; or NOTHING
+        ("depth", np.int8),  # messages under way at once; 0 leaves it to their size
+        ("serves", np.int32),  # the flow that it is a notice for; or NOTHING
+        ("goes_back", np.bool_),  # on the QPs of that flow
         ("group", np.int32),
         ("weight", np.int32),
         ("latency_sensitive", np.bool_),
@@ -27,13 +30,19 @@ FLOW = np.dtype(
 )
 Flows = NDArray[np.void]
 
-_DEFAULTS: dict[str, ArrayLike] = {"messages": 1, "turns": 1, "after": NOTHING, "weight": 1}
+DEFAULTS: dict[str, ArrayLike] = {
+    "serves": NOTHING,
+    "messages": 1,
+    "turns": 1,
+    "after": NOTHING,
+    "weight": 1,
+}
 
 
 def make_flows(**columns: ArrayLike) -> Flows:
     """There are as many flows as `src` has entries. Any other column may be one value."""
     flows = np.zeros(np.size(columns["src"]), FLOW)
-    for name, values in (_DEFAULTS | columns).items():
+    for name, values in (DEFAULTS | columns).items():
         flows[name] = values
     return flows
 

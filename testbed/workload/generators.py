@@ -6,17 +6,24 @@ import numpy as np
 
 from native.base.errors import blaming
 from native.binding.connections import OPERATIONS, READ, in_turn
+from native.binding.tasks import Rows, acked, arrived, runs
 from testbed.topology.network import Topology
 from testbed.workload.config import WorkloadConfig
 from testbed.workload.distributions import published, read_cdf
 from testbed.workload.file import read_flows
 from testbed.workload.flows import BACKLOGGED, NOTHING, Flows, check_count, make_flows
+from testbed.workload.jobs import add_job
+from testbed.workload.schedule import Schedule
 
 Random = np.random.Generator
 _STREAM = 1  # apart from the numbers that the same seed gives to ports and PSNs
 
 
 def generate(config: WorkloadConfig, network: Topology, seed: int) -> Flows:
+    return make_schedule(config, network, seed).flows
+
+
+def make_schedule(config: WorkloadConfig, network: Topology, seed: int) -> Schedule:
     if config.file:
         made, listed = read_flows(config.file, network.host_ids), []
     else:
@@ -24,8 +31,14 @@ def generate(config: WorkloadConfig, network: Topology, seed: int) -> Flows:
         listed = _listed(config, network)
     made["group"] = config.group_index(None)
     _set_operations(made, config.operation)
-    check_count(len(made) + sum(map(len, listed)))
-    return np.concatenate([made, *listed])
+    schedule = Schedule()
+    schedule.extend(made)
+    if listed:
+        _put_in_order(schedule, config, [schedule.extend(alike) for alike in listed])
+    for job in config.jobs:
+        add_job(schedule, job, network, config.group_index(None))
+    schedule.close()
+    return schedule
 
 
 def _operations(given: str | Sequence[str]) -> list[int]:
@@ -119,6 +132,36 @@ def _listed(config: WorkloadConfig, network: Topology) -> list[Flows]:
         )
         listed.append(alike)
     return listed
+
+
+def _put_in_order(schedule: Schedule, config: WorkloadConfig, numbers: list[Rows]) -> None:
+    """A source knows of its own flows by their ACKs. Any other is over when it has arrived."""
+    listed = list(zip(config.flows, numbers, strict=True))
+    named = {flow.name: own for flow, own in listed}
+    held = [(flow, own) for flow, own in listed if flow.after]
+    if not held:
+        return
+    pairs = [
+        (index, earlier)
+        for index, (flow, _) in enumerate(held)
+        for name in flow.after
+        for earlier in named[name]
+    ]
+    waiter, awaited = np.array(pairs).T
+    firsts = np.array([own[0] for _, own in held])
+    hosts, rows = schedule.all_flows["src"][firsts], schedule.all_flows[awaited]
+    sent_here = rows["src"] == hosts[waiter]
+    counters, needed = schedule.heard(
+        np.where(sent_here, acked(awaited), arrived(awaited)),
+        rows["messages"],
+        src=np.where(sent_here, rows["src"], rows["dst"]),
+        dst=hosts[waiter],
+        serves=firsts[waiter],
+    )
+    computed = schedule.tasks.add(hosts, duration=[flow.compute for flow, _ in held])
+    schedule.tasks.wait(computed[waiter], counters, shift=needed)
+    qps = [flow.qps for flow, _ in held]
+    schedule.hold(np.concatenate([own for _, own in held]), runs(np.repeat(computed, qps)))
 
 
 _KINDS: dict[str, Callable[[WorkloadConfig, Topology, Random], Flows]] = {

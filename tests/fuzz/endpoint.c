@@ -46,8 +46,8 @@ static fg_stream pick_stream(script *script, uint32_t index)
         .count = shape >> 2 & 7,
         .depth = 2,
         .stop = shape & 32 ? 50000 : FG_NEVER,
-        .trigger = shape & 64 ? QPS - 1 : -1,
-        .lead = 1,
+        .gate = shape & 64 ? (int32_t)index : -1,
+        .counter = 2 + index,
         .priority = shape & 128,
         .log = LOGGED,
         .log_offset = LOGGED * index,
@@ -108,11 +108,19 @@ int LLVMFuzzerTestOneInput(const uint8_t *input, size_t size)
             .fill = at % 2 ? -1 : 0,
             .group = at % GROUPS,
             .weight = 1,
+            .counter = at == QPS - 1,
             .mixed = at == 1,
         };
     fg_stream streams[STREAMS];
-    for (uint32_t at = 0; at < STREAMS; at++)
+    fg_task tasks[STREAMS];
+    const fg_wait waits[] = {{.counter = 1, .per = 1, .every = 1},
+                             {.counter = 2, .per = 1, .every = 2}};
+    for (uint32_t at = 0; at < STREAMS; at++) {
         streams[at] = pick_stream(&script, at);
+        tasks[at] = (fg_task){
+            .duration = 500 * at, .count = streams[at].count, .wait_count = 1 + at, .qp = at};
+    }
+    fg_task_result task_results[STREAMS] = {0};
     fg_stream_result results[STREAMS] = {0};
     fg_message_times log[STREAMS * LOGGED];
     fg_endpoint_plan plan = {
@@ -120,6 +128,11 @@ int LLVMFuzzerTestOneInput(const uint8_t *input, size_t size)
         .connection_count = QPS,
         .stream_count = STREAMS,
         .group_count = GROUPS,
+        .task_count = STREAMS,
+        .counter_count = 1 + STREAMS,
+        .tasks = tasks,
+        .waits = waits,
+        .task_results = task_results,
         .hosts = hosts,
         .connections = connections,
         .streams = streams,

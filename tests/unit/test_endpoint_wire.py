@@ -112,5 +112,5 @@ def test_an_atomic_is_refused():
 def test_flows_that_cannot_be_are_refused():
     with raises(BadInput, match="size is 2,147,483,649"):
         Connections(IPV4, [0], [1], seed=0, size=np.array([2**31 + 1]))
-    with raises(BadInput, match="arrives at its own source"):
+    with raises(BadInput, match="happens at its own source"):
         Connections(IPV4, [0, 0], [1, 1], seed=0, trigger=[-1, 0])

@@ -53,6 +53,8 @@ static void acknowledge(fg_endpoint *endpoint, fg_sender *sender, const fg_packe
         if (times)
             times->completed = now - endpoint->origin;
     }
+    if (stream->counter)
+        fg_tasks_raise(&endpoint->tasks, stream->counter, completed, now - endpoint->origin);
     result->bytes = completed * stream->size + packets * endpoint->settings.mtu;
     if (now - endpoint->origin <= stream->stop)
         result->timely_bytes = result->bytes;

@@ -50,6 +50,8 @@ static void settle(fg_endpoint *endpoint, fg_time now)
         send_at = fg_min(send_at, settle_port(endpoint, 1, now));
     fg_time timer =
         fg_min(fg_timers_next(&endpoint->timers), fg_timers_next(&endpoint->ack_timers));
+    if (endpoint->tasks.timers.count)
+        timer = fg_min(timer, endpoint->origin + fg_timers_next(&endpoint->tasks.timers));
     endpoint->node.deadline = fg_min(fg_min(endpoint->start_at, timer), send_at);
 }
 
@@ -112,9 +114,17 @@ static void await_next_stream(fg_endpoint *endpoint)
                              : FG_NEVER;
 }
 
+static void run_tasks(fg_endpoint *endpoint, fg_time now)
+{
+    for (const fg_task *task; (task = fg_tasks_run_next(&endpoint->tasks, now - endpoint->origin));)
+        if (task->qp >= 0 && endpoint->qps[task->qp].sender)
+            fg_sender_review(endpoint, endpoint->qps[task->qp].sender, now);
+}
+
 static void advance(fg_node *node, fg_time now)
 {
     fg_endpoint *endpoint = (fg_endpoint *)node;
+    run_tasks(endpoint, now);
     for (; endpoint->start_at <= now; await_next_stream(endpoint))
         fg_requester_start(endpoint, endpoint->started++, now);
     for (fg_timer *timer; (timer = fg_timers_pop(&endpoint->timers, now));)
@@ -164,6 +174,7 @@ static void destroy(fg_node *node)
         fg_scheduler_destroy(&endpoint->egress[port].scheduler);
     fg_timers_destroy(&endpoint->timers);
     fg_timers_destroy(&endpoint->ack_timers);
+    fg_tasks_destroy(&endpoint->tasks);
     fg_slab_destroy(&endpoint->senders);
     fg_slab_destroy(&endpoint->earlies);
     free(endpoint->qps);
@@ -213,6 +224,7 @@ fg_endpoint *fg_endpoint_new(fg_pool *pool, const fg_endpoint_settings *settings
     if (!whole || !endpoint->qps || (cc->telemetry && !endpoint->echoes) ||
         !fg_timers_init(&endpoint->timers, count) ||
         !fg_timers_init(&endpoint->ack_timers, count) ||
+        !fg_tasks_init(&endpoint->tasks, &endpoint->plan, &endpoint->stats.tasks_left) ||
         !fg_slab_init(&endpoint->senders, count, sizeof(fg_sender)) ||
         !fg_slab_init(&endpoint->earlies, settings->selective ? count : 0, sizeof(fg_early))) {
         fg_node_free(&endpoint->node);

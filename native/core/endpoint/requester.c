@@ -33,30 +33,7 @@ void fg_requester_start(fg_endpoint *endpoint, uint32_t index, fg_time now)
     fg_scheduler_remove(fg_scheduler_of(endpoint, sender), &sender->turn);
     sender->turn.urgent =
         settings->palos && stream->priority && stream->size <= settings->priority_limit;
-    if (stream->trigger >= 0) {
-        sender->next_follower = endpoint->qps[stream->trigger].followers;
-        endpoint->qps[stream->trigger].followers = sender;
-    }
     fg_sender_review(endpoint, sender, now);
-}
-
-static void end_stream(fg_endpoint *endpoint, fg_sender *sender)
-{
-    int32_t trigger = sender->requester.stream->trigger;
-    if (trigger >= 0) {
-        fg_sender **place = &endpoint->qps[trigger].followers;
-        while (*place != sender)
-            place = &(*place)->next_follower;
-        *place = sender->next_follower;
-    }
-    sender->requester.stream = NULL;
-    endpoint->stats.finished++;
-}
-
-/* The messages whose data has moved: a READ counts once it has been answered. */
-static uint64_t served(const fg_qp *qp)
-{
-    return qp->messages - fg_min(qp->messages, qp->sender ? qp->sender->read_count : 0);
 }
 
 /* Returns when the clock alone will next make a difference. */
@@ -67,8 +44,8 @@ static fg_time post_messages(fg_endpoint *endpoint, fg_requester *requester, fg_
     if (elapsed >= stream->stop)
         requester->count = requester->posted;
     uint64_t allowed = fg_min(requester->count, requester->result->messages + stream->depth);
-    if (stream->trigger >= 0)
-        allowed = fg_min(allowed, served(&endpoint->qps[stream->trigger]) + stream->lead);
+    if (stream->gate >= 0)
+        allowed = fg_min(allowed, endpoint->plan.task_results[stream->gate].runs);
 
     fg_time wake = requester->posted < requester->count ? stream->stop : FG_NEVER;
     for (; requester->posted < allowed; requester->posted++) {
@@ -138,8 +115,10 @@ void fg_requester_advance(fg_endpoint *endpoint, fg_sender *sender, fg_time now)
     requester->wake_at = fg_min(post_at, expiry(&endpoint->settings, requester));
     if (result->messages == requester->count)
         result->finish = now - endpoint->origin;
-    if (result->messages == requester->count || result->failed)
-        end_stream(endpoint, sender);
+    if (result->messages == requester->count || result->failed) {
+        requester->stream = NULL;
+        endpoint->stats.finished++;
+    }
 }
 
 /* How many of the stream's messages before this one are READs. */

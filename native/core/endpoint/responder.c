@@ -72,12 +72,11 @@ static void step(fg_qp *qp, uint32_t packets)
     qp->nak_at = 0;
 }
 
-static void wake_followers(fg_endpoint *endpoint, const fg_qp *qp, fg_time now)
+/* Of the messages whose data has moved: a READ counts once it has been answered. */
+static void tell_tasks(fg_endpoint *endpoint, const fg_qp *qp, fg_time now)
 {
-    for (fg_sender *follower = qp->followers, *next; follower; follower = next) {
-        next = follower->next_follower;
-        fg_sender_review(endpoint, follower, now);
-    }
+    uint64_t served = qp->messages - fg_min(qp->messages, qp->sender ? qp->sender->read_count : 0);
+    fg_tasks_raise(&endpoint->tasks, qp->connection.counter, served, now - endpoint->origin);
 }
 
 static void count_message(fg_endpoint *endpoint, fg_qp *qp)
@@ -89,7 +88,7 @@ static void count_message(fg_endpoint *endpoint, fg_qp *qp)
 static void complete_message(fg_endpoint *endpoint, fg_qp *qp, fg_time now)
 {
     count_message(endpoint, qp);
-    wake_followers(endpoint, qp, now);
+    tell_tasks(endpoint, qp, now);
 }
 
 /* Moves past the packets that came early and are now in order. */
@@ -201,7 +200,7 @@ uint32_t fg_responder_transmit(fg_endpoint *endpoint, fg_sender *sender, fg_pack
         if (read->then.syndrome)
             fg_wire_acknowledge(endpoint, sender->qp, read->then);
         drop_oldest_read(sender);
-        wake_followers(endpoint, sender->qp, now);
+        tell_tasks(endpoint, sender->qp, now);
     }
     return size;
 }

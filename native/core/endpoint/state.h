@@ -12,12 +12,14 @@
  *   completer.c  takes the answers to them: ACKs, NAKs and READ responses
  *   responder.c  receives and acknowledges, and answers READs
  *   feedback.c   what the congestion control learns from answers
+ *   tasks.c      what messages wait for
  *   wire.c       builds and checks packets */
 #pragma once
 #include "core/bond.h"
 #include "core/endpoint/congestion.h"
 #include "core/endpoint/scheduler.h"
 #include "core/endpoint/slab.h"
+#include "core/endpoint/tasks.h"
 #include "core/node.h"
 #include "core/pfc.h"
 #include "core/probes.h"
@@ -93,7 +95,6 @@ typedef struct {
 typedef struct fg_sender {
     fg_turn turn;
     struct fg_qp *qp;
-    struct fg_sender *next_follower;
     fg_timer timer;
     fg_time send_at; /* pacing */
     fg_time sent_at;
@@ -127,7 +128,6 @@ typedef struct fg_qp {
     uint64_t messages;      /* received */
     fg_time nak_at, cnp_at; /* the earliest for the next of each */
     fg_sender *sender;
-    fg_sender *followers; /* whose streams this QP triggers */
     fg_early *early;
     fg_timer ack_timer; /* set while an ACK is held back */
 } fg_qp;
@@ -160,6 +160,7 @@ struct fg_endpoint {
     uint64_t random;
     fg_egress egress[FG_BOND_LINKS];
     fg_timers timers, ack_timers;
+    fg_tasks tasks;
     fg_slab senders, earlies;
     uint64_t reordering[FG_REORDERING_BUCKETS];
 };

@@ -2,7 +2,11 @@
  *
  * There is no work queue. A QP carries at most one stream of messages of one size, which a few
  * numbers describe, and answers whatever its peer asks. Times in streams, results and logs count
- * from the endpoint's origin. */
+ * from the endpoint's origin.
+ *
+ * The application is a set of *tasks*, which wait for the endpoint's *counters*. Those are numbered
+ * from 1, and whatever is not waited for counts in 0. Hosts learn of each other only by messages.
+ */
 #pragma once
 #include "flowgap/node.h"
 
@@ -44,6 +48,7 @@ typedef struct {
     uint32_t peer; /* among the plan's hosts */
     uint32_t peer_qp;
     uint32_t psn, peer_psn; /* the first of each direction */
+    uint32_t counter;       /* of messages that have come or, if READs, been answered */
     uint16_t source_port;
     int16_t fill; /* every payload byte, or -1 for a pattern that differs in each packet */
     uint16_t group, weight;
@@ -51,14 +56,14 @@ typedef struct {
 } fg_connection;
 
 /* Message i is posted once start + i * interval <= now < stop, i < completed + depth and, with a
- * trigger, i < lead + the messages which that QP has received or, if READs, answered. */
+ * gate, that task has run more than i times. */
 typedef struct {
     fg_time start, stop, interval;
     uint64_t count;
     uint32_t size, depth;
-    uint32_t qp;     /* among the plan's connections */
-    int32_t trigger; /* likewise, or -1 */
-    uint32_t lead;
+    uint32_t qp;              /* among the plan's connections */
+    int32_t gate;             /* among the plan's tasks, or -1 */
+    uint32_t counter;         /* of messages that have been acknowledged */
     uint32_t log, log_offset; /* how many messages are timed, and where in the plan's log */
     uint32_t operation; /* two bits for each turn, from the lowest; message i has turn i % turns */
     uint8_t turns;
@@ -79,21 +84,46 @@ typedef struct {
     fg_time posted, completed;
 } fg_message_times;
 
-/* The endpoint borrows these arrays, and writes to the last two. */
+/* Run i of a task waits until the counter has reached (i * per + shift) / every. */
+typedef struct {
+    int64_t per, shift, every;
+    uint32_t counter;
+} fg_wait;
+
+/* It runs `count` times from `start` on, one run after another. A run begins when all the task's
+ * waits are over, lasts `duration`, and then adds one to the counter, which tasks may share. */
+typedef struct {
+    fg_time start, duration;
+    uint64_t count;
+    uint32_t first_wait, wait_count; /* among the plan's */
+    uint32_t counter;
+    int32_t qp; /* whose stream has it as its gate, or -1 */
+} fg_task;
+
+typedef struct {
+    uint64_t runs;
+    fg_time first, last; /* when they ended */
+} fg_task_result;
+
+/* The endpoint borrows these arrays, and writes to the last three. */
 typedef struct {
     uint32_t host;     /* itself, among `hosts` */
     uint32_t first_qp; /* the number of the first connection; the others follow it */
-    uint32_t connection_count, stream_count, group_count;
+    uint32_t connection_count, stream_count, group_count, task_count, counter_count;
     uint64_t seed;
     const fg_host *hosts;
     const fg_connection *connections;
     const fg_stream *streams; /* in order of `start` */
+    const fg_task *tasks;
+    const fg_wait *waits;
+    fg_task_result *task_results;
     fg_stream_result *results;
     fg_message_times *log;
 } fg_endpoint_plan;
 
 typedef struct {
-    uint64_t finished; /* streams, failed ones included */
+    uint64_t finished;   /* streams, failed ones included */
+    uint64_t tasks_left; /* gates apart */
     uint64_t received_bytes, received_messages;
     uint64_t discarded_bytes; /* payload that came twice, or too early for go-back-N */
     uint64_t corrupt;         /* packets with a valid ICRC but the wrong payload */

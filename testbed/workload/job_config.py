@@ -1,0 +1,62 @@
+"""An entry of [[workload.jobs]]."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Self
+
+from pydantic import Field, StrictBool, model_validator
+
+from native.base.errors import BadInput
+from native.base.settings import Duration, Settings, Size, one_of
+from native.base.units import DURATION
+from testbed.topology.config import Count
+from testbed.topology.network import Topology
+
+# By collective: how many times (n - 1)/n of its size each of n ranks sends. Else it sends it all.
+PASSES = {"allreduce": 2, "allgather": 1, "reducescatter": 1, "alltoall": 1, "sendrecv": None}
+MAX_JOB_SIZE = 64 * 2**30
+MAX_JOBS = 1024
+
+
+class JobConfig(Settings):
+    name: Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,63}$")] = "allreduce"
+    collective: Annotated[str, one_of(tuple(PASSES))] = "allreduce"
+    hosts: tuple[str, ...] | None = None  # in ring order, as "h3" or "h0-h7"; unset, all
+    size: Annotated[Size, Field(ge=1, le=MAX_JOB_SIZE)] = 32 * 2**20
+    channels: Annotated[Count, Field(le=64)] = 2  # connections from a NIC to each peer
+    qps: Annotated[Count, Field(le=128)] = 1  # of each connection
+    iterations: Annotated[Count, Field(le=10**6)] = 1
+    compute: Duration = 0  # between two iterations
+    start: Duration = 0
+    pxn: StrictBool = True  # on rails, data changes rail inside its own server
+
+    @model_validator(mode="before")
+    @classmethod
+    def _name_after_collective(cls, table: Any) -> Any:
+        known = isinstance(table, Mapping) and str(table.get("collective")) in PASSES
+        return {"name": table["collective"], **table} if known else table
+
+    @model_validator(mode="after")
+    def _check_length(self) -> Self:
+        if (self.iterations - 1) * self.compute > DURATION.parse(DURATION.limit):
+            raise BadInput(f"computes for over {DURATION.limit}; lower 'iterations' or 'compute'")
+        return self
+
+    def ranks(self, network: Topology) -> list[int]:
+        """The index of each rank's host."""
+        ranks = dict.fromkeys(range(len(network.hosts)) if self.hosts is None else ())
+        for entry in self.hosts or ():
+            ends = [network.host(name.strip()).index for name in entry.split("-", 1)]
+            step = 1 if ends[0] <= ends[-1] else -1
+            for index in range(ends[0], ends[-1] + step, step):
+                if index in ranks:
+                    raise BadInput(f"hosts: h{index} is listed twice; a host is one rank of a job")
+                ranks[index] = None
+        if len({rank // network.servers.gpus for rank in ranks}) < 2:
+            wanted = "GPUs of two servers" if network.servers.gpus > 1 else "two hosts"
+            raise BadInput(f"hosts: nothing would cross the network; list at least {wanted}")
+        return list(ranks)
+
+    def bus_factor(self, ranks: int) -> float:
+        """nccl-tests' ratio of bus bandwidth to algorithm bandwidth."""
+        passes = PASSES[self.collective]
+        return passes * (ranks - 1) / ranks if passes else 1.0

@@ -1,0 +1,169 @@
+"""A job's collective as the traffic that NCCL's Simple protocol makes.
+
+Everything is a few numbers for each connection, so memory follows neither size nor iterations.
+What passes between the GPUs of a server takes time but makes no packets.
+"""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+import numpy as np
+
+from native.binding.tasks import Rows, acked, arrived, runs
+from testbed.topology.network import Topology
+from testbed.workload.job_config import PASSES, JobConfig
+from testbed.workload.schedule import NOTICE_BYTES, Job, Schedule
+
+# A ring passes on chunks of two slices, unless one small slice holds all.
+_RING_SLICE, _RING_DEPTH, _SMALL_SLICE = 2**20, 4, 32 * 2**10
+_PEER_SLICE, _PEER_DEPTH = 128 * 2**10, 8
+
+
+@dataclass(frozen=True)
+class _Connections:
+    """Each is a task that runs once for each slice, in order."""
+
+    posted: Rows
+    acknowledged: Rows
+    received: Rows
+    invited: Rows  # the receiver sends its go-ahead
+
+
+def add_job(schedule: Schedule, config: JobConfig, network: Topology, group: int) -> None:
+    job = _Builder(schedule, config, network, group)
+    ranks, count = job.ranks, len(job.ranks)
+    if config.collective == "sendrecv":
+        job.exchange(ranks, np.roll(ranks, -1), config.size)
+    elif config.collective == "alltoall":
+        schedule.expect(count * (count - 1))
+        shift, src = np.divmod(np.arange(count, count * count), count)
+        job.exchange(ranks[src], ranks[(src + shift) % count], _parts(config.size, count))
+    else:
+        job.ring(steps=(PASSES[config.collective] or 1) * (count - 1))
+    job.keep_servers_in_step()
+    schedule.jobs.append(Job(config, count, job.ends[ranks]))
+
+
+def _parts(whole: int, each: int) -> int:
+    return -(-whole // each)
+
+
+class _Builder:
+    def __init__(self, schedule: Schedule, config: JobConfig, network: Topology, group: int):
+        self._schedule, self._tasks, self._config = schedule, schedule.tasks, config
+        self._inside = network.servers
+        self._common = {"start": config.start, "group": group}
+        self._first_flow = 0
+        self.ranks = ranks = np.array(config.ranks(network))
+        servers = defaultdict(list)
+        for host in ranks.tolist():
+            servers[host // self._inside.gpus].append(host)
+        self._servers = [sorted(hosts) for hosts in servers.values()]
+
+        # These two are indexed by host.
+        self.ends, self._computed = np.full((2, len(network.hosts)), -1)
+        self.ends[ranks] = self._tasks.add(ranks, count=config.iterations, start=config.start)
+        self._computed[ranks] = self._tasks.add(
+            ranks, count=config.iterations - 1, duration=config.compute
+        )
+        self._tasks.wait(self._computed[ranks], runs(self.ends[ranks]))
+
+    def ring(self, steps: int) -> None:
+        """Each rail has rings of its own, which enter and leave every server by that rail's NIC.
+
+        The arrays' axes are server and ring.
+        """
+        config, tasks = self._config, self._tasks
+        gpus = np.array([len(server) for server in self._servers])
+        hosts = np.repeat([server[: gpus.min()] for server in self._servers], config.channels, 1)
+        rings = hosts.shape[1]
+        piece = _parts(config.size, len(self.ranks) * rings)
+        lead = 2 if piece > _SMALL_SLICE else 1
+        per_step = lead * _parts(piece, lead * _RING_SLICE)
+        size, slices = _parts(piece, per_step), steps * per_step
+        out = self._connect(hosts, np.roll(hosts, -1, 0), size, slices, _RING_DEPTH)
+
+        # A GPU sends its own chunk first, and from then on what it has received.
+        before = np.roll(out.received, 1, 0)
+        for hop in range(1, gpus.max()):
+            longer = gpus > hop
+            passed = self._step(hosts[longer], slices, self._inside.time_for(size * rings))
+            tasks.wait(passed, runs(before[longer]), shift=1 - lead)
+            before[longer] = passed
+        tasks.wait(out.posted, runs(before), shift=1 - lead)
+        # A slice makes room only by moving on, so a slow hop holds up those before it.
+        room = (gpus + 1) * _RING_DEPTH - gpus * lead
+        tasks.wait(np.roll(out.invited, 1, 0), runs(out.acknowledged), shift=1 - room[:, None])
+
+    def exchange(self, src: Rows, dst: Rows, size: int) -> None:
+        """Each source sends `size` bytes to its destination, all at once."""
+        config, gpus = self._config, self._inside.gpus
+        nic = src - src % gpus + dst % gpus  # of the source's server, on the destination's rail
+        nic = np.where((nic == dst) | (config.pxn & np.isin(nic, self.ranks)), nic, src)
+        for host, count in zip(*np.unique(src[nic != src], return_counts=True), strict=True):
+            self._step(host, 1, self._inside.time_for(size * int(count)))
+        self._schedule.expect(int((nic != dst).sum()) * config.channels * config.qps)
+        src, dst = (np.repeat(ends[nic != dst], config.channels) for ends in (nic, dst))
+        piece = _parts(size, config.channels)
+        slices = _parts(piece, _PEER_SLICE)
+        self._connect(src, dst, _parts(piece, slices), slices, _PEER_DEPTH)
+
+    def keep_servers_in_step(self) -> None:
+        """A GPU computes once all its rings are done, and those end at all the server's NICs."""
+        pairs = [(a, b) for hosts in self._servers for a in hosts for b in hosts if a != b]
+        if not pairs or self._config.iterations == 1:
+            return
+        src, dst = np.array(pairs).T
+        notices, gates = self._schedule.add_gated(
+            src=src,
+            dst=dst,
+            size=NOTICE_BYTES,
+            messages=self._config.iterations - 1,
+            serves=self._first_flow,
+            **self._common,
+        )
+        self._tasks.wait(gates, runs(self.ends[src]))
+        self._tasks.wait(self._computed[dst], arrived(notices))
+
+    def _connect(self, src: Rows, dst: Rows, size: int, slices: int, depth: int) -> _Connections:
+        """Connections that each carry so many slices in an iteration, `depth` at a time."""
+        schedule, tasks, total = self._schedule, self._tasks, slices * self._config.iterations
+        qps = min(self._config.qps, total)
+        turn = np.arange(qps)  # the last axis
+        flows, gates = schedule.add_gated(
+            src=src[..., None],
+            dst=dst[..., None],
+            size=size,
+            messages=(total - turn + qps - 1) // qps,
+            depth=depth,
+            **self._common,
+        )
+        self._first_flow = flows.flat[0]
+        go_aheads, invited = schedule.add_gated(
+            src=dst,
+            dst=src,
+            size=NOTICE_BYTES,
+            messages=total,
+            serves=flows[..., 0],
+            goes_back=True,
+            **self._common,
+        )
+        posted, acknowledged, received = (self._step(at, slices) for at in (src, src, dst))
+        tasks.wait(gates, runs(posted)[..., None], per=qps, shift=turn + 1)
+        tasks.wait(acknowledged[..., None], acked(flows), shift=qps - turn, every=qps)
+        tasks.wait(received[..., None], arrived(flows), shift=qps - turn, every=qps)
+        tasks.wait(invited, runs(self._computed[dst]), shift=0, every=slices)
+        tasks.wait(invited, runs(received), shift=1 - depth)
+        tasks.wait(posted, runs(acknowledged), shift=1 - depth)
+        tasks.wait(posted, arrived(go_aheads))
+        return _Connections(posted, acknowledged, received, invited)
+
+    def _step(self, hosts: Rows, count: int, duration: int = 0) -> Rows:
+        """A task on each host that runs `count` times in every iteration."""
+        config, tasks = self._config, self._tasks
+        added = tasks.add(
+            hosts, count=count * config.iterations, start=config.start, duration=duration
+        )
+        tasks.wait(added, runs(self._computed[hosts]), shift=0, every=count)
+        tasks.wait(self.ends[hosts], runs(added), per=count, shift=count)
+        return added

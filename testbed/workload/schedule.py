@@ -1,0 +1,93 @@
+"""A run's flows together with what they wait for."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from native.binding.connections import MAX_DEPTH
+from native.binding.tasks import Rows, Table, Tasks, acked, arrived
+from testbed.workload.flows import DEFAULTS, FLOW, NOTHING, Flows, check_count
+from testbed.workload.job_config import JobConfig
+
+NOTICE_BYTES = 64  # NCCL's go-ahead
+
+
+@dataclass(frozen=True)
+class Job:
+    config: JobConfig
+    ranks: int
+    ends: Rows  # for each rank, the task that runs when its iteration is over
+
+
+class Schedule:
+    """A *notice* is a flow that only tells another host of something. It is not reported, but its
+    NAKs and the like count for the flow that it `serves`.
+    """
+
+    def __init__(self) -> None:
+        self._flows = Table(FLOW, **DEFAULTS)
+        self.tasks = Tasks()
+        self.jobs: list[Job] = []
+
+    @property
+    def all_flows(self) -> Flows:
+        return self._flows.rows
+
+    @property
+    def flows(self) -> Flows:
+        """Without the notices, once it is closed."""
+        return self.all_flows[: np.count_nonzero(self.all_flows["serves"] == NOTHING)]
+
+    def add(self, **columns: ArrayLike) -> Rows:
+        """Returns the flows' numbers, in the shape to which the columns are broadcast."""
+        self.expect(np.broadcast(*columns.values()).size)
+        return self._flows.add(**columns)
+
+    def extend(self, flows: Flows) -> Rows:
+        self.expect(len(flows))
+        return self._flows.extend(flows)
+
+    def expect(self, flows: int) -> None:
+        """Refuses so many more, if they are too many."""
+        check_count(len(self._flows) + flows)
+
+    def add_gated(self, **columns: ArrayLike) -> tuple[Rows, Rows]:
+        """Flows and their gates."""
+        flows = self.add(**columns)
+        count, start = columns.get("messages", 1), columns.get("start", 0)
+        return flows, self.tasks.add(columns["src"], count=count, start=start, gates=flows)
+
+    def hold(self, flows: Rows, counters: Rows, needed: ArrayLike = 1) -> None:
+        """Each flow starts when its counter, which is at its source, has reached `needed`."""
+        rows = self.all_flows[flows]
+        gates = self.tasks.add(
+            rows["src"], count=rows["messages"], start=rows["start"], gates=flows
+        )
+        self.tasks.wait(gates, counters, per=0, shift=needed)
+        self.tasks.wait(gates, acked(flows), shift=1 - MAX_DEPTH)  # not a billion runs at once
+
+    def heard(
+        self, counters: Rows, needed: Rows, src: Rows, dst: Rows, serves: Rows
+    ) -> tuple[Rows, Rows]:
+        """For counters at `src` to reach `needed`: the counters and values that tell `dst` so."""
+        counters, needed, far = counters.copy(), needed.copy(), src != dst
+        group = self.all_flows["group"][serves[far]]
+        notices, gates = self.add_gated(
+            src=src[far], dst=dst[far], size=NOTICE_BYTES, serves=serves[far], group=group
+        )
+        self.tasks.wait(gates, counters[far], shift=needed[far])
+        counters[far], needed[far] = arrived(notices), 1
+        return counters, needed
+
+    def close(self) -> None:
+        """Moves the notices to the end, so that a flow's number is that of its row in a result."""
+        flows = self.all_flows
+        if len(self.flows) == len(flows):
+            return
+        order = np.argsort(flows["serves"] != NOTHING, kind="stable")
+        numbers = np.argsort(order)
+        flows[:] = flows[order]
+        for name in "after", "serves":
+            flows[name] = np.where(flows[name] == NOTHING, NOTHING, numbers[flows[name]])
+        self.tasks.renumber_flows(numbers)
