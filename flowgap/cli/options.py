@@ -103,7 +103,7 @@ _OPTIONS: dict[str, tuple[type, str, str]] = {
     "max_delay": (str, "TIME", "The most that the agent delays a packet."),
     "seed": (int, "N", "Seeds the workload, the hashes and every random choice."),
     "topology": (Path, "FILE", "A topology file of HPCC or conweave-ns3."),
-    "flows": (Path, "FILE", "A flow file of HPCC or conweave-ns3."),
+    "flows": (Path, "FILE", "A flow file of HPCC or conweave-ns3, or htsim's .cm."),
 }
 
 _Assignments = Annotated[

@@ -3,12 +3,15 @@
 import json
 import re
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Option
+from typer.core import TyperCommand
+from typer.main import get_command
 
 from flowgap.cli.options import Dilation, LiveFlag, Overrides, scenario_options
+from flowgap.cli.perf_collectives import TESTS, collective_of, collectives
 from native.base.console import JsonFlag, note, print_json
 from native.base.errors import BadInput
 from native.base.files import check_output, write_atomically
@@ -25,11 +28,24 @@ _IGNORED_OPTIONS = (
 )
 
 
-@app.command(context_settings={"help_option_names": ["-h", "--help"]})
+class _Perf(TyperCommand):
+    """nccl-tests and perftest give the same letters other meanings, so each has its own parser."""
+
+    def make_context(self, info_name: str | None, args: list[str], *more: Any, **named: Any) -> Any:
+        if args and collective_of(args[0]):
+            return get_command(collectives).make_context(info_name, args, *more, **named)
+        return super().make_context(info_name, args, *more, **named)
+
+
+@app.command(cls=_Perf, context_settings={"help_option_names": ["-h", "--help"]})
 @scenario_options(without=("flows",))
 def perf(
     test: Annotated[
-        str, typer.Argument(help="write_bw, send_bw, read_bw, write_lat, send_lat or read_lat.")
+        str,
+        typer.Argument(
+            help="write_bw, send_bw, read_bw, write_lat, send_lat or read_lat. "
+            f"Or, with options of their own, {', '.join(TESTS)}."
+        ),
     ],
     host: Annotated[
         str | None, typer.Argument(help="Be the client of the --server at this address.")
@@ -88,6 +104,8 @@ def perf(
     from testbed.perf.report import Report
     from testbed.perf.request import Request, known_test
 
+    if collective_of(test):
+        raise BadInput(f"{test} has options of its own; put it first, as in `perf {test} -b 8M`")
     if connection.upper() != "RC":
         raise BadInput(f"-c {connection}: the endpoint has only RC; `flowgap vm` runs the others")
     _check_mode(bool(host), server, bool(scenario), live, dilation is not None)

@@ -39,8 +39,12 @@ def _starts_with_number(line: str) -> bool:
 
 
 def read_lines(path: Path, max_bytes: int) -> list[str]:
+    return lines_of(path, read_text(path, max_bytes))
+
+
+def lines_of(path: Path, text: str) -> list[str]:
     """Each line with only spaces between its fields. Comments, titles and headers become empty."""
-    lines = _COMMENT.sub("", read_text(path, max_bytes)).split("\n")
+    lines = _COMMENT.sub("", text).split("\n")
     skipped = next((at for at, line in enumerate(lines) if _starts_with_number(line)), None)
     if skipped is None:
         raise BadInput(f"{path}: no line starts with a number; check that this is the right file")

@@ -73,7 +73,7 @@ class FlowConfig(Settings):
 
 class WorkloadConfig(Settings):
     kind: Annotated[str, one_of(tuple(_KIND_KEYS))] = "flows"
-    file: Path | None = None  # in the form of HPCC and conweave-ns3; it replaces `kind` and `flows`
+    file: Path | None = None  # of HPCC, conweave-ns3 or htsim; it replaces `kind` and `flows`
     distribution: Annotated[str, one_of(DISTRIBUTIONS)] = "websearch"
     cdf: Path | None = None  # replaces `distribution`
     load: Annotated[float, Field(gt=0, le=1)] = 0.5

@@ -12,8 +12,9 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from native.base.columns import keep_counted, read_lines, rows
+from native.base.columns import keep_counted, lines_of, rows
 from native.base.errors import BadInput
+from native.base.files import read_text
 from testbed.workload.config import MAX_FLOW_SIZE
 from testbed.workload.flows import Flows, make_flows
 
@@ -23,11 +24,15 @@ _FLOW = "'src dst priority bytes start-seconds', or with a port before the bytes
 
 
 def read_flows(path: Path, host_ids: Sequence[int]) -> Flows:
+    return flows_in(path, read_text(path, MAX_BYTES), host_ids)
+
+
+def flows_in(path: Path, text: str, host_ids: Sequence[int]) -> Flows:
     """`host_ids` has the id by which the file names each host, in rising order.
 
     Time counts from the whole second in which the first flow starts.
     """
-    lines = read_lines(path, MAX_BYTES)
+    lines = lines_of(path, text)
     head = next(rows(path, lines))
     if len(head.fields) == 1:
         keep_counted(lines, head, head.integers("the number of flows")[0], "flows")

@@ -5,14 +5,16 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from native.base.errors import blaming
+from native.base.files import read_text
 from native.binding.connections import OPERATIONS, READ, in_turn
 from native.binding.tasks import Rows, acked, arrived, runs
 from testbed.topology.network import Topology
 from testbed.workload.config import WorkloadConfig
 from testbed.workload.distributions import published, read_cdf
-from testbed.workload.file import read_flows
+from testbed.workload.file import MAX_BYTES, flows_in
 from testbed.workload.flows import BACKLOGGED, NOTHING, Flows, check_count, make_flows
 from testbed.workload.jobs import add_job
+from testbed.workload.matrix import Matrix, is_matrix
 from testbed.workload.schedule import Schedule
 
 Random = np.random.Generator
@@ -24,8 +26,12 @@ def generate(config: WorkloadConfig, network: Topology, seed: int) -> Flows:
 
 
 def make_schedule(config: WorkloadConfig, network: Topology, seed: int) -> Schedule:
+    matrix, listed = None, []
     if config.file:
-        made, listed = read_flows(config.file, network.host_ids), []
+        text = read_text(config.file, MAX_BYTES)
+        if is_matrix(config.file, text):
+            matrix = Matrix(config.file, text, len(network.hosts))
+        made = matrix.flows() if matrix else flows_in(config.file, text, network.host_ids)
     else:
         made = _KINDS[config.kind](config, network, np.random.default_rng([seed, _STREAM]))
         listed = _listed(config, network)
@@ -33,6 +39,8 @@ def make_schedule(config: WorkloadConfig, network: Topology, seed: int) -> Sched
     _set_operations(made, config.operation)
     schedule = Schedule()
     schedule.extend(made)
+    if matrix:
+        matrix.add_triggers(schedule)
     if listed:
         _put_in_order(schedule, config, [schedule.extend(alike) for alike in listed])
     for job in config.jobs:
