@@ -65,15 +65,17 @@ def collective(
     sizes = sizes_between(_bytes("-b", least), _bytes("-e", most), _bytes("-i", step), factor)
     job = {"collective": collective_of(test), "iterations": iters, "qps": qps, "channels": channels}
     series = Series(load_scenario(scenario, overrides), job, sizes, datatype)
-    show = (lambda text: None) if as_json else (lambda text: print(text, flush=True))
-    show(heading(series))
+    if not as_json:
+        print(heading(series))
     for row in series.run(live, dilation):
-        show(line(row))
+        if not as_json:
+            print(line(row), flush=True)
     document = series.document()
-    show(f"# Avg bus bandwidth    : {document['avg_busbw_gbytes_s']:g}\n#")
     if as_json:
         print_json(document)
-    elif live:
+        return
+    print(f"# Avg bus bandwidth    : {document['avg_busbw_gbytes_s']:g}\n#")
+    if live:
         from testbed.lab.runner import describe_live
 
         note(describe_live(document["live"]))

@@ -241,9 +241,11 @@ def _checked(given: dict[str, Any], flows: int) -> dict[str, Rows]:
 
 
 def _with_triggers(given: Tasks | None, src: Rows, columns: dict[str, Rows]) -> Tasks:
-    """A copy, with a gate for each flow that has a `trigger`."""
-    tasks = deepcopy(given) if given else Tasks()
+    """Those given, and a gate for each flow that has a `trigger`."""
     flows = np.flatnonzero(columns["trigger"] != NOTHING)
+    if given and not len(flows):
+        return given
+    tasks = deepcopy(given) if given else Tasks()
     count, start, trigger, lead = (
         columns[at][flows] for at in ("count", "start", "trigger", "lead")
     )

@@ -16,6 +16,7 @@ from native.binding.extension import ffi
 
 Rows = NDArray[Any]
 NOTHING = -1
+MAX_WAITS = 20_000_000
 
 # A counter's number is _KINDS times that of its task or flow, plus one of these.
 _RUNS, _ARRIVED, _ACKED = range(_KINDS := 3)
@@ -105,6 +106,10 @@ class Tasks:
         every: ArrayLike = 1,
     ) -> None:
         """Run i waits until the counter has reached (i * per + shift) // every."""
+        if len(self._waits) + np.broadcast(task, counter, shift).size > MAX_WAITS:
+            raise BadInput(
+                f"that is over {MAX_WAITS:,} dependencies; use fewer hosts, channels or QPs"
+            )
         self._waits.add(task=task, counter=counter, per=per, shift=shift, every=every)
 
     def renumber_flows(self, numbers: Rows) -> None:

@@ -49,13 +49,9 @@ class Series:
         jobs = scenario.workload.jobs
         kept = jobs[0].model_dump(mode="json", include=_KEPT_KEYS) if jobs else {}
         given = {key: value for key, value in job.items() if value is not None}
-        alone = {
-            "workload": {"jobs": [kept | given]},
-            "events": [],
-            "trace": [],
-            "time_limit": None,
-        }
-        self.scenario = scenario.changed(alone)
+        self.scenario = scenario.changed(
+            {"workload": {"jobs": [kept | given]}, "events": [], "trace": [], "time_limit": None}
+        )
         self.job, self._datatype = self.scenario.workload.jobs[0], datatype
         self.ranks = len(self.job.ranks(scenario.network))
         pieces = self.ranks if self.job.collective in _IN_PIECES else 1

@@ -58,7 +58,13 @@ class _Builder:
         servers = defaultdict(list)
         for host in ranks.tolist():
             servers[host // self._inside.gpus].append(host)
-        self._servers = [sorted(hosts) for hosts in servers.values()]
+        # Rings take first the rails that most servers have.
+        rails = ranks % self._inside.gpus
+        order = np.argsort(np.argsort(-np.bincount(rails), kind="stable"))
+        self._servers = [
+            sorted(hosts, key=lambda host: order[host % self._inside.gpus])
+            for hosts in servers.values()
+        ]
 
         # These two are indexed by host.
         self.ends, self._computed = np.full((2, len(network.hosts)), -1)

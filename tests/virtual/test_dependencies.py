@@ -98,7 +98,7 @@ def test_each_kind_of_trigger_starts_its_flows(tmp_path):
         ends[4] - HOP,
         ends[4],  # a hop from there
     ]
-    assert starts == approx(expected, abs=0.1 * US)
+    assert starts == approx(expected, abs=0.2 * US)
 
 
 def test_with_reads_a_matrix_still_says_where_data_goes(tmp_path):

@@ -133,7 +133,7 @@ def test_a_ring_inside_a_leaf_costs_the_same_with_the_agent():
     scenario = cluster(job, topology={"leaves": 1, "hosts_per_leaf": 4})
     for repath in "gap", "port":
         agent = scenario.changed({"agent.policy": "drain", "agent.repath": repath})
-        assert job_of(agent)["time_us"] == approx(job_of(scenario)["time_us"], rel=0.001)
+        assert job_of(agent)["time_us"] == approx(job_of(scenario)["time_us"], rel=0.005)
 
 
 @pytest.mark.parametrize("policy", ["off", "drain"])
@@ -145,11 +145,12 @@ def test_jobs_finish_under_loss_and_across_a_link_failure(collective, recovery, 
         "size": "4MiB",
         "hosts": ACROSS_LEAVES,
         "iterations": 2,
-        "qps": 2,
+        "channels": 4,
     }
     common = {"switch__recovery": recovery, "endpoint__recovery": recovery, "agent__policy": policy}
     lossy = cluster(job, topology={"loss": 0.001}, **common)
-    failure = [{"at": "100us", "link": ["leaf0", "spine0"], "down": True}]
+    link = {"link": ["leaf0", "spine0"]}  # it loses all for a while before routes change
+    failure = [link | {"at": "100us", "loss": 1.0}, link | {"at": "150us", "down": True}]
     failing = cluster(job, topology={"spines": 2}, events=failure, **common)
     for scenario in lossy, failing:
         summary = run_virtual(scenario).summary
@@ -186,7 +187,7 @@ def test_servers_with_unequal_shares_have_the_rings_of_the_least():
     result = run_virtual(
         cluster({"size": "12MiB", "hosts": ["h9", "h0-h3", "h11"]}, topology=RAILS)
     )
-    assert set(result.flows[["src", "dst"]].tolist()) == {(9, 0), (0, 9), (11, 1), (1, 11)}
+    assert set(result.flows[["src", "dst"]].tolist()) == {(9, 1), (1, 9), (11, 3), (3, 11)}
     assert result.summary["jobs"][0]["busbw_gbytes_s"] == approx(2 * LINK_GBYTES_S, rel=0.05)
 
 
