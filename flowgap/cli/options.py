@@ -101,6 +101,7 @@ _OPTIONS: dict[str, tuple[type, str, str]] = {
     "recovery": (str, "NAME", "Loss recovery: pfc, go-back-n, lightning or selective."),
     "scheduler": (str, "NAME", "How a host serves its QPs: round-robin or palos."),
     "max_delay": (str, "TIME", "The most that the agent delays a packet."),
+    "qps": (int, "N", "The QPs of each connection of every job, as NCCL_IB_QPS_PER_CONNECTION."),
     "seed": (int, "N", "Seeds the workload, the hashes and every random choice."),
     "topology": (Path, "FILE", "A topology file of HPCC or conweave-ns3."),
     "flows": (Path, "FILE", "A flow file of HPCC or conweave-ns3, or htsim's .cm."),
@@ -146,6 +147,8 @@ def scenario_options(without: Collection[str] = ()) -> Callable[[Command], Comma
 
     `without` names those that do not apply, or that the command declares in its own way.
     """
+    if "flows" in without:  # it takes no workload, and so no jobs
+        without = [*without, "qps"]
     annotations: dict[str, Any] = {
         name: Annotated[kind | None, typer.Option(metavar=metavar, help=text)]
         for name, (kind, metavar, text) in _OPTIONS.items()

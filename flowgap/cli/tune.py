@@ -1,5 +1,6 @@
 """`flowgap tune`."""
 
+import re
 from pathlib import Path
 from typing import Annotated
 
@@ -15,7 +16,7 @@ app = typer.Typer()
 
 
 @app.command()
-@scenario_options(without=("policy", "timeout"))
+@scenario_options(without=("policy", "timeout", "qps"))
 def tune(
     name: Annotated[
         str,
@@ -33,44 +34,60 @@ def tune(
     timeout: Annotated[
         str, typer.Option(metavar="TIME,...", help="The flowlet timeouts to try: 16us,64us.")
     ] = "",
+    mode: Annotated[
+        str,
+        typer.Option(
+            metavar="NAME,...", help="The balancers to try; by default ecmp, letflow and quality."
+        ),
+    ] = "",
+    qps: Annotated[
+        str, typer.Option(metavar="N,...", help="The QPs a connection to try; by default 1 to 16.")
+    ] = "",
     seeds: Seeds = 3,
     goal: Goal = None,
     jobs: Jobs = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Find which timeout and policy to set, from a capture or a scenario."""
+    """Rank switch modes, QPs and policies on a scenario, or weigh timeouts on a capture."""
     from testbed.scenario.scenario import load_scenario, scenario_path
     from testbed.study import tuning
     from testbed.study.batch import Batch
-    from testbed.study.tables import by_configuration, of_groups
+    from testbed.study.ranking import ranked_table
     from testbed.study.terminal import check_runs, print_study, run_counter
 
     policies = _listed(policy)
     timeouts = sorted({positive(DURATION, text, "--timeout") for text in _listed(timeout)})
     if name == "-" or scenario_path(name).suffix.lower() != ".toml":
-        if goal:
-            raise BadInput(f"--goal applies only to a scenario, and {name} is read as a capture")
+        for flag, given in ("--goal", goal), ("--mode", mode), ("--qps", qps):
+            if given:
+                raise BadInput(
+                    f"{flag} applies only to a scenario, and {name} is read as a capture"
+                )
         _tune_capture(Path(name), overrides, policies or ["hf2t"], timeouts, as_json)
         return
     scenario = load_scenario(name, overrides)
     with run_counter(scenario.name) as progress:
-        advice = tuning.tune(
-            scenario, policies, timeouts, Batch(seeds, jobs, progress=progress), goal
-        )
+        batch = Batch(seeds, jobs, progress=progress)
+        advice = tuning.tune(scenario, policies, timeouts, batch, goal, _listed(mode), _counts(qps))
     if as_json:
         print_json(advice.document())
     else:
-        usual = "slowdown.p99", "naks", "pfc_pauses", "added_delay_us.mean"
-        shown = advice.goal, *usual, *of_groups(advice.search)
-        print_study(advice.search, by_configuration(advice.search, shown))
+        print_study(advice.search, ranked_table(advice.search, advice.tried, advice.goal))
         print()
-        print_study(advice.check, by_configuration(advice.check, shown))
+        print_study(advice.check, ranked_table(advice.check, advice.ranking, advice.goal))
     check_runs(advice.search)
     check_runs(advice.check)
 
 
 def _listed(text: str) -> list[str]:
     return list(dict.fromkeys(filter(None, map(str.strip, text.split(",")))))
+
+
+def _counts(text: str) -> list[int]:
+    for count in _listed(text):
+        if not re.fullmatch(r"0*[1-9][0-9]{0,8}", count):
+            raise BadInput(f"--qps: '{count}' is no number of QPs; list some, such as 2,4,8")
+    return sorted(set(map(int, _listed(text))))
 
 
 def _is_not_the_agents(key: str) -> bool:

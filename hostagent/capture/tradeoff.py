@@ -42,7 +42,7 @@ def weigh(capture: Capture, configs: Sequence[AgentConfig], timeouts: Sequence[i
         has_gaps = any(flow.flowlets > 1 for flow in survey.flows)
         if has_gaps and not waiting and not timeouts:
             waiting = [longer for longer in _SOFTWARE_TIMEOUTS if longer > timeout][:1]
-    findings = [_finding(policy, its_rows) for policy, its_rows in rows.items()]
+    findings = [_finding(config, rows[config.policy]) for config in configs]
     findings.append(
         "A capture shows neither reordering nor completion times. Keep the timeout above the "
         "difference in delay between your paths, and tune a scenario to see the rest."
@@ -50,13 +50,19 @@ def weigh(capture: Capture, configs: Sequence[AgentConfig], timeouts: Sequence[i
     return Tradeoff(list(chain(*rows.values())), findings, list(dict.fromkeys(warnings)))
 
 
-def _finding(policy: str, rows: list[dict[str, Any]]) -> str:
-    doubled = [row for row in rows if row["flowlets"] >= 2 * row["flowlets_before"]]
-    if not doubled:
-        return f"{policy} doubles the flowlets at none of these timeouts."
-    row = min(doubled, key=lambda row: row["added_delay_us"]["mean"])
+def _finding(config: AgentConfig, rows: list[dict[str, Any]]) -> str:
+    """Flowlets are a means, so a count of them recommends nothing."""
+    policy = config.policy
+    if config.algorithm.closed_loop:
+        return f"{policy} acts on ACKs, so a capture cannot show what it would gain or lose."
+    if not any(row["gaps_injected"] for row in rows):
+        return f"{policy} makes no gap at any of these timeouts."
+    row = max(rows, key=lambda row: row["flowlets"] / row["flowlets_before"])
     return (
-        f"{policy} doubles the flowlets or better at the least delay with a timeout of "
-        f"{format_us(row['timeout_us'])}: {row['flowlets_before']:,} become "
-        f"{row['flowlets']:,}, for {format_us(row['added_delay_us']['mean'])} a packet."
+        f"{policy} adds most to the flowlets at a timeout of {format_us(row['timeout_us'])}: "
+        f"{row['flowlets_before']:,} become {row['flowlets']:,}, for "
+        f"{format_us(row['added_delay_us']['mean'])} a packet. That is no reason to deploy it. It "
+        "cuts without waiting for ACKs, so a flow that moves can overtake its own packets. "
+        "Policies that do so have drawn NAKs and made flows slower in simulation "
+        "(docs/policies.md)."
     )

@@ -28,7 +28,7 @@ def parse_assignment(text: str) -> tuple[str, Any]:
 
 
 def overridden(table: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
-    """A copy with keys such as `agent.policy` or `workload.flows[0].size` set."""
+    """A copy with keys such as `agent.policy` or `workload.flows[0].size` set; `*` is each."""
     changed = copy.deepcopy(dict(table))
     _forget_default_trust(changed, overrides)
     for key, value in overrides.items():
@@ -54,10 +54,24 @@ def _forget_default_trust(settings: dict[str, Any], overrides: Mapping[str, Any]
             at.pop("priority_map", None)
 
 
+def _assign_each(table: dict[str, Any], key: str, steps: list[str], value: Any) -> None:
+    """`steps` lead to the list for whose every entry the key has a `*`."""
+    place: Any = table
+    for step in steps:
+        place = place.get(step) if isinstance(place, dict) else None
+    if not (place and isinstance(place, list)):
+        raise BadInput(f"{key}: there are no {'.'.join(steps)} to set it in")
+    for index in range(len(place)):
+        _assign(table, re.sub(r"(?<=[.\[])\*(?![^.\]])", str(index), key, count=1), value)
+
+
 def _assign(table: dict[str, Any], key: str, value: Any) -> None:
     steps = re.findall(r"[^.\[\]]+", key)
     if not 1 <= len(steps) <= _MAX_KEY_DEPTH:
         raise BadInput(f"'{key}' is not a key; write one such as agent.timeout")
+    if "*" in steps:
+        _assign_each(table, key, steps[: steps.index("*")], value)
+        return
     place: Any = table
     for depth, step in enumerate(steps):
         reached = ".".join(steps[:depth])

@@ -16,6 +16,7 @@ SHORTHANDS = {
     "recovery": ("endpoint.recovery", "switch.recovery"),
     "scheduler": ("endpoint.scheduler",),
     "max_delay": ("agent.max_delay",),
+    "qps": ("workload.jobs[*].qps",),
     "seed": ("seed",),
     "topology": ("topology.file",),
     "flows": ("workload.file",),

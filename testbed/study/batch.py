@@ -33,6 +33,7 @@ class Run:
     error: str | None = None
     file: str | None = None  # its result, within the folder
     warnings: list[str] = field(default_factory=list)
+    ended_us: float | None = None
 
 
 @dataclass(frozen=True)
@@ -116,8 +117,8 @@ class Batch:
 
 
 def _run_of(job: Job, result: Result, file: str | None) -> Run:
-    warnings = result.summary.get("warnings", [])
-    return Run(job.scenario["seed"], figures_of(result), file=file, warnings=warnings)
+    warnings, ended = result.summary.get("warnings", []), result.summary.get("ended_us")
+    return Run(job.scenario["seed"], figures_of(result), None, file, warnings, ended)
 
 
 @cache

@@ -46,10 +46,10 @@ class Configuration:
         return mean_of(self.values(measure))
 
     def ratio(self, measure: str) -> Estimate | None:
-        """To the baseline's."""
+        """To the baseline's, on the same seeds."""
         if self.baseline is None:
             return None
-        return ratio_of(self.values(measure), self.baseline.values(measure))
+        return ratio_of(self.values(measure), self.baseline.values(measure)[: len(self.runs)])
 
     @property
     def failures(self) -> int:

@@ -43,6 +43,11 @@ def _escaped(text: str) -> str:
     return re.sub(r"[\\`*_\[\]<>|&$~]", r"\\\g<0>", " ".join(text.split()))
 
 
+def is_speed(key: str) -> bool:
+    """Whether a measure is a time or a rate, and not a count."""
+    return any(at in key for at in _TIMES)
+
+
 def table_of(study: Study) -> Table:
     if study.kind == "comparison":
         return _by_measure(study)
@@ -115,7 +120,7 @@ def _by_measure(study: Study) -> Table:
         for each in configurations:
             row.append(measure_of(key).text(each.mean(key)))
             if each.baseline:
-                row.append(ratio_text(each.ratio(key)) if any(at in key for at in _TIMES) else "")
+                row.append(ratio_text(each.ratio(key)) if is_speed(key) else "")
         rows.append(row)
     legend = f"{_means(study)} Ratios are to {configurations[0].name}, paired by seed."
     return Table(columns, rows, 1, legend)

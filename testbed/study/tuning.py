@@ -1,30 +1,28 @@
-"""Recommends a policy and a timeout for a scenario.
+"""Ranks what an operator can change in a scenario, and recommends one.
 
 The best of many candidates is partly the luckiest. So the search only nominates, and its nominees
 must win again on seeds that had no part in choosing them.
 """
 
-import math
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from itertools import product
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from native.base.errors import BadInput, RunFailed
-from native.base.units import DURATION
-from native.binding import algorithms
+from native.binding.node import MAX_PORTS
 from testbed.scenario.cautions import warn_of
-from testbed.scenario.scenario import Scenario
-from testbed.scenario.shorthands import expanded
+from testbed.scenario.scenario import Scenario, scenario_from
 from testbed.study.batch import MAX_SEEDS, Batch
-from testbed.study.comparison import OFF, against_first, describe, percent
+from testbed.study.comparison import against_first, describe, percent
 from testbed.study.estimates import Estimate, ratio_of
-from testbed.study.goals import goal_name, judged_by, more_is_better
+from testbed.study.goals import goal_name, jobs_of, judged_by, more_is_better
+from testbed.study.race import LEAST_GAIN as LEAST_GAIN
+from testbed.study.race import TIME_ALLOWED, Race, is_timed, standing
+from testbed.study.ranking import Entry
+from testbed.study.remedies import AGENT, Remedies, Setting
+from testbed.study.remedies import Options as Options
 from testbed.study.study import Configuration, Study
-
-LEAST_GAIN = 0.03  # to be worth a change
-
-Options = dict[str, str]  # as the command line names them
+from testbed.study.tables import is_speed
 
 
 @dataclass(frozen=True)
@@ -33,12 +31,16 @@ class Advice:
     search: Study
     check: Study  # its findings give the advice in words
     goal: str = "fct_us.mean"
+    tried: list[Entry] = field(default_factory=list)  # those of `search`, the best first
+    ranking: list[Entry] = field(default_factory=list)  # those of `check`, likewise
 
     def document(self) -> dict[str, Any]:
         return {
             "recommended": self.options,
             "goal": self.goal,
             "findings": self.check.findings,
+            "ranking": [entry.document(self.goal) for entry in self.ranking],
+            "tried": [entry.document(self.goal) for entry in self.tried],
             "search": self.search.document(),
             "check": self.check.document(),
         }
@@ -50,64 +52,92 @@ def tune(
     timeouts: Sequence[int],
     batch: Batch,
     goal: str | None = None,
+    modes: Sequence[str] = (),
+    qps: Sequence[int] = (),
 ) -> Advice:
     if not 2 <= batch.seeds <= MAX_SEEDS // 2:
         raise BadInput(f"seeds: advice needs a confidence interval; use 2 to {MAX_SEEDS // 2}")
     if scenario.agent.repath == "none":
         raise BadInput("repath none is a control, not a setting to deploy; choose gap or port")
     judge = judged_by(scenario.resolved()["workload"], goal)
-    candidates = _candidates(scenario, policies or algorithms.names("policy"), timeouts)
+    remedies = Remedies(scenario, policies, timeouts, modes, qps)
     warn_of([scenario])
+    search, ranked = _search(remedies, batch, judge)
+    tried = _entries(remedies, ranked, search, batch, judge)
 
-    def trial(title: str, names: Sequence[str], seed: int, seeds: int) -> Study:
-        scenarios = {
-            name: scenario.changed(expanded(candidates[name]) | {"seed": seed}) for name in names
-        }
-        return against_first(title, scenarios, replace(batch, seeds=seeds))
+    nominees = _nominees(remedies, [at.setting for at in tried if at.seeds == batch.seeds])
+    later = {"seed": scenario.seed + batch.seeds}
+    batch = replace(batch, seeds=2 * batch.seeds)
+    scenarios = {remedies.name(at): remedies.applied(at).changed(later) for at in nominees}
+    check = against_first("The best of each kind, on new seeds", scenarios, batch)
+    nominees.sort(key=lambda at: standing(check[remedies.name(at)], judge))
+    ranking = _entries(remedies, nominees, check, batch, judge)
+    chosen = _choose(ranking, judge)
+    check.findings = _findings(chosen, ranking, judge)
+    return Advice(chosen.options, search, check, judge, tried, ranking)
 
-    def best(names: Sequence[str]) -> str:
-        return min(names, key=lambda name: _rank(search[name], judge))
 
-    search = trial(describe(scenario), list(candidates), scenario.seed, batch.seeds)
+def _search(remedies: Remedies, batch: Batch, goal: str) -> tuple[Study, list[Setting]]:
+    """One change at a time, and then the best of them in pairs. The best setting comes first."""
+    settings = {remedies.name(at): at for at in remedies.single()}
+
+    def rivals(new: Iterable[Setting]) -> dict[str, tuple[int, Scenario]]:
+        return {remedies.name(at): (remedies.trouble(at), remedies.applied(at)) for at in new}
+
+    present, *others = settings.values()
+    singles = rivals(others)  # so that a bad one is refused before any run
+    batch.check(len(settings))
+    race = Race(remedies.name(present), remedies.applied(present), batch, goal)
+    race.run(singles)
+    combined = remedies.combined([settings[name] for name in race.ranked()])
+    pairs = {name: at for at in combined if (name := remedies.name(at)) not in settings}
+    settings |= pairs
+    race.run(rivals(pairs.values()))
+    search = Study("comparison", describe(remedies.scenario), list(race.entered.values()))
     if all(each.failures for each in search.configurations):
         raise RunFailed(f"every configuration had a run that failed: {search.failures()[0]}")
-    without = [name for name, options in candidates.items() if options["policy"] == OFF]
-    nominees = [without[0], best(without), best([at for at in candidates if at not in without])]
-    check = trial(
-        "The best with and without the agent, on new seeds",
-        nominees,
-        scenario.seed + batch.seeds,
-        2 * batch.seeds,
-    )
-    present, off, agent = (check[name] for name in nominees)
-    chosen = off if _beats(off, present, judge) else present
-    chosen = agent if _beats(agent, off, judge) and _beats(agent, chosen, judge) else chosen
-    check.findings = _findings(chosen, present, agent, candidates[chosen.name], judge)
-    return Advice(candidates[chosen.name], search, check, judge)
+    if is_timed(goal) and any(each.unfinished for each in search.configurations[1:]):
+        search.findings = [
+            f"A run was stopped if it took {TIME_ALLOWED} times as long as the baseline's."
+        ]
+    return search, [settings[name] for name in race.ranked()]
 
 
-def _candidates(
-    scenario: Scenario, policies: Sequence[str], timeouts: Sequence[int]
-) -> dict[str, Options]:
-    """By name. The first is the fabric as it stands, with the agent off."""
-    if not set(policies) - {OFF}:
-        raise BadInput("there is no policy to try; name one, such as --policy drain")
-    own, flowlets = scenario.switch.timeout, scenario.switch.algorithm.per_flowlet
-    timeouts = timeouts or ([max(own // 4, 1), own, 4 * own] if flowlets else [own])
-    candidates = {}
-    for policy, timeout in (OFF, own), *product((OFF, *policies), timeouts):
-        options = {"policy": policy, "timeout": DURATION.format(timeout)}
-        if policy != OFF:
-            ecmp = scenario.switch.balancer == "ecmp"  # where no gap moves a flow
-            options["repath"] = "port" if ecmp else scenario.agent.repath
-        candidates[f"{policy} at {options['timeout']}"] = options
-    return candidates
+def _nominees(remedies: Remedies, ranked: list[Setting]) -> list[Setting]:
+    """The best of each kind. One that needs two things must be ahead of those that need either."""
+    best: dict[int, Setting] = {}
+    for setting in ranked:
+        kind = remedies.trouble(setting)
+        if not any(simpler and simpler & kind == simpler for simpler in best):
+            best[kind] = setting
+    agent = next(at for at in ranked if AGENT in remedies.needs(at))
+    return list(dict.fromkeys([remedies.present, *best.values(), agent]))
 
 
-def _rank(configuration: Configuration, goal: str) -> tuple[int, int, float]:
-    mean = configuration.mean(goal)
-    cost = _sign(goal) * mean.mean if mean else math.inf
-    return configuration.failures, configuration.unfinished, cost
+def _entries(
+    remedies: Remedies, ranked: list[Setting], study: Study, batch: Batch, goal: str
+) -> list[Entry]:
+    ideal = _on_one_switch(study.configurations[0], batch, goal)
+    return [
+        Entry(at, study[remedies.name(at)], remedies.options(at), remedies.needs(at), ideal)
+        for at in ranked
+    ]
+
+
+def _on_one_switch(present: Configuration, batch: Batch, goal: str) -> Configuration | None:
+    """None for a goal that is no speed, and for more hosts than a switch has ports."""
+    scenario = scenario_from(present.scenario, present.scenario["name"])
+    if not is_speed(goal) or len(scenario.network.hosts) > MAX_PORTS:
+        return None
+    return against_first("", {"one switch": scenario.on_one_switch()}, batch).configurations[0]
+
+
+def _choose(ranking: list[Entry], goal: str) -> Entry:
+    """Of those that beat the fabric as it is, the least trouble that the best does not beat."""
+    present = next(entry for entry in ranking if not entry.needs)
+    winners = [at for at in ranking if _beats(at.configuration, present.configuration, goal)]
+    enough = [at for at in winners if not _beats(winners[0].configuration, at.configuration, goal)]
+    return min(enough, key=lambda entry: sum(entry.needs), default=present)
 
 
 def _sign(goal: str) -> int:
@@ -130,27 +160,40 @@ def _beats(new: Configuration, old: Configuration, goal: str) -> bool:
     return -_sign(goal) * change.mean >= LEAST_GAIN and not change.low <= 0 <= change.high
 
 
-def _findings(
-    chosen: Configuration, present: Configuration, agent: Configuration, options: Options, goal: str
-) -> list[str]:
-    def effect(new: Configuration, old: Configuration) -> str:
-        if new.failures or old.failures:
-            return "cannot be judged, as runs failed"
-        if new.unfinished or old.unfinished:
-            return f"leaves {new.unfinished:,} flows unfinished, against {old.unfinished:,}"
-        return (
-            f"changes {goal_name(goal)} by {percent(_change(new, old, goal))} and p99 slowdown "
-            f"by {percent(_change(new, old, 'slowdown.p99'))}"
-        )
+def _effect(new: Configuration, old: Configuration, goal: str) -> str:
+    if new.failures or old.failures:
+        return "cannot be judged, as runs failed"
+    if new.unfinished or old.unfinished:
+        return f"leaves {new.unfinished:,} flows unfinished, against {old.unfinished:,}"
+    effect = f"changes {goal_name(goal)} by {percent(_change(new, old, goal))}"
+    if jobs_of(new.scenario["workload"]):
+        return effect
+    return f"{effect} and p99 slowdown by {percent(_change(new, old, 'slowdown.p99'))}"
 
-    if chosen is agent:
-        flags = " ".join(f"--{name} {value}" for name, value in options.items())
-        return [f"Use {flags}.", f"Against {present.name}, it {effect(agent, present)}."]
-    findings = ["Leave the agent off."]
-    if chosen is not present:
-        findings.append(f"Set the timeout to {options['timeout']}: that {effect(chosen, present)}.")
-    findings.append(f"The best with the agent, {agent.name}, {effect(agent, chosen)}.")
-    change = _change(agent, chosen, goal)
-    if -_sign(goal) * change.mean >= LEAST_GAIN and change.low <= 0 <= change.high:
-        findings.append("Chance alone could explain that gain; more seeds will tell.")
+
+def _findings(chosen: Entry, ranking: list[Entry], goal: str) -> list[str]:
+    ours = chosen.configuration
+    findings = [] if AGENT in chosen.needs else ["Leave the agent off."]
+    if ours.baseline:
+        flags = " ".join(f"--{name} {value}" for name, value in chosen.options.items())
+        findings += [
+            f"Use {flags}.",
+            f"That needs {chosen.needs_text}.",
+            f"Against {ours.baseline.name}, it {_effect(ours, ours.baseline, goal)}.",
+        ]
+    if share := chosen.share(goal):
+        findings.append(f"That is {share.mean:.0%} of the speed that one big switch would give.")
+    # The rivals that a reader will ask about: the best of all, and the best on the other side.
+    across = next(at for at in ranking if (AGENT in at.needs) != (AGENT in chosen.needs))
+    side = "with" if AGENT in across.needs else "without"
+    for entry, title in {ranking[0]: "of all", across: f"{side} the agent"}.items():
+        rival = entry.configuration
+        if entry is chosen or not rival.baseline:
+            continue
+        findings.append(
+            f"Against that, the best {title}, {rival.name}, {_effect(rival, ours, goal)}."
+        )
+        change = _change(rival, ours, goal)
+        if -_sign(goal) * change.mean >= LEAST_GAIN and change.low <= 0 <= change.high:
+            findings.append("Chance alone could explain that gain; more seeds will tell.")
     return findings

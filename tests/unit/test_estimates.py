@@ -3,12 +3,9 @@
 import numpy as np
 import pytest
 
-from testbed.scenario.scenario import load_scenario
-from testbed.study.batch import Batch
 from testbed.study.comparison import explain
 from testbed.study.estimates import mean_of, ratio_of, t_quantile
-from testbed.study.tuning import tune
-from tests.studies import made_up, made_up_runs
+from tests.studies import made_up
 
 
 @pytest.mark.parametrize(
@@ -54,42 +51,3 @@ def test_a_policy_that_leaves_flows_unfinished_is_not_called_faster():
     off, drain = made_up("off", [100, 100]), made_up("drain", [10, 10], unfinished=3)
     (line,) = explain(off, drain, off, "fct_us.mean")
     assert "6 with drain" in line and "no conclusion" in line
-
-
-def advice(fct, unfinished=lambda _: 0):
-    """Tunes a world in which `fct(scenario, seed)` decides each run."""
-
-    class Imagined(Batch):
-        def run(self, scenarios):
-            return [
-                made_up_runs([fct(at, at.seed + n) for n in range(self.seeds)], unfinished(at))
-                for at in scenarios
-            ]
-
-    return tune(load_scenario("collision"), [], [], Imagined())
-
-
-def test_tune_recommends_a_lasting_gain():
-    found = advice(
-        lambda at, _: 50 if (at.agent.policy, at.switch.timeout) == ("hf2t", 25_000) else 90
-    )
-    assert found.options == {"policy": "hf2t", "timeout": "25us", "repath": "gap"}
-    assert found.check.findings[0] == "Use --policy hf2t --timeout 25us --repath gap."
-
-
-def test_tune_is_not_fooled_by_lucky_seeds():
-    found = advice(lambda at, seed: 50 if at.agent.policy == "drain" and seed <= 3 else 90)
-    assert found.options == {"policy": "off", "timeout": "100us"}
-    assert found.check.findings[0] == "Leave the agent off."
-
-
-def test_tune_credits_a_better_timeout_to_the_switch():
-    found = advice(lambda at, _: 50 if at.switch.timeout == 25_000 else 90)
-    assert found.options == {"policy": "off", "timeout": "25us"}
-
-
-def test_tune_never_recommends_leaving_flows_unfinished():
-    found = advice(
-        lambda at, _: 90 if at.agent.policy == "off" else 10, lambda at: at.agent.policy != "off"
-    )
-    assert found.options["policy"] == "off"

@@ -1,4 +1,4 @@
-"""`flowgap compare`, `flowgap tune` and the Python API."""
+"""`flowgap compare` and the Python API."""
 
 import re
 import subprocess
@@ -9,7 +9,7 @@ import pytest
 import flowgap as api
 from testbed.study.tables import table_of
 from tests.studies import tiny
-from tests.support import FIXTURES, ROOT, flowgap, flowgap_json
+from tests.support import ROOT, flowgap_json
 
 
 def test_compare_reports_what_single_runs_give(tmp_path):
@@ -49,20 +49,6 @@ def test_unfinished_flows_are_shown_by_size(tmp_path):
 def test_a_bad_configuration_is_refused(tmp_path, changes, message):
     with pytest.raises(api.BadInput, match=message):
         api.compare(api.load_scenario(tiny(tmp_path)), {"extra": changes})
-
-
-def test_tune_leaves_the_agent_off_where_it_cannot_help(tmp_path):
-    lone = "--set", 'workload.flows=[{src="h0", dst="h4", size="600KB"}]'
-    choices = "--policy", "periodic", "--timeout", "16us", "--seeds", 2
-    assert "Leave the agent off." in flowgap("tune", tiny(tmp_path), *lone, *choices).stdout
-
-
-def test_tune_on_a_capture_agrees_with_shape(tmp_path):
-    capture = FIXTURES / "send.pcap.gz"
-    rows = flowgap_json("tune", capture, "--timeout", "50ms,100us")["timeouts"]
-    shaped = flowgap_json("shape", capture, tmp_path / "out.pcap", "--timeout", "50ms")["summary"]
-    assert [row["timeout_us"] for row in rows] == [100, 50_000]
-    assert shaped["gaps_injected"] and rows[1].items() >= shaped.items()
 
 
 def test_the_documented_examples_run(tmp_path, monkeypatch, capsys):

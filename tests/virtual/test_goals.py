@@ -59,7 +59,8 @@ def test_each_group_has_its_measures(tmp_path):
 
 def test_tune_and_compare_judge_by_a_chosen_measure():
     goal = "--goal", "groups.backup.goodput_gbps", "--policy", "periodic", "--seeds", 2
-    assert flowgap_json("tune", *TENANTS, *goal)["goal"] == goal[1]
+    few = "--mode", "letflow", "--timeout", "100us"
+    assert flowgap_json("tune", *TENANTS, *goal, *few)["goal"] == goal[1]
     assert "'Goodput, Gb/s, backup'" in flowgap_json("compare", *TENANTS, *goal)["findings"][0]
     wrong = flowgap("compare", *TENANTS, "--goal", "groups.bakup.goodput_gbps", expect=2)
     assert "did you mean 'groups.backup.goodput_gbps'" in wrong.stderr

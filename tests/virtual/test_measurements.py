@@ -138,7 +138,7 @@ def test_the_uplinks_load_is_that_of_the_flows_drawn():
         ["run"],
         ["compare", "--seeds", 2],
         ["sweep", "--vary", "policy=off,drain", "--seeds", 2],
-        ["tune", "--policy", "drain", "--seeds", 2],
+        ["tune", "--policy", "drain", "--mode", "ecmp", "--seeds", 2],
     ],
     ids=lambda command: command[0],
 )

@@ -1,0 +1,94 @@
+"""Runs rivals seed by seed, and stops those that have clearly lost."""
+
+import math
+from collections.abc import Hashable, Mapping
+from dataclasses import replace
+
+from native.base.units import DURATION
+from testbed.scenario.scenario import Scenario
+from testbed.study.batch import Batch, Run, Tally
+from testbed.study.goals import more_is_better
+from testbed.study.study import Configuration
+
+# How far behind its kind's best a rival must be after one seed; n seeds need an nth of it. One
+# lucky hash can halve a job's time. Half of it will do for a rival that has gained nothing.
+CLEAR_LOSS = 1.0
+LEAST_GAIN = 0.03  # to be worth a change
+TIME_ALLOWED = 3  # times the baseline's, where the goal is a job's time
+
+Standing = tuple[int, int, float]  # failed runs, unfinished flows and cost; less is better
+
+
+def standing(configuration: Configuration, goal: str, seeds: int | None = None) -> Standing:
+    """Over its first `seeds`."""
+    part = replace(configuration, runs=configuration.runs[:seeds])
+    mean = part.mean(goal)
+    cost = (-mean.mean if more_is_better(goal) else mean.mean) if mean else math.inf
+    return part.failures, part.unfinished, cost
+
+
+class Race:
+    """Rivals compete only within their kind, so the best of each kind runs every seed."""
+
+    def __init__(self, name: str, baseline: Scenario, batch: Batch, goal: str) -> None:
+        self._batch, self._goal = batch, goal
+        self._baseline = _configuration(name, baseline, None)
+        self._baseline.runs = batch.run([baseline])[0]
+        self._kinds: dict[Hashable, list[Configuration]] = {}
+        self.entered = {name: self._baseline}
+
+    def run(self, rivals: Mapping[str, tuple[Hashable, Scenario]]) -> None:
+        """Each by its name, with its kind."""
+        for name, (kind, scenario) in rivals.items():
+            self.entered[name] = _configuration(name, scenario, self._baseline)
+            self._kinds.setdefault(kind, []).append(self.entered[name])
+        running, done = list(rivals), 0
+        for index in range(self._batch.seeds):
+            scenarios = [self._of_seed(rivals[name][1], index) for name in running]
+            made = self._run_once(scenarios, done, len(running) * (self._batch.seeds - index))
+            for name, runs in zip(running, made, strict=True):
+                self.entered[name].runs += runs
+            done += len(running)
+            running = [at for at in running if not self._has_lost(self.entered[at], rivals[at][0])]
+
+    def ranked(self) -> list[str]:
+        """The best first. Seeds differ, so each is set against the baseline on its own."""
+
+        def place(name: str) -> Standing:
+            failures, unfinished, cost = standing(self.entered[name], self._goal)
+            *_, base = standing(self._baseline, self._goal, len(self.entered[name].runs))
+            return failures, unfinished, cost / abs(base) if 0 < abs(base) < math.inf else cost
+
+        return sorted(self.entered, key=place)
+
+    def _of_seed(self, scenario: Scenario, index: int) -> Scenario:
+        """A loser's run is the longest of all, so it is cut short once its end cannot matter."""
+        base = self._baseline.runs[index]
+        changes: dict[str, object] = {"seed": scenario.seed + index}
+        if is_timed(self._goal) and base.ended_us and not base.figures["flows_unfinished"]:
+            allowed = min(TIME_ALLOWED * base.ended_us * 1000, scenario.time_limit or math.inf)
+            changes["time_limit"] = DURATION.format(math.ceil(allowed))
+        return scenario.changed(changes)
+
+    def _has_lost(self, rival: Configuration, kind: Hashable) -> bool:
+        seeds, goal = len(rival.runs), self._goal
+        ours = standing(rival, goal)
+        best = min(standing(at, goal, seeds) for at in self._kinds[kind] if len(at.runs) >= seeds)
+        *_, base = standing(self._baseline, goal, seeds)
+        margin = CLEAR_LOSS if base - ours[2] >= LEAST_GAIN * abs(base) else CLEAR_LOSS / 2
+        return ours[:2] > best[:2] or ours[2] - best[2] > abs(best[2]) * margin / seeds
+
+    def _run_once(self, scenarios: list[Scenario], done: int, left: int) -> list[list[Run]]:
+        def progress(tally: Tally) -> None:
+            if tally.done or not done:
+                self._batch.progress(replace(tally, runs=done + left, done=done + tally.done))
+
+        return replace(self._batch, seeds=1, progress=progress).run(scenarios) if scenarios else []
+
+
+def is_timed(goal: str) -> bool:
+    return goal.endswith("time_us")
+
+
+def _configuration(name: str, scenario: Scenario, baseline: Configuration | None) -> Configuration:
+    return Configuration({"configuration": name}, scenario.resolved(), [], baseline)

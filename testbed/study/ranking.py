@@ -1,0 +1,93 @@
+"""The settings that `tune` has tried, in order, with what each needs and reaches."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+from native.base.units import DURATION
+from testbed.study.estimates import Estimate, ratio_of
+from testbed.study.goals import more_is_better
+from testbed.study.remedies import NEEDS, Options, Setting
+from testbed.study.study import Configuration, Study
+from testbed.study.tables import Table, by_configuration, of_groups, of_jobs
+
+_OF_FLOWS, _HARMS = ("slowdown.p99", "added_delay_us.mean"), ("naks", "pfc_pauses")
+
+
+@dataclass(frozen=True, eq=False)
+class Entry:
+    setting: Setting
+    configuration: Configuration
+    options: Options
+    needs: dict[int, str]
+    ideal: Configuration | None  # the same seeds on one big switch
+
+    @property
+    def seeds(self) -> int:
+        return len(self.configuration.runs)
+
+    @property
+    def needs_text(self) -> str:
+        return " and ".join(self.needs.values()) or "nothing"
+
+    def share(self, goal: str) -> Estimate | None:
+        """Its speed over that on one big switch."""
+        ours = self.configuration
+        if not self.ideal or ours.unfinished or self.ideal.unfinished:
+            return None
+        reached, possible = ours.values(goal), self.ideal.values(goal)[: self.seeds]
+        return ratio_of(reached, possible) if more_is_better(goal) else ratio_of(possible, reached)
+
+    def document(self, goal: str) -> dict[str, Any]:
+        ours = self.configuration
+        figures = {"goal": ours.mean(goal), "ratio": ours.ratio(goal), "share": self.share(goal)}
+        return {
+            "name": ours.name,
+            "options": self.options,
+            "needs": list(self.needs.values()),
+            "seeds": self.seeds,
+            **{name: figure and asdict(figure) for name, figure in figures.items()},
+        }
+
+
+def ranked_table(study: Study, entries: Sequence[Entry], goal: str) -> Table:
+    ranked = replace(study, configurations=[entry.configuration for entry in entries])
+    table = by_configuration(
+        ranked, [goal, *(of_jobs(study) or _OF_FLOWS), *_HARMS, *of_groups(study)]
+    )
+    seeds = [entry.seeds for entry in entries]
+    shares = [entry.share(goal) for entry in entries]
+    added = {"Of one switch": list(map(_share_text, shares))} if any(shares) else {}
+    legend = table.legend
+    if added:
+        legend += " 'Of one switch' is the speed as a share of that with all hosts on one switch."
+    if min(seeds) < max(seeds):
+        added["Seeds"] = list(map(str, seeds))
+        legend += " Those with fewer seeds had clearly lost to another that needs the same."
+    varied = any(entry.setting.qps for entry in entries)
+    labels = {
+        "Switch": [_mode(entry.setting) for entry in entries],
+        **({"QPs": [str(at.setting.qps or "as now") for at in entries]} if varied else {}),
+        "Agent": [_agent(entry) for entry in entries],
+        "Needs": [", ".join(map(NEEDS.__getitem__, at.needs)) or "nothing" for at in entries],
+    }
+    first, *rest = [(at[0], at[1:]) for at in zip(table.columns, *table.rows, strict=True)][1:]
+    columns = [*labels.items(), first, *added.items(), *rest]
+    rows = [list(row) for row in zip(*(cells for _, cells in columns), strict=True)]
+    return Table([title for title, _ in columns], rows, len(labels), legend)
+
+
+def _mode(setting: Setting) -> str:
+    return setting.balancer + f" at {DURATION.format(setting.timeout)}" * setting.flowlets
+
+
+def _agent(entry: Entry) -> str:
+    """Without flowlets, the timeout is the agent's alone."""
+    own = "repath" in entry.options and not entry.setting.flowlets
+    return entry.setting.policy + f" at {entry.options['timeout']}" * own
+
+
+def _share_text(share: Estimate | None) -> str:
+    if share is None:
+        return "-"
+    return f"{share.mean:.0%}" + ("" if share.margin is None else f" ±{100 * share.margin:.0f}")

@@ -1,0 +1,141 @@
+"""What an operator can change, and what each change needs."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import product
+
+from native.base.errors import BadInput, blaming
+from native.base.units import DURATION
+from native.binding import algorithms
+from testbed.run.ideal import IdlePaths
+from testbed.scenario.scenario import Scenario
+from testbed.scenario.shorthands import expanded
+from testbed.study.comparison import OFF
+
+MODES = ("ecmp", "letflow", "quality")  # the balancers that switches on sale have
+QPS = (1, 2, 4, 8, 16)
+# What a change can need, and how much trouble each is. One is more than all below it together.
+NCCL, SWITCH, AGENT = 1, 2, 4
+NEEDS = {NCCL: "NCCL variable", SWITCH: "switch setting", AGENT: "agents"}
+
+Options = dict[str, str]  # as the command line names them
+
+
+@dataclass(frozen=True)
+class Setting:
+    balancer: str
+    timeout: int
+    policy: str = OFF
+    qps: int | None = None  # of every job; None leaves each its own
+
+    @property
+    def flowlets(self) -> bool:
+        return algorithms.find("balancer", self.balancer).per_flowlet
+
+
+class Remedies:
+    """The settings to try on a scenario. An empty list stands for the usual values."""
+
+    def __init__(
+        self,
+        scenario: Scenario,
+        policies: Sequence[str] = (),
+        timeouts: Sequence[int] = (),
+        modes: Sequence[str] = (),
+        qps: Sequence[int] = (),
+    ) -> None:
+        self.scenario, self._timeouts = scenario, timeouts
+        self.present = Setting(scenario.switch.balancer, scenario.switch.timeout)
+        self._policies = [at for at in policies or algorithms.names("policy") if at != OFF]
+        if not self._policies:
+            raise BadInput("there is no policy to try; name one, such as --policy drain")
+        self._modes = list(dict.fromkeys([self.present.balancer, *(modes or MODES)]))
+        with blaming("--mode"):
+            for mode in modes:
+                algorithms.find("balancer", mode)
+        own = {job.qps for job in scenario.workload.jobs}
+        if qps and not own:
+            raise BadInput(f"--qps applies to [[workload.jobs]], and {scenario.name} has none")
+        self._qps = [at for at in qps or QPS if own and own != {at}]
+
+    def single(self) -> list[Setting]:
+        """The fabric as it stands with the agent off, and then one change at a time."""
+        present = self.present
+        found = [present]
+        for mode in self._modes:
+            switch = replace(present, balancer=mode)
+            times = self._timeouts_of(switch) if switch.flowlets else [present.timeout]
+            found += [replace(switch, timeout=at) for at in times]
+        found += [replace(present, qps=at) for at in self._qps]
+        found += [
+            replace(present, policy=policy, timeout=timeout)
+            for policy, timeout in product(self._policies, self._timeouts_of(present))
+        ]
+        return list(dict.fromkeys(found))
+
+    def combined(self, ranked: Sequence[Setting]) -> Iterator[Setting]:
+        """The best of each kind of single change, in pairs. `ranked` begins with the best."""
+        qps = next((at.qps for at in ranked if at.qps), None)
+        policy = next((at.policy for at in ranked if at.policy != OFF), None)
+        switches = [at for at in ranked if at.policy == OFF and not at.qps]
+        if qps:
+            yield replace(switches[0], qps=qps)
+        if qps and policy:
+            yield replace(next(at for at in ranked if at.policy == policy), qps=qps)
+        # A flowlet mode that gains nothing by itself may be what an agent's gaps need.
+        for mode in self._modes if policy else ():
+            for best in [at for at in switches if at.balancer == mode][:1]:
+                yield replace(best, policy=policy or OFF)
+
+    def needs(self, setting: Setting) -> dict[int, str]:
+        present, found = self.present, {}
+        if setting.qps:
+            found[NCCL] = f"NCCL_IB_QPS_PER_CONNECTION={setting.qps}"
+        if setting.balancer != present.balancer or (
+            setting.flowlets and setting.timeout != present.timeout
+        ):
+            found[SWITCH] = "a switch setting"
+        if setting.policy != OFF:
+            equipped, hosts = len(self.scenario.agent_hosts), len(self.scenario.network.hosts)
+            found[AGENT] = (
+                "an agent on each host"
+                if equipped == hosts
+                else f"agents on {equipped:,} of {hosts:,} hosts"
+            )
+        return found
+
+    def trouble(self, setting: Setting) -> int:
+        return sum(self.needs(setting))
+
+    def options(self, setting: Setting) -> Options:
+        options = {"policy": setting.policy, "timeout": DURATION.format(setting.timeout)}
+        same_mode = setting.balancer == self.present.balancer
+        if setting.policy != OFF:
+            by_gap = self.scenario.agent.repath if same_mode else "gap"
+            options["repath"] = "port" if setting.balancer == "ecmp" else by_gap
+        if not same_mode:
+            options["balancer"] = setting.balancer
+        if setting.qps:
+            options["qps"] = str(setting.qps)
+        return options
+
+    def name(self, setting: Setting) -> str:
+        name = f"{setting.policy} at {DURATION.format(setting.timeout)}"
+        if setting.balancer != self.present.balancer:
+            name += f" on {setting.balancer}"
+        return name + (f" with {setting.qps} QP{'s' * (setting.qps > 1)}" if setting.qps else "")
+
+    def applied(self, setting: Setting) -> Scenario:
+        qps = {"qps": setting.qps} if setting.qps else {}
+        return self.scenario.changed(expanded({**self.options(setting), **qps}))
+
+    def _timeouts_of(self, switch: Setting) -> Sequence[int]:
+        own = self.present.timeout
+        if self._timeouts or not switch.flowlets:
+            return self._timeouts or [own]
+        if self.present.flowlets:
+            return [max(own // 4, 1), own, 4 * own]
+        # The fabric has no idle time yet. One under its round trip would reorder most moves.
+        rtt = IdlePaths(self.scenario.network, self.scenario.endpoint.mtu).longest_rtt
+        least = 1000 << int(rtt / 1000).bit_length()
+        return [least, 4 * least, 16 * least]

@@ -1,0 +1,162 @@
+"""What `tune` tries and concludes, in worlds whose results are made up."""
+
+from collections import Counter
+
+import pytest
+
+from native.base.errors import BadInput
+from testbed.scenario.scenario import load_scenario, scenario_from
+from testbed.study.batch import Batch, Run
+from testbed.study.remedies import Remedies
+from testbed.study.tuning import tune
+
+CLUSTER = {"switch": {"balancer": "ecmp"}, "workload": {"jobs": [{"name": "a"}, {"name": "b"}]}}
+
+
+def advice(time, unfinished=lambda _: 0, table=None, **options):
+    """`time(scenario, seed)` decides each run."""
+
+    def run_of(scenario, seed):
+        figures = dict.fromkeys(["fct_us.mean", "jobs.time_us"], time(scenario, seed))
+        figures |= {"flows_unfinished": unfinished(scenario), "slowdown.p99": 2}
+        return Run(seed, figures, ended_us=figures["fct_us.mean"])
+
+    class Imagined(Batch):
+        def run(self, scenarios):
+            return [[run_of(at, at.seed + n) for n in range(self.seeds)] for at in scenarios]
+
+    scenario = scenario_from(table, "test") if table else load_scenario("collision")
+    return tune(scenario, [], [], Imagined(), **options)
+
+
+def gains(switch=1, qps=1, agent=1):
+    """Each of three changes multiplies a job's time."""
+
+    def time(at, _):
+        if at.topology.one_switch:
+            return 20
+        made = {
+            "switch": (at.switch.balancer, at.switch.timeout) == ("quality", 64_000),
+            "qps": [job.qps for job in at.workload.jobs] == [8, 8],
+            "agent": at.agent.policy == "drain",
+        }
+        return 100 * switch ** made["switch"] * qps ** made["qps"] * agent ** made["agent"]
+
+    return time
+
+
+def test_tune_recommends_a_lasting_gain():
+    found = advice(
+        lambda at, _: 50 if (at.agent.policy, at.switch.timeout) == ("hf2t", 25_000) else 90
+    )
+    assert found.options == {"policy": "hf2t", "timeout": "25us", "repath": "gap"}
+    assert found.check.findings[0] == "Use --policy hf2t --timeout 25us --repath gap."
+
+
+def test_tune_is_not_fooled_by_lucky_seeds():
+    found = advice(lambda at, seed: 50 if at.agent.policy == "drain" and seed <= 3 else 90)
+    assert found.options == {"policy": "off", "timeout": "100us"}
+    assert found.check.findings[0] == "Leave the agent off."
+
+
+def test_tune_credits_a_better_timeout_to_the_switch():
+    found = advice(lambda at, _: 50 if at.switch.timeout == 25_000 else 90)
+    assert found.options == {"policy": "off", "timeout": "25us"}
+
+
+def test_tune_never_recommends_leaving_flows_unfinished():
+    found = advice(
+        lambda at, _: 90 if at.agent.policy == "off" else 10, lambda at: at.agent.policy != "off"
+    )
+    assert found.options["policy"] == "off"
+
+
+SWITCH, NCCL, AGENT = "a switch setting", "NCCL_IB_QPS_PER_CONNECTION=8", "an agent on each host"
+
+
+@pytest.mark.parametrize(
+    ("world", "options", "needs", "share"),
+    [
+        (gains(), {}, [], 0.2),
+        (gains(switch=0.5), {"balancer": "quality", "timeout": "64us"}, [SWITCH], 0.4),
+        (gains(qps=0.4), {"qps": "8"}, [NCCL], 0.5),
+        (gains(agent=0.25), {"policy": "drain", "repath": "port"}, [AGENT], 0.8),
+        (
+            gains(switch=0.5, qps=0.5),
+            {"balancer": "quality", "timeout": "64us", "qps": "8"},
+            [NCCL, SWITCH],
+            0.8,
+        ),
+        (
+            gains(qps=0.5, agent=0.5),
+            {"policy": "drain", "repath": "port", "qps": "8"},
+            [NCCL, AGENT],
+            0.8,
+        ),
+        # An agent that adds under 3% is not worth its trouble.
+        (gains(qps=0.5, agent=0.98), {"qps": "8"}, [NCCL], 0.4),
+    ],
+)
+def test_the_advice_names_the_change_what_it_needs_and_its_share(world, options, needs, share):
+    found = advice(world, table=CLUSTER).document()
+    assert found["recommended"] == {"policy": "off", "timeout": "100us"} | options
+    [entry] = [at for at in found["ranking"] if at["options"] == found["recommended"]]
+    assert (entry["needs"], entry["share"]["mean"]) == (needs, pytest.approx(share))
+    for listed in found["ranking"], found["tried"]:
+        times = [at["goal"]["mean"] for at in listed]
+        assert times == sorted(times)
+
+
+def test_a_flowlet_mode_that_pays_only_with_the_agent_is_found():
+    def time(at, _):
+        gapped = at.agent.policy == "drain" and at.agent.repath == "gap"
+        return (
+            40 if gapped and at.switch.balancer == "quality" else 100 - (at.agent.policy == "drain")
+        )
+
+    assert advice(time, table=CLUSTER).options.items() >= {("balancer", "quality")}
+
+
+def test_a_clear_loser_gets_one_seed_and_a_close_one_all():
+    runs, times = Counter(), {"drain": 50, "plb": 55, "stepwise": 80, "periodic": 99, "hf2t": 200}
+
+    def time(at, seed):
+        if at.switch.balancer == "ecmp" and at.workload.jobs[0].qps == 1 and seed <= 3:
+            runs[at.agent.policy] += 1
+        return times.get(at.agent.policy, 100)
+
+    tried = {at.configuration.name: at for at in advice(time, table=CLUSTER).tried}
+    assert [runs[policy] for policy in times] == [3, 3, 2, 1, 1]
+    assert tried["hf2t at 100us"].configuration.ratio("jobs.time_us").mean == 2
+
+
+def test_only_the_search_cuts_long_runs_short():
+    limits = set()
+
+    def time(at, seed):
+        if at.agent.policy != "off":
+            limits.add((seed, at.time_limit))
+        return 10 * seed
+
+    advice(time, table=CLUSTER)
+    assert limits == {(n, 30_000 * n if n <= 3 else None) for n in range(1, 10)}
+
+
+@pytest.mark.parametrize(("delay", "least"), [("1us", 16_000), ("10us", 128_000)])
+def test_idle_times_for_an_ecmp_fabric_start_above_its_round_trip(delay, least):
+    remedies = Remedies(scenario_from(CLUSTER, "test", {"topology.delay": delay}))
+    found = [at.timeout for at in remedies.single() if at.balancer == "quality"]
+    assert found == [least, 4 * least, 16 * least]
+
+
+@pytest.mark.parametrize(
+    ("table", "options", "complaint"),
+    [
+        (None, {"qps": [4]}, "collision has none"),
+        (CLUSTER, {"qps": [1000]}, "qps"),
+        (CLUSTER, {"modes": ["qualty"]}, "--mode.*did you mean 'quality'"),
+    ],
+)
+def test_bad_choices_are_refused_before_any_run(table, options, complaint):
+    with pytest.raises(BadInput, match=complaint):
+        advice(lambda *_: pytest.fail("it ran"), table=table, **options)
