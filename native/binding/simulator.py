@@ -24,7 +24,10 @@ class Simulator:
 
         Python sees signals only between calls, and nodes may be changed there.
         """
-        return bool(lib.fg_sim_run(self._c, until, budget))
+        more = lib.fg_sim_run(self._c, until, budget)
+        if lib.fg_sim_ran_out(self._c):
+            raise MemoryError
+        return bool(more)
 
     @property
     def now(self) -> int:

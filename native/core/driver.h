@@ -47,11 +47,11 @@ static inline void fg_node_sent(fg_node *node, unsigned port, fg_time left)
  * to back carry the rounding over, so the rate is exact. */
 static inline fg_time fg_link_occupy(fg_port *port, uint32_t length, fg_time start)
 {
-    double exact = length * port->byte_time - (start == port->free_at ? port->early : 0);
-    fg_time whole = (fg_time)exact;
-    whole += exact - (double)whole > 1e-6; /* up, unless all that remains is rounding error */
-    port->early = (double)whole - exact;
-    return port->free_at = start + whole;
+    const uint64_t part = (UINT64_C(1) << FG_TICK_BITS) - 1;
+    uint64_t rounding = part - port->early * (start == port->free_at);
+    unsigned __int128 ticks = (unsigned __int128)length * port->byte_ticks + rounding;
+    port->early = part - ((uint64_t)ticks & part);
+    return port->free_at = start + (fg_time)(ticks >> FG_TICK_BITS);
 }
 
 /* When the frame that the link took last, at `start`, reaches the far end. */

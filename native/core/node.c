@@ -40,6 +40,8 @@ void fg_node_set_link(fg_node *node, unsigned port, const fg_link *link, fg_time
 {
     node->ports[port].link = *link;
     node->ports[port].byte_time = link->rate ? 8e9 / (double)link->rate : 0;
+    node->ports[port].byte_ticks =
+        link->rate ? (UINT64_C(8000000000) << FG_TICK_BITS) / link->rate : 0;
     if (node->ops->link_changed)
         node->ops->link_changed(node, port, now);
 }

@@ -7,6 +7,7 @@
 #define FG_COUNT(array) (sizeof(array) / sizeof((array)[0]))
 
 #define FG_CACHE_LINE 64
+#define FG_ALWAYS_INLINE static inline __attribute__((always_inline))
 
 /* Before any real time, yet safe to subtract from one. */
 #define FG_LONG_AGO (INT64_MIN / 2)

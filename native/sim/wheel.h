@@ -1,81 +1,110 @@
-/* The simulator's event queue.
+/* The events of one group in one window, in a slot for each nanosecond.
  *
- * At 100 Gb/s nearly every event is due within a link's delay. Those go into a wheel with a slot
- * for each nanosecond, where adding and taking one cost a few instructions. Events further away
- * wait in a heap. */
+ * Adding and taking one cost a few instructions, and a thread's one wheel serves all its groups,
+ * so it stays in the cache. */
 #pragma once
-#include "core/timers.h"
+#include <stdlib.h>
+
 #include "core/util.h"
+#include "flowgap/packet.h"
 
 enum {
     FG_WHEEL_WORDS = 64,
     FG_WHEEL_SLOTS = 64 * FG_WHEEL_WORDS,
 };
 
-typedef struct fg_event {
-    struct fg_event *next;
-    fg_timer timer;
-    uint32_t kind;
-} fg_event;
+/* At one instant they come in this order. */
+enum fg_event_kind {
+    FG_LINK_FREE,
+    FG_ARRIVAL,
+    FG_DEADLINE,
+};
 
 typedef struct {
-    fg_time now;
-    fg_timers distant;
+    fg_time at;
+    fg_packet *packet;
+    uint32_t member;
+    uint16_t port, kind;
+    uint32_t next; /* in its slot */
+} fg_event;
+
+/* An array that grows. All zeros is an empty one. */
+typedef struct {
+    fg_event *items;
+    uint32_t count, room;
+} fg_events;
+
+/* Slots and `next` count events from 1, so that all zeros is an empty wheel. */
+typedef struct {
+    fg_time start; /* of the first slot */
+    fg_events events;
     uint64_t used_words;           /* a bit for each word of `used` that is not zero */
     uint64_t used[FG_WHEEL_WORDS]; /* a bit for each slot that has events */
-    fg_event *slots[FG_WHEEL_SLOTS];
+    uint32_t slots[FG_WHEEL_SLOTS];
 } fg_wheel;
 
-/* The event must not be queued already, nor due before `now`. */
-static inline void fg_wheel_add(fg_wheel *wheel, fg_event *event, fg_time at)
+static __attribute__((noinline, unused)) bool fg_events_grow(fg_events *events)
 {
-    if (at - wheel->now >= FG_WHEEL_SLOTS) {
-        fg_timers_set(&wheel->distant, &event->timer, at);
-        return;
-    }
-    unsigned slot = (uint64_t)at % FG_WHEEL_SLOTS;
-    event->next = wheel->slots[slot];
-    wheel->slots[slot] = event;
+    uint32_t room = events->room ? 2 * events->room : 16;
+    fg_event *items = realloc(events->items, room * sizeof *items);
+    if (items)
+        *events = (fg_events){items, events->count, room};
+    return items != NULL;
+}
+
+/* NULL if memory ran out. Copying a whole event would stall on the stores that made it. */
+FG_ALWAYS_INLINE fg_event *fg_events_append(fg_events *events, fg_event event)
+{
+    if (__builtin_expect(events->count == events->room, 0) && !fg_events_grow(events))
+        return NULL;
+    fg_event *last = &events->items[events->count++];
+    last->at = event.at;
+    last->packet = event.packet;
+    last->member = event.member;
+    last->port = event.port;
+    last->kind = event.kind;
+    return last;
+}
+
+/* Orders the events of an instant by what they are, never by when they were added. Arrivals are
+ * shuffled anew at each instant, or one port would always win the last room in a queue. */
+static inline uint64_t fg_event_rank(const fg_event *event)
+{
+    uint64_t place = (uint64_t)event->member << 16 | event->port;
+    if (event->kind == FG_ARRIVAL)
+        place |= fg_mix(place ^ (uint64_t)event->at << 32) >> 50 << 48;
+    return (uint64_t)event->kind << 62 | place;
+}
+
+/* The event must fall in one of the slots. False if memory ran out. */
+FG_ALWAYS_INLINE bool fg_wheel_add(fg_wheel *wheel, fg_event event)
+{
+    fg_event *added = fg_events_append(&wheel->events, event), *items = wheel->events.items;
+    if (!added)
+        return false;
+    unsigned slot = (unsigned)(event.at - wheel->start);
+    uint32_t *link = &wheel->slots[slot];
+    while (*link && fg_event_rank(&items[*link - 1]) <= fg_event_rank(added))
+        link = &items[*link - 1].next;
+    added->next = *link;
+    *link = wheel->events.count;
     wheel->used[slot / 64] |= UINT64_C(1) << slot % 64;
     wheel->used_words |= UINT64_C(1) << slot / 64;
+    return true;
 }
 
-/* When the first event in the wheel itself is due. */
-static inline fg_time fg_wheel_next(const fg_wheel *wheel)
+/* The first event, valid until the next is added. NULL if there is none. */
+static inline const fg_event *fg_wheel_take(fg_wheel *wheel)
 {
-    unsigned start = (uint64_t)wheel->now % FG_WHEEL_SLOTS;
-    uint64_t rest = wheel->used[start / 64] >> start % 64;
-    if (rest)
-        return wheel->now + __builtin_ctzll(rest);
-    if (!wheel->used_words)
-        return FG_NEVER;
-    uint64_t later = wheel->used_words & ~UINT64_C(1) << start / 64;
-    unsigned word = (unsigned)__builtin_ctzll(later ? later : wheel->used_words);
-    unsigned slot = 64 * word + (unsigned)__builtin_ctzll(wheel->used[word]);
-    return wheel->now + (slot - start) % FG_WHEEL_SLOTS;
-}
-
-static inline bool fg_wheel_is_empty(const fg_wheel *wheel)
-{
-    return !wheel->used_words && !wheel->distant.count;
-}
-
-/* Moves `now` to the next events and gives them as a list, or NULL if none is due by `until`. */
-static inline fg_event *fg_wheel_take(fg_wheel *wheel, fg_time until)
-{
-    fg_time near = fg_wheel_next(wheel), distant = fg_timers_next(&wheel->distant);
-    if (fg_wheel_is_empty(wheel) || fg_min(near, distant) > until)
+    if (!wheel->used_words) {
+        wheel->events.count = 0;
         return NULL;
-    wheel->now = fg_min(near, distant);
-    if (distant < near) {
-        fg_event *event = FG_CONTAINER(fg_timers_pop(&wheel->distant, distant), fg_event, timer);
-        event->next = NULL;
-        return event;
     }
-    unsigned slot = (uint64_t)near % FG_WHEEL_SLOTS;
-    fg_event *events = wheel->slots[slot];
-    wheel->slots[slot] = NULL;
-    wheel->used[slot / 64] &= ~(UINT64_C(1) << slot % 64);
-    wheel->used_words &= ~((uint64_t)!wheel->used[slot / 64] << slot / 64);
-    return events;
+    unsigned word = (unsigned)__builtin_ctzll(wheel->used_words);
+    unsigned bit = (unsigned)__builtin_ctzll(wheel->used[word]);
+    const fg_event *event = &wheel->events.items[wheel->slots[64 * word + bit] - 1];
+    wheel->slots[64 * word + bit] = event->next;
+    wheel->used[word] &= ~((uint64_t)!event->next << bit);
+    wheel->used_words &= ~((uint64_t)!wheel->used[word] << word);
+    return event;
 }

@@ -8,6 +8,7 @@
 
 #define FG_MAX_PORTS 512
 #define FG_PORT_WORDS 8
+#define FG_TICK_BITS 30
 
 enum fg_drop {
     FG_DROP_QUEUE_FULL,
@@ -48,8 +49,9 @@ typedef struct {
 
 typedef struct {
     fg_link link;
-    double byte_time; /* nanoseconds */
-    double early;     /* by what part of a nanosecond the last frame ended before `free_at` */
+    double byte_time;    /* nanoseconds */
+    uint64_t byte_ticks; /* the same in 2^-FG_TICK_BITS ns, rounded down */
+    uint64_t early;      /* by how many ticks the last frame ended before `free_at` */
     fg_time free_at;
     uint64_t packets, bytes;
     uint64_t lost; /* on the link, after they were sent */

@@ -14,3 +14,5 @@ void fg_sim_connect(fg_sim *sim, unsigned a, unsigned a_port, unsigned b, unsign
 bool fg_sim_run(fg_sim *sim, fg_time until, uint64_t budget);
 fg_time fg_sim_now(const fg_sim *sim);
 uint64_t fg_sim_events(const fg_sim *sim);
+/* Whether memory ran out, so that events were lost. */
+bool fg_sim_ran_out(const fg_sim *sim);

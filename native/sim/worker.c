@@ -1,0 +1,215 @@
+/* Runs a group of nodes through a window. */
+#include "sim/state.h"
+
+#define BIT(port) (UINT64_C(1) << (port) % 64)
+
+FG_ALWAYS_INLINE void add(fg_worker *worker, fg_event event)
+{
+    if (!fg_wheel_add(&worker->wheel, event))
+        worker->out_of_memory = true;
+}
+
+/* What is due in a later window is not kept as an event: `resume` finds it in the member. */
+FG_ALWAYS_INLINE void schedule(fg_worker *worker, const fg_member *member, enum fg_event_kind kind,
+                               unsigned port, fg_time at)
+{
+    if (at < worker->end)
+        add(worker, (fg_event){.at = at, .member = member->index, .port = port, .kind = kind});
+    else
+        worker->group_due = fg_min(worker->group_due, at);
+}
+
+FG_ALWAYS_INLINE void mail(fg_worker *worker, uint32_t group, fg_event arrival)
+{
+    if (!fg_events_append(&worker->outbox[group], arrival))
+        worker->out_of_memory = true;
+    worker->mail_due = fg_min(worker->mail_due, arrival.at);
+}
+
+FG_ALWAYS_INLINE void hand_over(fg_worker *worker, const fg_wire *wire, fg_packet *packet)
+{
+    fg_member *peer = &worker->members[wire->peer];
+    fg_node_receive(peer->node, wire->peer_port, packet, worker->now);
+    if (!peer->unattended) {
+        peer->unattended = true;
+        peer->next_unattended = worker->unattended;
+        worker->unattended = peer;
+    }
+}
+
+FG_ALWAYS_INLINE void launch(fg_worker *worker, fg_member *member, unsigned number,
+                             fg_packet *packet)
+{
+    fg_node *node = member->node;
+    fg_port *port = &node->ports[number];
+    fg_wire *wire = &member->wires[number];
+    fg_node_sent(node, number, fg_link_occupy(port, packet->length, worker->now));
+    if (wire->peer == FG_NOBODY || fg_link_loses(port, &wire->random)) {
+        fg_pool_give(node->pool, packet);
+        return;
+    }
+    fg_time at = fg_link_arrival(port, worker->now);
+    if (at == worker->now && wire->last_due < at) {
+        hand_over(worker, wire, packet);
+        return;
+    }
+    wire->last_due = at = fg_max(at, wire->last_due); /* the link's delay may have shrunk */
+    fg_event arrival = {at, packet, wire->peer, wire->peer_port, FG_ARRIVAL, 0};
+    if (at < worker->end)
+        add(worker, arrival);
+    else
+        mail(worker, wire->peer_group, arrival);
+}
+
+FG_ALWAYS_INLINE void serve_port(fg_worker *worker, fg_member *member, unsigned port)
+{
+    fg_node *node = member->node;
+    if (node->ports[port].free_at > worker->now) {
+        member->ports[port / 64].busy |= BIT(port);
+        schedule(worker, member, FG_LINK_FREE, port, node->ports[port].free_at);
+        return;
+    }
+    fg_packet *packet = fg_node_transmit(node, port, worker->now);
+    if (packet)
+        launch(worker, member, port, packet);
+}
+
+/* The first port that is ready and not waiting for its link, or -1. */
+FG_ALWAYS_INLINE int next_unserved(const fg_member *member)
+{
+    const fg_node *node = member->node;
+    unsigned word = 0;
+    do {
+        uint64_t unserved = node->ready[word] & ~member->ports[word].busy;
+        if (unserved)
+            return (int)(64 * word) + __builtin_ctzll(unserved);
+    } while (64 * ++word < node->port_count);
+    return -1;
+}
+
+/* A deadline that moves later is noticed when its event comes. */
+FG_ALWAYS_INLINE void note_deadline(fg_worker *worker, fg_member *member)
+{
+    if (member->node->deadline < member->wakes_at) {
+        member->wakes_at = fg_max(member->node->deadline, worker->now);
+        schedule(worker, member, FG_DEADLINE, 0, member->wakes_at);
+    }
+}
+
+FG_ALWAYS_INLINE void attend(fg_worker *worker, fg_member *member)
+{
+    for (;;) {
+        /* Sending on one port can make any other ready. */
+        for (int port; (port = next_unserved(member)) >= 0;)
+            serve_port(worker, member, (unsigned)port);
+        note_deadline(worker, member);
+        if (!(member = worker->unattended))
+            return;
+        worker->unattended = member->next_unattended;
+        member->unattended = false;
+    }
+}
+
+FG_ALWAYS_INLINE fg_member *handle(fg_worker *worker, const fg_event *event)
+{
+    fg_member *member = &worker->members[event->member];
+    fg_node *node = member->node;
+    fg_time now = worker->now = event->at;
+    if (event->kind == FG_ARRIVAL) {
+        fg_node_receive(node, event->port, event->packet, now);
+    } else if (event->kind == FG_LINK_FREE) {
+        member->ports[event->port / 64].busy &= ~BIT(event->port);
+    } else if (member->wakes_at == now) {
+        member->wakes_at = FG_NEVER;
+        if (node->deadline <= now)
+            node->ops->advance(node, now);
+    }
+    return member;
+}
+
+FG_ALWAYS_INLINE void expect(fg_worker *worker, fg_event arrival)
+{
+    fg_prefetch(arrival.packet, 3 * FG_CACHE_LINE);
+    add(worker, arrival);
+}
+
+static void expect_coming(fg_worker *worker, fg_member *member, unsigned port)
+{
+    fg_queue *coming = &member->wires[port].coming;
+    while (coming->head && coming->head->time < worker->end) {
+        fg_packet *packet = fg_queue_pop(coming);
+        expect(worker, (fg_event){packet->time, packet, member->index, port, FG_ARRIVAL, 0});
+    }
+    if (coming->head)
+        worker->group_due = fg_min(worker->group_due, coming->head->time);
+    else
+        member->ports[port / 64].expecting &= ~BIT(port);
+}
+
+/* Makes events of what the member has put off. */
+static void resume(fg_worker *worker, fg_member *member)
+{
+    const fg_node *node = member->node;
+    for (unsigned first = 0; first < node->port_count; first += 64) {
+        for (uint64_t left = member->ports[first / 64].expecting; left; left &= left - 1)
+            expect_coming(worker, member, first + (unsigned)__builtin_ctzll(left));
+        member->ports[first / 64].busy |= node->ready[first / 64]; /* if changed between runs */
+        for (uint64_t left = member->ports[first / 64].busy; left; left &= left - 1) {
+            unsigned port = first + (unsigned)__builtin_ctzll(left);
+            schedule(worker, member, FG_LINK_FREE, port,
+                     fg_max(node->ports[port].free_at, worker->now));
+        }
+    }
+    member->wakes_at = FG_NEVER;
+    note_deadline(worker, member);
+}
+
+static void put_off(fg_worker *worker, const fg_event *arrival)
+{
+    fg_member *member = &worker->members[arrival->member];
+    arrival->packet->time = arrival->at;
+    fg_queue_push(&member->wires[arrival->port].coming, arrival->packet);
+    member->ports[arrival->port / 64].expecting |= BIT(arrival->port);
+    worker->group_due = fg_min(worker->group_due, arrival->at);
+}
+
+void fg_worker_read_mail(fg_worker *worker, uint32_t group)
+{
+    const fg_sim *sim = worker->sim;
+    for (uint32_t from = 0; from < sim->worker_count; from++) {
+        fg_events *box = &sim->workers[from].boxes[sim->unread][group];
+        for (uint32_t at = 0; at < box->count; at++) {
+            if (box->items[at].at < worker->end)
+                expect(worker, box->items[at]);
+            else
+                put_off(worker, &box->items[at]);
+        }
+        box->count = 0;
+    }
+}
+
+bool fg_member_has_news(const fg_member *member)
+{
+    return next_unserved(member) >= 0 || member->node->deadline < member->wakes_at;
+}
+
+void fg_worker_open(fg_worker *worker, fg_time start, fg_time end, unsigned outbox)
+{
+    worker->now = worker->wheel.start = start;
+    worker->end = end;
+    worker->outbox = worker->boxes[outbox];
+}
+
+void fg_worker_run(fg_worker *worker, uint32_t number)
+{
+    fg_node_group *group = &worker->sim->groups[number];
+    worker->now = worker->wheel.start;
+    worker->group_due = FG_NEVER;
+    for (fg_member *member = group->first; member; member = member->next)
+        resume(worker, member);
+    fg_worker_read_mail(worker, number);
+    for (const fg_event *event; (event = fg_wheel_take(&worker->wheel)); worker->events++)
+        attend(worker, handle(worker, event));
+    group->due = worker->group_due;
+    worker->latest = fg_max(worker->latest, worker->now);
+}
