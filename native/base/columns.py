@@ -23,7 +23,8 @@ class Row:
     fields: list[str]
 
     def error(self, problem: str) -> BadInput:
-        return BadInput(f"{self.path}: line {self.number}: {problem}")
+        shown = "".join(at if at.isprintable() else repr(at)[1:-1] for at in problem)
+        return BadInput(f"{self.path}: line {self.number}: {shown}")
 
     def expected(self, form: str) -> BadInput:
         return self.error(f"expected {form}, not '{' '.join(self.fields)[:80]}'")

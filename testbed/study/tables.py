@@ -59,11 +59,13 @@ def table_of(study: Study) -> Table:
         for at in workloads
     )
     sided = _known(study, (key for key in SIDE_MEASURES if key.endswith("fct_us.mean")))
+    # A job's flows last as long as it does, so their own times add nothing.
+    swept = [key for key in _SWEPT if goals != ["jobs.time_us"] or not key.startswith(_TIMES)]
     usual = [
         *goals,
         *of_jobs(study),
         *_known(study, ["job_time_us"] * jobs),
-        *_SWEPT,
+        *swept,
         *sided,
         *of_groups(study),
     ]

@@ -122,6 +122,7 @@ def test_a_matrix_may_be_saved_in_any_way(tmp_path):
         ("size 10000 ", "size 10,000 ", "line 4: size is '10,000'"),
         ("size 10000 ", "size 0 ", "line 4: give the size"),
         ("start 0", "start 0 trigger 1", "line 4: give a 'size', and either"),
+        ("prio 1", "\x1b[2j 1", r"line 5: '\\x1b\[2j' is not known"),
         ("prio 1", "priority 1", "line 5: 'priority' is not known"),
         ("trigger id 3 oneshot", "", "line 8: there is no trigger 3"),
         ("count 2", "count 3", "line 12: its flows need 3 activations and get 2"),

@@ -129,6 +129,7 @@ def test_a_slow_hop_holds_up_the_whole_ring():
 
 
 def test_a_ring_inside_a_leaf_costs_the_same_with_the_agent():
+    """All but the few more ACKs that the agent asks for, which share the links with data."""
     job = {"size": "32MiB", "iterations": 2, "qps": 2}
     scenario = cluster(job, topology={"leaves": 1, "hosts_per_leaf": 4})
     for repath in "gap", "port":
