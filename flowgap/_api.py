@@ -40,10 +40,12 @@ def load_scenario(name: str | Path, changes: Changes | None = None) -> Scenario:
     return scenario.load_scenario(name, expanded(changes or {}))
 
 
-def run(scenario: Scenario, changes: Changes | None = None, *, traces: bool = False) -> Result:
+def run(
+    scenario: Scenario, changes: Changes | None = None, *, traces: bool = False, threads: int = 1
+) -> Result:
     """Runs in virtual time. With `traces`, the result has all that a report plots."""
     changed = scenario.changed(expanded(changes)) if changes else scenario
-    return run_virtual(changed, Watch(traces=traces))
+    return run_virtual(changed, Watch(traces=traces), threads)
 
 
 def compare(

@@ -49,6 +49,10 @@ def run(
             "May be repeated.",
         ),
     ] = None,
+    threads: Annotated[
+        int,
+        typer.Option(metavar="N", help="Share a large fabric among N cores, for the same result."),
+    ] = 1,
     live: LiveFlag = False,
     dilation: Dilation = None,
     as_json: JsonFlag = False,
@@ -59,8 +63,7 @@ def run(
     from testbed.run.runner import Watch, run_virtual
     from testbed.scenario.scenario import scenario_path
 
-    if dilation is not None and not live:
-        raise BadInput("--dilation slows a live run; add --live, or leave it out")
+    _check_clock(live, dilation, threads)
     if trace and not output:
         raise BadInput("--trace records flows in the result's file; add --output FILE")
     if trace:
@@ -81,7 +84,7 @@ def run(
 
             result = run_live(scenario, watch, dilation)
         else:
-            result = run_virtual(scenario, watch)
+            result = run_virtual(scenario, watch, threads)
 
     if output:
         result.save(output)
@@ -155,6 +158,13 @@ def _capture(scenario: "Scenario", text: str) -> tuple[tuple[str, str], Path]:
         ends = a, b or scenario.network.host(a).leaf
         scenario.network.between(*ends)
     return ends, at_home(path)
+
+
+def _check_clock(live: bool, dilation: float | None, threads: int) -> None:
+    if dilation is not None and not live:
+        raise BadInput("--dilation slows a live run; add --live, or leave it out")
+    if threads != 1 and live:
+        raise BadInput("--threads speeds up virtual time; leave it out, or leave out --live")
 
 
 def _check_outputs(outputs: list[Path], inputs: list[Path]) -> None:

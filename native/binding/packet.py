@@ -14,15 +14,23 @@ class Pool:
     def __init__(self, packets: int = 65_536, payloads: bool = True) -> None:
         room = lib.FG_FRAME_ROOM if payloads else lib.FG_HEADER_ROOM
         self.c: CData = owned(lib.fg_pool_new(packets, room), lib.fg_pool_free)
+        self._parts = [self.c]
+
+    def for_threads(self, count: int) -> list[CData]:
+        """A C pool for each of a simulator's threads. Together they count as this one."""
+        while len(self._parts) < count:
+            part = lib.fg_pool_new(self.c.capacity, self.c.room)
+            self._parts.append(owned(part, lib.fg_pool_free))
+        return self._parts[:count]
 
     @property
     def in_use(self) -> int:
-        return int(self.c.in_use)
+        return int(sum(part.in_use for part in self._parts) % 2**32)
 
     @property
     def ran_out(self) -> bool:
         """Whether every packet was in use at some time."""
-        return bool(self.c.touched == self.c.capacity)
+        return bool(sum(part.touched for part in self._parts) >= self.c.capacity)
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,25 @@ FG_ALWAYS_INLINE void schedule(fg_worker *worker, const fg_member *member, enum 
         worker->group_due = fg_min(worker->group_due, at);
 }
 
+FG_ALWAYS_INLINE void expect(fg_worker *worker, fg_event arrival)
+{
+    fg_prefetch(arrival.packet, 3 * FG_CACHE_LINE);
+    add(worker, arrival);
+}
+
+FG_ALWAYS_INLINE void expect_or_put_off(fg_worker *worker, fg_event arrival)
+{
+    if (arrival.at < worker->end) {
+        expect(worker, arrival);
+        return;
+    }
+    fg_member *member = &worker->members[arrival.member];
+    arrival.packet->time = arrival.at;
+    fg_queue_push(&member->wires[arrival.port].coming, arrival.packet);
+    member->ports[arrival.port / 64].expecting |= BIT(arrival.port);
+    worker->group_due = fg_min(worker->group_due, arrival.at);
+}
+
 FG_ALWAYS_INLINE void mail(fg_worker *worker, uint32_t group, fg_event arrival)
 {
     if (!fg_events_append(&worker->outbox[group], arrival))
@@ -55,8 +74,8 @@ FG_ALWAYS_INLINE void launch(fg_worker *worker, fg_member *member, unsigned numb
     }
     wire->last_due = at = fg_max(at, wire->last_due); /* the link's delay may have shrunk */
     fg_event arrival = {at, packet, wire->peer, wire->peer_port, FG_ARRIVAL, 0};
-    if (at < worker->end)
-        add(worker, arrival);
+    if (wire->peer_group == worker->group)
+        expect_or_put_off(worker, arrival);
     else
         mail(worker, wire->peer_group, arrival);
 }
@@ -83,7 +102,7 @@ FG_ALWAYS_INLINE int next_unserved(const fg_member *member)
         uint64_t unserved = node->ready[word] & ~member->ports[word].busy;
         if (unserved)
             return (int)(64 * word) + __builtin_ctzll(unserved);
-    } while (64 * ++word < node->port_count);
+    } while (64 * ++word < member->port_count);
     return -1;
 }
 
@@ -127,12 +146,6 @@ FG_ALWAYS_INLINE fg_member *handle(fg_worker *worker, const fg_event *event)
     return member;
 }
 
-FG_ALWAYS_INLINE void expect(fg_worker *worker, fg_event arrival)
-{
-    fg_prefetch(arrival.packet, 3 * FG_CACHE_LINE);
-    add(worker, arrival);
-}
-
 static void expect_coming(fg_worker *worker, fg_member *member, unsigned port)
 {
     fg_queue *coming = &member->wires[port].coming;
@@ -149,8 +162,9 @@ static void expect_coming(fg_worker *worker, fg_member *member, unsigned port)
 /* Makes events of what the member has put off. */
 static void resume(fg_worker *worker, fg_member *member)
 {
-    const fg_node *node = member->node;
-    for (unsigned first = 0; first < node->port_count; first += 64) {
+    fg_node *node = member->node;
+    node->pool = worker->pool;
+    for (unsigned first = 0; first < member->port_count; first += 64) {
         for (uint64_t left = member->ports[first / 64].expecting; left; left &= left - 1)
             expect_coming(worker, member, first + (unsigned)__builtin_ctzll(left));
         member->ports[first / 64].busy |= node->ready[first / 64]; /* if changed between runs */
@@ -164,26 +178,13 @@ static void resume(fg_worker *worker, fg_member *member)
     note_deadline(worker, member);
 }
 
-static void put_off(fg_worker *worker, const fg_event *arrival)
-{
-    fg_member *member = &worker->members[arrival->member];
-    arrival->packet->time = arrival->at;
-    fg_queue_push(&member->wires[arrival->port].coming, arrival->packet);
-    member->ports[arrival->port / 64].expecting |= BIT(arrival->port);
-    worker->group_due = fg_min(worker->group_due, arrival->at);
-}
-
 void fg_worker_read_mail(fg_worker *worker, uint32_t group)
 {
     const fg_sim *sim = worker->sim;
     for (uint32_t from = 0; from < sim->worker_count; from++) {
         fg_events *box = &sim->workers[from].boxes[sim->unread][group];
-        for (uint32_t at = 0; at < box->count; at++) {
-            if (box->items[at].at < worker->end)
-                expect(worker, box->items[at]);
-            else
-                put_off(worker, &box->items[at]);
-        }
+        for (uint32_t at = 0; at < box->count; at++)
+            expect_or_put_off(worker, box->items[at]);
         box->count = 0;
     }
 }
@@ -193,17 +194,19 @@ bool fg_member_has_news(const fg_member *member)
     return next_unserved(member) >= 0 || member->node->deadline < member->wakes_at;
 }
 
-void fg_worker_open(fg_worker *worker, fg_time start, fg_time end, unsigned outbox)
+void fg_worker_open(fg_worker *worker, fg_time start, fg_time end)
 {
     worker->now = worker->wheel.start = start;
     worker->end = end;
-    worker->outbox = worker->boxes[outbox];
+    worker->outbox = worker->boxes[worker->sim->unread ^ (worker->sim->teams == 1)];
+    worker->mail_due = FG_NEVER;
 }
 
 void fg_worker_run(fg_worker *worker, uint32_t number)
 {
     fg_node_group *group = &worker->sim->groups[number];
     worker->now = worker->wheel.start;
+    worker->group = number;
     worker->group_due = FG_NEVER;
     for (fg_member *member = group->first; member; member = member->next)
         resume(worker, member);
@@ -211,5 +214,6 @@ void fg_worker_run(fg_worker *worker, uint32_t number)
     for (const fg_event *event; (event = fg_wheel_take(&worker->wheel)); worker->events++)
         attend(worker, handle(worker, event));
     group->due = worker->group_due;
-    worker->latest = fg_max(worker->latest, worker->now);
+    if (worker->now < worker->end)
+        worker->latest = fg_max(worker->latest, worker->now);
 }

@@ -75,8 +75,8 @@ class Fabric:
         for index, group in enumerate(scenario.workload.groups):
             self._set_weight(index, group.weight)
 
-    def simulator(self) -> Simulator:
-        simulator = Simulator(list(self.nodes.values()), self.scenario.seed)
+    def simulator(self, threads: int = 1) -> Simulator:
+        simulator = Simulator(list(self.nodes.values()), self.scenario.seed, threads)
         for wire in self.wires:
             simulator.connect(self.nodes[wire.a], wire.a_port, self.nodes[wire.b], wire.b_port)
         return simulator

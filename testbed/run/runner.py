@@ -57,10 +57,11 @@ class Watch:
     traces: bool = False
 
 
-def run_virtual(scenario: Scenario, watch: Watch | None = None) -> Result:
+def run_virtual(scenario: Scenario, watch: Watch | None = None, threads: int = 1) -> Result:
+    """The result is the same for any number of threads."""
     traffic = Traffic(scenario)
     fabric = Fabric(scenario, traffic.connections)
-    return drive(traffic, fabric, fabric.simulator(), watch or Watch(), "virtual")
+    return drive(traffic, fabric, fabric.simulator(threads), watch or Watch(), "virtual")
 
 
 @cache

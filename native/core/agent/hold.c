@@ -16,11 +16,12 @@ enum {
     DYNAMIC_PORTS = 0x4000,
 };
 
+/* A simulator's pool stands for no host's memory, so it must not sway a result. */
 static bool is_crowded(const fg_agent *agent)
 {
     const fg_pool *pool = agent->node.pool;
     return agent->stats.held_bytes > agent->settings.max_held ||
-           pool->in_use > pool->capacity - pool->capacity / 4;
+           (fg_pool_has_payloads(pool) && pool->in_use > pool->capacity - pool->capacity / 4);
 }
 
 static bool must_leave(const fg_agent *agent, const fg_flow *flow, fg_time now)
