@@ -25,6 +25,8 @@ class AgentConfig(AlgorithmSettings):
     max_held: Annotated[Size, Field(ge=2**14, le=2**30)] = 32 * 2**20
     max_flows: Annotated[int, Field(ge=1, le=2**22)] = 2**18
     pause_nic_at: Annotated[Size, Field(gt=0)] | None = None  # held bytes that send PFC to the NIC
+    resequence: bool = False  # put packets from the fabric in order; `stripe` always does
+    resequence_wait: Annotated[Duration, Field(gt=0)] | None = None  # the least, for a hole
     trust: Trust = "auto"  # which header gives a frame's PFC priority
     priority_map: PriorityMap = Field(default_factory=dict)
     priority: Priority = 3  # of every frame, if none is trusted
@@ -53,6 +55,7 @@ def _node_settings(config: AgentConfig) -> dict[str, Any]:
         "guard": config.guard_in_force,
         "max_delay": config.max_delay_in_force,
         "pause_nic_at": config.pause_nic_at or 0,
+        "resequence_wait": config.resequence_wait or 0,
         "threshold": config.threshold or 0,
     }
 

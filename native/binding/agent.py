@@ -44,6 +44,15 @@ class AgentStats:
     acks_unpaired: int = 0
     pairings_undone: int = 0
     backoffs: int = 0
+    resequenced: int = 0
+    holes_lost: int = 0
+    holes_forced: int = 0
+    hole_wait_max: int = 0
+    resequence_held_bytes: int = 0
+    resequence_held_bytes_max: int = 0
+    resequence_untracked: int = 0
+    reports_sent: int = 0
+    reports_received: int = 0
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@
     X(stepwise)                                                                                    \
     X(periodic)                                                                                    \
     X(drain)                                                                                       \
+    X(stripe)                                                                                      \
     X(plb)                                                                                         \
     X(ecmp)                                                                                        \
     X(letflow)                                                                                     \

@@ -6,7 +6,6 @@
 enum {
     ROUTE_HEADER_BYTES = 8, /* ones, standing in for InfiniBand's local route header */
     MAX_IP_BYTES = 60,
-    BTH_CONGESTION_BITS = 4,
     BTH_ACK_REQUEST = 8,
 };
 
@@ -23,8 +22,7 @@ static uint32_t compute(const uint8_t *frame, const fg_headers *headers)
         ip[0] |= 0x0f; /* traffic class, flow label, hop limit */
         ip[1] = ip[2] = ip[3] = ip[7] = 0xff;
     }
-    udp[FG_UDP_CHECKSUM] = udp[FG_UDP_CHECKSUM + 1] = udp[FG_UDP_BYTES + BTH_CONGESTION_BITS] =
-        0xff;
+    udp[FG_UDP_CHECKSUM] = udp[FG_UDP_CHECKSUM + 1] = udp[FG_UDP_BYTES + FG_BTH_FLAGS] = 0xff;
 
     uint32_t crc = fg_crc32(UINT32_MAX, masked, ROUTE_HEADER_BYTES + body - headers->network);
     return ~fg_crc32(crc, frame + body, headers->end - FG_ICRC_BYTES - body);
@@ -78,4 +76,11 @@ void fg_roce_request_ack(fg_packet *packet)
     if (!packet->headers.ack_request)
         rewrite_word(packet, packet->headers.transport + FG_UDP_BYTES + BTH_ACK_REQUEST, 0x8000);
     packet->headers.ack_request = true;
+}
+
+void fg_roce_set_flags(fg_packet *packet, uint8_t flags)
+{
+    uint8_t change = fg_bth_flags(packet) ^ flags;
+    if (change)
+        flip_word(packet, packet->headers.transport + FG_UDP_BYTES + FG_BTH_FLAGS, change << 8);
 }

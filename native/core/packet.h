@@ -63,6 +63,15 @@ static inline void fg_queue_push(fg_queue *queue, fg_packet *packet)
     queue->bytes += packet->length;
 }
 
+/* Before the packet that `link` points to. */
+static inline void fg_queue_insert(fg_queue *queue, fg_packet **link, fg_packet *packet)
+{
+    packet->next = *link;
+    *link = packet;
+    queue->packets++;
+    queue->bytes += packet->length;
+}
+
 static inline fg_packet *fg_queue_pop(fg_queue *queue)
 {
     fg_packet *packet = queue->head;

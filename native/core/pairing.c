@@ -2,9 +2,8 @@
 
 enum {
     BLOCK = 16,
-    MOST_CLAIMED = 1 << 14,     /* by one flow: 1.3 ms at 100 Gb/s */
-    SPARE_BLOCKS = 1 << 13,     /* beyond two for each flow */
-    ADDRESSES_KEPT_LONGER = 64, /* what their owner learnt of them serves the next flow */
+    MOST_CLAIMED = 1 << 14, /* by one flow: 1.3 ms at 100 Gb/s */
+    SPARE_BLOCKS = 1 << 13, /* beyond two for each flow */
 };
 
 /* Who has claimed each of some PSNs. With one claimant left, the XOR of their addresses is it. */
@@ -22,8 +21,7 @@ typedef struct {
 
 bool fg_pairings_init(fg_pairings *pairings, uint32_t flows, size_t address_pair_size, fg_time keep)
 {
-    fg_time longer = ADDRESSES_KEPT_LONGER * fg_min(keep, FG_NEVER / ADDRESSES_KEPT_LONGER);
-    return fg_table_init(&pairings->addresses, flows, address_pair_size, longer) &&
+    return fg_table_init(&pairings->addresses, flows, address_pair_size, fg_keep_addresses(keep)) &&
            fg_table_init(&pairings->ways_back, flows, sizeof(way_back), keep) &&
            fg_table_init(&pairings->claims, 2 * flows + SPARE_BLOCKS, sizeof(block), -1);
 }

@@ -63,3 +63,10 @@ static inline bool fg_pairing_is_near(const fg_pairing *pairing, uint32_t psn)
 {
     return fg_psn_add(psn - pairing->acked, FG_MAX_IN_FLIGHT) <= 2 * FG_MAX_IN_FLIGHT;
 }
+
+/* What was learnt of two addresses is kept longer than a flow, as it serves the next. */
+static inline fg_time fg_keep_addresses(fg_time keep)
+{
+    const fg_time times = 64;
+    return times * fg_min(keep, FG_NEVER / times);
+}

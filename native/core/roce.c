@@ -1,4 +1,4 @@
-/* Builds RoCEv2 packets. */
+/* Builds RoCEv2 packets, and reads what lies beyond their BTH. */
 #include "core/roce.h"
 
 #include "core/packet.h"
@@ -7,7 +7,9 @@ enum {
     HOP_LIMIT = 64,
     DONT_FRAGMENT = 0x4000,
     DEFAULT_PARTITION = 0xffff,
-    BECN = 0x40,
+    LEAST_MTU = 256,
+    MOST_MTU = 4096,
+    XRC_HEADER_BYTES = 4,
 };
 
 static uint8_t *put_ipv4(uint8_t *ip, const fg_envelope *envelope, uint8_t tos, uint32_t udp_bytes)
@@ -49,7 +51,7 @@ uint8_t *fg_roce_begin(const fg_pool *pool, fg_packet *packet, const fg_envelope
 
     uint8_t *bth = udp + FG_UDP_BYTES;
     fg_put32(bth, (uint32_t)contents->opcode << 24 | pad << 20 | DEFAULT_PARTITION);
-    fg_put32(bth + 4, (contents->opcode == FG_OP_CNP ? BECN << 24 : 0) | envelope->qp);
+    fg_put32(bth + 4, (contents->opcode == FG_OP_CNP ? FG_BTH_MARKED << 24 : 0) | envelope->qp);
     fg_put32(bth + 8, (uint32_t)contents->ack_request << 31 | contents->psn);
 
     packet->length = packet->stored = (uint32_t)(udp - frame) + udp_bytes;
@@ -65,4 +67,35 @@ void fg_roce_finish(fg_packet *packet)
     fg_parse(packet->data, packet->stored, packet->length, &packet->headers);
     if (fg_packet_is_whole(packet))
         fg_icrc_seal(packet->data, &packet->headers);
+}
+
+fg_envelope fg_envelope_back(const fg_packet *packet, uint16_t source_port, uint32_t qp)
+{
+    fg_envelope envelope = {.src = packet->headers.dst,
+                            .dst = packet->headers.src,
+                            .source_port = source_port,
+                            .qp = qp};
+    memcpy(envelope.src_mac, packet->data, FG_MAC_BYTES);
+    memcpy(envelope.dst_mac, packet->data + FG_MAC_BYTES, FG_MAC_BYTES);
+    return envelope;
+}
+
+/* The MTUs are powers of two, and the extension headers are shorter than the least. */
+uint16_t fg_path_mtu(const fg_headers *headers)
+{
+    uint32_t mtu = (headers->end - fg_roce_body(headers)) / LEAST_MTU * LEAST_MTU;
+    return mtu > MOST_MTU || mtu & (mtu - 1) ? 0 : (uint16_t)mtu;
+}
+
+uint32_t fg_psns_of(const fg_packet *packet, uint32_t mtu)
+{
+    const fg_headers *headers = &packet->headers;
+    if ((headers->opcode & FG_OPERATION_MASK) != FG_OP_READ_REQUEST)
+        return 1;
+    bool xrc = (headers->opcode & FG_TRANSPORT_MASK) == FG_TRANSPORT_XRC;
+    uint32_t reth_end = fg_roce_body(headers) + (xrc ? XRC_HEADER_BYTES : 0) + FG_RETH_BYTES;
+    if (packet->stored < reth_end)
+        return 0;
+    uint32_t bytes = fg_get32(packet->data + reth_end - 4);
+    return bytes <= LEAST_MTU ? 1 : mtu ? fg_packets_for(bytes, mtu) : 0;
 }

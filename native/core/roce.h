@@ -6,6 +6,8 @@
 
 enum {
     FG_ROCE_PORT = 4791,
+    FG_FIRST_DYNAMIC_PORT = 0xc000, /* Linux draws source ports from this range, and so do we */
+    FG_DYNAMIC_PORTS = 0x4000,
     FG_BTH_BYTES = 12,
     FG_AETH_BYTES = 4,
     FG_RETH_BYTES = 16,
@@ -32,12 +34,23 @@ enum {
     FG_OP_READ_ONLY = 0x10,
     FG_OP_ACK = 0x11,
     FG_OP_ATOMIC_ACK = 0x12,
+    FG_OP_SEND_LAST_INVALIDATE = 0x16,
     FG_OP_CNP = 0x81,
 
     FG_OPERATION_MASK = 0x1f,
     FG_TRANSPORT_MASK = 0xe0,
     FG_TRANSPORT_RC = 0x00,
     FG_TRANSPORT_XRC = 0xa0,
+};
+
+/* The BTH's byte that the ICRC leaves out. All but the first are reserved bits, which NICs ignore.
+ */
+enum {
+    FG_BTH_FLAGS = 4,          /* its offset */
+    FG_BTH_MARKED = 0x40,      /* BECN */
+    FG_BTH_RESENT = 0x01,      /* from our endpoint */
+    FG_BTH_RESEQUENCES = 0x02, /* this and the next are between agents */
+    FG_BTH_WANTS_REPORT = 0x04,
 };
 
 enum {
@@ -92,6 +105,14 @@ static inline bool fg_opcode_ends_message(uint8_t opcode)
     return !(unfinished >> (opcode & FG_OPERATION_MASK) & 1);
 }
 
+/* Whether it is a middle or the last packet of a SEND, a WRITE or a READ response. */
+static inline bool fg_opcode_continues_message(uint8_t opcode)
+{
+    const uint32_t later = 7u << FG_OP_SEND_MIDDLE | 7u << FG_OP_WRITE_MIDDLE |
+                           3u << FG_OP_READ_MIDDLE | 1u << FG_OP_SEND_LAST_INVALIDATE;
+    return later >> (opcode & FG_OPERATION_MASK) & 1;
+}
+
 static inline uint32_t fg_psn_add(uint32_t psn, int64_t count)
 {
     return (uint32_t)(psn + count) & FG_PSN_MASK;
@@ -112,7 +133,7 @@ static inline uint32_t fg_confirmed_psn(const fg_headers *headers)
 /* Whether the receiver answers this packet with an ACK, rather than a response or nothing. */
 static inline bool fg_is_acknowledged(uint8_t opcode)
 {
-    const uint32_t sends_and_writes = 0x0fff | 3u << 0x16; /* the last two invalidate a key */
+    const uint32_t sends_and_writes = 0x0fff | 3u << FG_OP_SEND_LAST_INVALIDATE;
     return fg_opcode_is_reliable(opcode) && sends_and_writes >> (opcode & FG_OPERATION_MASK) & 1;
 }
 
@@ -122,15 +143,46 @@ static inline uint32_t fg_roce_body(const fg_headers *headers)
     return headers->transport + FG_UDP_BYTES + FG_BTH_BYTES;
 }
 
-/* Our endpoint's receipts for READ responses have a CNP's opcode, and this where a CNP has zeros.
- */
-#define FG_RECEIPT 0x72
+static inline uint8_t fg_bth_flags(const fg_packet *packet)
+{
+    return packet->data[packet->headers.transport + FG_UDP_BYTES + FG_BTH_FLAGS];
+}
+
+void fg_roce_set_flags(fg_packet *packet, uint8_t flags);
+
+static inline uint32_t fg_packets_for(uint32_t bytes, uint32_t mtu)
+{
+    return bytes ? (bytes - 1) / mtu + 1 : 1;
+}
+
+/* For the first of a message's several packets, which is full. 0 if its length is no MTU's. */
+uint16_t fg_path_mtu(const fg_headers *headers);
+/* How many PSNs a request takes: a READ has one for each response. 0 if that needs the path MTU,
+ * and `mtu` is 0. */
+uint32_t fg_psns_of(const fg_packet *packet, uint32_t mtu);
+
+/* Two messages have a CNP's opcode, and one of these where a CNP has zeros. */
+enum {
+    FG_RECEIPT = 0x72, /* our endpoint's, for a READ response */
+    FG_REPORT = 0x73,  /* from one agent to another */
+};
+
+static inline uint8_t fg_cnp_form(const fg_packet *packet)
+{
+    uint32_t body = fg_roce_body(&packet->headers);
+    return packet->stored > body ? packet->data[body] : 0;
+}
+
+static inline bool fg_is_report(const fg_packet *packet)
+{
+    return packet->headers.kind == FG_KIND_CNP && !packet->headers.qp &&
+           fg_cnp_form(packet) == FG_REPORT;
+}
 
 static inline bool fg_is_cnp(const fg_packet *packet)
 {
-    uint32_t body = fg_roce_body(&packet->headers);
-    return packet->headers.kind == FG_KIND_CNP &&
-           (packet->stored <= body || packet->data[body] != FG_RECEIPT);
+    return packet->headers.kind == FG_KIND_CNP && fg_cnp_form(packet) != FG_RECEIPT &&
+           !fg_is_report(packet);
 }
 
 /* All that is the same in every packet from one QP to another. */
@@ -140,6 +192,9 @@ typedef struct {
     uint16_t source_port;
     uint32_t qp;
 } fg_envelope;
+
+/* To the sender of a packet. */
+fg_envelope fg_envelope_back(const fg_packet *packet, uint16_t source_port, uint32_t qp);
 
 typedef struct {
     uint8_t opcode;

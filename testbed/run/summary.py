@@ -134,7 +134,11 @@ def _agent_figures(fabric: Fabric) -> dict[str, Any]:
         "acks_unpaired": sum(stats.acks_unpaired for stats in agents),
         "pairings_undone": sum(stats.pairings_undone for stats in agents),
         "backoffs": sum(stats.backoffs for stats in agents),
-        "agent_table_full": sum(stats.untracked for stats in agents),
+        "agent_table_full": sum(stats.untracked + stats.resequence_untracked for stats in agents),
+        "resequenced": sum(stats.resequenced for stats in agents),
+        "holes_given_up": sum(stats.holes_lost + stats.holes_forced for stats in agents),
+        "hole_wait_max_us": max(stats.hole_wait_max for stats in agents) / 1e3,
+        "resequence_held_bytes_max": max(stats.resequence_held_bytes_max for stats in agents),
         "added_delay_us": {
             "mean": sum(stats.delay_total for stats in agents) / max(packets, 1) / 1e3,
             "max": max(stats.delay_max for stats in agents) / 1e3,

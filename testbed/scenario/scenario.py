@@ -134,7 +134,7 @@ class Scenario(Settings):
         """A host without an agent has one that is off, so that the wires are the same."""
         if host.name in self.agent_hosts:
             return self.agent
-        return self.agent.model_copy(update={"policy": "off"})
+        return self.agent.model_copy(update={"policy": "off", "resequence": False})
 
     def agent_seed(self, host: Host, link: int = 0) -> int:
         return self.seed * len(self.network.hosts) % 2**63 + host.index + (link << 62)

@@ -1,4 +1,4 @@
-/* The agent as a node. Only the host's data is ever held, and ACKs that must follow it. */
+/* The agent as a node. Only data is ever held, and ACKs that must follow it. */
 #include <stdlib.h>
 
 #include "core/agent/policy.h"
@@ -14,6 +14,8 @@ static inline void publish(fg_agent *agent, fg_time now)
     fg_time deadline = fg_min(fg_timers_next(&agent->timers), agent->renew_nic_pause);
     fg_time flows_due = fg_hold_next(agent);
     uint64_t ready = (uint64_t)(flows_due <= now) << FG_AGENT_FABRIC;
+    deadline = fg_min(deadline, fg_timers_next(&agent->resequencer.timers));
+    ready |= (uint64_t)!fg_list_is_empty(&agent->resequencer.turns) << FG_AGENT_HOST;
     for (unsigned port = 0; port < 2; port++) {
         const fg_side *side = &agent->sides[port];
         ready |= (uint64_t)(side->control.head || side->waiting & ~side->paused) << port;
@@ -71,6 +73,19 @@ static void take_ack(fg_agent *agent, fg_packet *packet, fg_time now)
     fg_side_pass(agent, FG_AGENT_FABRIC, packet);
 }
 
+static void take_from_fabric(fg_agent *agent, fg_packet *packet, fg_time now)
+{
+    if (fg_is_report(packet)) {
+        fg_partner_take_report(agent, packet, now);
+        return;
+    }
+    fg_feedback_receive(agent, packet, now);
+    if (agent->settings.resequence && fg_is_roce(&packet->headers))
+        fg_resequencer_take(agent, packet, now);
+    else
+        fg_side_pass(agent, FG_AGENT_HOST, packet);
+}
+
 static void receive(fg_node *node, unsigned port, fg_packet *packet, fg_time now)
 {
     fg_agent *agent = (fg_agent *)node;
@@ -78,14 +93,14 @@ static void receive(fg_node *node, unsigned port, fg_packet *packet, fg_time now
     agent->stats.malformed += kind == FG_KIND_MALFORMED;
     if (kind == FG_KIND_PFC) {
         fg_side_take_pause(agent, port, packet, now);
-    } else if (port == FG_AGENT_HOST && kind == FG_KIND_DATA) {
+    } else if (port == FG_AGENT_FABRIC) {
+        take_from_fabric(agent, packet, now);
+    } else if (kind == FG_KIND_DATA) {
         take_data(agent, packet, now);
-    } else if (port == FG_AGENT_HOST && kind == FG_KIND_ACK) {
+    } else if (kind == FG_KIND_ACK) {
         take_ack(agent, packet, now);
     } else {
-        if (port == FG_AGENT_FABRIC)
-            fg_feedback_receive(agent, packet, now);
-        fg_side_pass(agent, !port, packet);
+        fg_side_pass(agent, FG_AGENT_FABRIC, packet);
     }
     fg_side_regulate_nic(agent, now);
     publish(agent, now);
@@ -98,20 +113,38 @@ static void prefetch(const fg_node *node, unsigned port, fg_packet *const *packe
     fg_table_prefetch(table, fg_flow_key, packets, count);
 }
 
+static fg_packet *next_for_fabric(fg_agent *agent, fg_time now)
+{
+    fg_side *side = &agent->sides[FG_AGENT_FABRIC];
+    /* Untracked packets go before the flows', or a flow that gains an entry could overtake them. */
+    bool yields = side->waiting && !side->control.head && !agent->stats.untracked &&
+                  fg_hold_is_urgent(agent, now);
+    fg_packet *packet = yields ? NULL : fg_side_take(side);
+    if (!packet) {
+        packet = fg_hold_dequeue(agent, now);
+        fg_side_regulate_nic(agent, now);
+    } else if (fg_is_roce(&packet->headers)) {
+        fg_tuple_use(agent, NULL, packet, now);
+    }
+    if (packet && agent->settings.resequence && fg_is_roce(&packet->headers))
+        fg_partner_announce(agent, packet, now);
+    return packet;
+}
+
+static fg_packet *next_for_host(fg_agent *agent, fg_time now)
+{
+    fg_packet *packet;
+    while (!(packet = fg_side_take(&agent->sides[FG_AGENT_HOST])) &&
+           fg_resequencer_feed(agent, now))
+        continue;
+    return packet;
+}
+
 static fg_packet *transmit(fg_node *node, unsigned port, fg_time now)
 {
     fg_agent *agent = (fg_agent *)node;
-    fg_side *side = &agent->sides[port];
-    /* Untracked packets go before the flows', or a flow that gains an entry could overtake them. */
-    bool yields = port == FG_AGENT_FABRIC && side->waiting && !side->control.head &&
-                  !agent->stats.untracked && fg_hold_is_urgent(agent, now);
-    fg_packet *packet = yields ? NULL : fg_side_take(side);
-    if (port == FG_AGENT_FABRIC && packet && fg_is_roce(&packet->headers)) {
-        fg_tuple_use(agent, NULL, packet, now);
-    } else if (port == FG_AGENT_FABRIC && !packet) {
-        packet = fg_hold_dequeue(agent, now);
-        fg_side_regulate_nic(agent, now);
-    }
+    fg_packet *packet =
+        port == FG_AGENT_FABRIC ? next_for_fabric(agent, now) : next_for_host(agent, now);
     publish(agent, now);
     return packet;
 }
@@ -130,6 +163,7 @@ static void advance(fg_node *node, fg_time now)
             fg_side_review_pauses(side, now);
     for (fg_timer *timer; (timer = fg_timers_pop(&agent->timers, now));)
         fg_hold_wake(agent, FG_CONTAINER(timer, fg_flow, timer), now);
+    fg_resequencer_advance(agent, now);
     fg_side_regulate_nic(agent, now);
     publish(agent, now);
 }
@@ -153,7 +187,7 @@ static void link_changed(fg_node *node, unsigned port, fg_time now)
 static uint64_t held(const fg_node *node)
 {
     const fg_agent *agent = (const fg_agent *)node;
-    uint64_t packets = agent->held_packets;
+    uint64_t packets = agent->held_packets + agent->resequencer.packets;
     for (const fg_side *side = agent->sides; side < agent->sides + 2; side++) {
         packets += side->control.packets;
         for (unsigned priority = 0; priority < FG_PRIORITIES; priority++)
@@ -170,6 +204,8 @@ static void destroy(fg_node *node)
         fg_timers_destroy(&agent->classes[priority].bounds);
     fg_table_destroy(&agent->flows);
     fg_table_destroy(&agent->tuples);
+    fg_table_destroy(&agent->partners);
+    fg_resequencer_destroy(&agent->resequencer);
     fg_pairings_destroy(&agent->pairings);
     free(agent->cuts);
     free(agent);
@@ -207,12 +243,14 @@ fg_node *fg_agent_new(fg_pool *pool, const fg_agent_settings *settings, uint32_t
         !fg_table_init(&agent->flows, flows, sizeof(fg_flow), keep) ||
         !fg_table_init(&agent->tuples, flows, sizeof(fg_tuple), keep) ||
         !(agent->cuts = calloc(FG_CUT_SLOTS, sizeof *agent->cuts)) || !init_classes(agent, flows) ||
+        !fg_table_init(&agent->partners, flows, sizeof(fg_partner), fg_keep_addresses(keep)) ||
+        !fg_resequencer_init(&agent->resequencer, flows, keep) ||
         !fg_feedback_init(agent, flows, keep)) {
         fg_node_free(&agent->node);
         return NULL;
     }
     agent->sides[FG_AGENT_HOST].resume_at = agent->sides[FG_AGENT_FABRIC].resume_at = FG_NEVER;
-    agent->sides[FG_AGENT_FABRIC].last_pause = FG_LONG_AGO;
+    agent->sides[FG_AGENT_HOST].last_pause = agent->sides[FG_AGENT_FABRIC].last_pause = FG_LONG_AGO;
     agent->renew_nic_pause = FG_NEVER;
     agent->nic_pause = &agent->own_pause;
     agent->random = seed;
@@ -241,8 +279,15 @@ void fg_agent_configure(fg_node *node, const fg_agent_settings *settings, fg_tim
         memset(flow->state, 0, sizeof flow->state);
         fg_feedback_forget(flow);
     }
+    for (uint32_t index = 0; other && index < agent->partners.count; index++) {
+        fg_partner *partner = fg_table_at(&agent->partners, index);
+        memset(partner->state, 0, sizeof partner->state);
+        partner->resequences = false;
+    }
     agent->policy = settings->policy.algorithm->policy;
     agent->settings = *settings;
+    if (!(agent->settings.resequence |= agent->policy->reported != NULL))
+        fg_resequencer_flush(agent, now);
     agent->stats.threshold = settings->threshold;
     agent->pairings.longest_rtt = settings->max_delay;
     agent->releasing = false;
@@ -260,5 +305,6 @@ void fg_agent_release_all(fg_node *node, fg_time now)
     fg_agent *agent = (fg_agent *)node;
     agent->releasing = true;
     agent->settings.pause_nic_at = 0;
+    fg_resequencer_flush(agent, now);
     end_pauses(agent, now);
 }

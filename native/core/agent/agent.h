@@ -7,9 +7,12 @@
  *   feedback.c  follows each flow's ACKs, and measures round trips
  *   parting.c   holds flows that run at the same PSNs until their ACKs can be told apart
  *   window.h    a window that keeps the path's queue short, for policies to use
+ *   resequencer.h  puts packets from the fabric back in order
+ *   partners.h  what two agents tell each other
  *   report.c    what Python reads
  *   policy.h    the hooks of a policy; each has a file in policies/ */
 #pragma once
+#include "core/agent/resequencer.h"
 #include "core/histogram.h"
 #include "core/list.h"
 #include "core/node.h"
@@ -26,7 +29,6 @@ enum {
     FG_CUT_SLOTS = FG_CUT_LOG + 1, /* one is being written */
 };
 
-typedef struct fg_agent fg_agent;
 typedef struct fg_flow fg_flow;
 typedef struct fg_policy fg_policy;
 
@@ -130,8 +132,9 @@ struct fg_agent {
     bool releasing, has_responders;
     fg_time renew_nic_pause; /* FG_NEVER unless the agent itself has paused the NIC */
     fg_timers timers;
-    fg_table flows, tuples;
+    fg_table flows, tuples, partners;
     fg_pairings pairings;
+    fg_resequencer resequencer;
     uint64_t random;
     uint64_t gap_count;
     uint64_t gaps[FG_HISTOGRAM_BUCKETS(FG_HOST_GAP_BITS)];
@@ -189,6 +192,14 @@ bool fg_tuple_is_masked(const fg_agent *agent, const fg_flow *flow, fg_time now)
 static inline bool fg_overflows(const fg_agent *agent, uint64_t queued_bytes)
 {
     return queued_bytes > 2 * agent->settings.max_held + FG_FRAME_ROOM;
+}
+
+/* A simulator's pool stands for no host's memory, so it must not sway a result. */
+static inline bool fg_is_crowded(const fg_agent *agent, uint64_t held_bytes)
+{
+    const fg_pool *pool = agent->node.pool;
+    return held_bytes > agent->settings.max_held ||
+           (fg_pool_has_payloads(pool) && pool->in_use > pool->capacity - pool->capacity / 4);
 }
 
 /* When the flow's next packet will have waited as long as it may. */

@@ -10,18 +10,9 @@
  * They came no faster than the link, so they can then all leave in time. */
 #include "core/agent/policy.h"
 
-/* Linux draws RoCEv2 source ports from the dynamic range, and so do we. */
-enum {
-    FIRST_DYNAMIC_PORT = 0xc000,
-    DYNAMIC_PORTS = 0x4000,
-};
-
-/* A simulator's pool stands for no host's memory, so it must not sway a result. */
 static bool is_crowded(const fg_agent *agent)
 {
-    const fg_pool *pool = agent->node.pool;
-    return agent->stats.held_bytes > agent->settings.max_held ||
-           (fg_pool_has_payloads(pool) && pool->in_use > pool->capacity - pool->capacity / 4);
+    return fg_is_crowded(agent, agent->stats.held_bytes);
 }
 
 static bool must_leave(const fg_agent *agent, const fg_flow *flow, fg_time now)
@@ -98,8 +89,7 @@ void fg_hold_enqueue(fg_agent *agent, fg_flow *flow, fg_packet *packet, bool cut
 
 void fg_change_port(fg_agent *agent, fg_flow *flow)
 {
-    flow->source_port =
-        (uint16_t)(FIRST_DYNAMIC_PORT + fg_random_below(&agent->random, DYNAMIC_PORTS));
+    flow->source_port = fg_random_source_port(agent);
     agent->stats.ports_changed++;
 }
 
@@ -170,8 +160,10 @@ static void send(fg_agent *agent, fg_flow *flow, fg_packet *packet, fg_time now)
     if (data && agent->policy->departs)
         agent->policy->departs(agent, flow, packet, now);
     flow->own_port = packet->headers.source_port;
-    if (flow->source_port)
-        fg_roce_set_source_port(packet, flow->source_port);
+    uint16_t port =
+        data && agent->policy->port_of ? agent->policy->port_of(agent, flow, packet, now) : 0;
+    if (port || flow->source_port)
+        fg_roce_set_source_port(packet, port ? port : flow->source_port);
     if (data && agent->policy->reads_acks)
         fg_feedback_departs(agent, flow, packet, now);
     flow->flowlets += data && now - flow->left > agent->settings.timeout;

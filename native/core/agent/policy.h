@@ -21,6 +21,11 @@ struct fg_policy {
     void (*measured)(fg_agent *agent, fg_flow *flow, const fg_probe *probe, fg_time now);
     /* An ACK, a NAK or a CNP has come for the flow, and `progress` has yet to take it in. */
     void (*answered)(fg_agent *agent, fg_flow *flow, const fg_packet *answer, fg_time now);
+    /* After `departs`: a source port for this packet alone, or 0 for the flow's. */
+    uint16_t (*port_of)(fg_agent *agent, fg_flow *flow, fg_packet *packet, fg_time now);
+    /* The far agent tells of a packet that had FG_BTH_WANTS_REPORT. With this hook the agent
+     * resequences, and keeps track of which partners do. */
+    void (*reported)(fg_agent *agent, fg_partner *partner, fg_path_report report, fg_time now);
 };
 
 /* When the flow will have been silent for so long. */
@@ -46,6 +51,11 @@ static inline fg_time fg_keep_flowlet(const fg_agent *agent, const fg_flow *flow
 static inline bool fg_was_paused(const fg_agent *agent, fg_time now)
 {
     return now - agent->sides[FG_AGENT_FABRIC].last_pause < agent->settings.max_delay;
+}
+
+static inline uint16_t fg_random_source_port(fg_agent *agent)
+{
+    return (uint16_t)(FG_FIRST_DYNAMIC_PORT + fg_random_below(&agent->random, FG_DYNAMIC_PORTS));
 }
 
 /* Gives the flow a random source port, from its next packet on. */

@@ -20,6 +20,7 @@
 #include "core/endpoint/scheduler.h"
 #include "core/endpoint/slab.h"
 #include "core/endpoint/tasks.h"
+#include "core/marks.h"
 #include "core/node.h"
 #include "core/pfc.h"
 #include "core/probes.h"
@@ -30,26 +31,7 @@ enum {
     FG_MAX_READS = 16, /* outstanding per QP, as on ConnectX NICs */
     FG_PSN_HALF = 1 << 23,
     FG_REPLY_PRIORITY = 6,
-    FG_BTH_FLAGS = 4,     /* the BTH's byte for the next two, which the ICRC leaves out */
-    FG_BTH_MARKED = 0x40, /* BECN */
-    FG_BTH_RESENT = 0x01, /* a reserved bit, which other NICs ignore */
 };
-
-/* A bit for each packet of a selective window, at its number modulo the size. */
-typedef struct {
-    uint64_t words[FG_MAX_SELECTIVE_WINDOW / 64];
-} fg_marks;
-
-static inline bool fg_marks_get(const fg_marks *marks, uint64_t at)
-{
-    return marks->words[at / 64 % FG_COUNT(marks->words)] >> at % 64 & 1;
-}
-
-static inline void fg_marks_put(fg_marks *marks, uint64_t at, bool mark)
-{
-    uint64_t *word = &marks->words[at / 64 % FG_COUNT(marks->words)];
-    *word = (*word & ~(UINT64_C(1) << at % 64)) | (uint64_t)mark << at % 64;
-}
 
 /* Packets are numbered from 0 through the whole stream, so only the wire sees PSNs wrap. */
 typedef struct {
@@ -168,16 +150,6 @@ struct fg_endpoint {
 static inline fg_scheduler *fg_scheduler_of(fg_endpoint *endpoint, const fg_sender *sender)
 {
     return &endpoint->egress[sender->qp->port].scheduler;
-}
-
-static inline uint8_t fg_bth_flags(const fg_packet *packet)
-{
-    return packet->data[packet->headers.transport + FG_UDP_BYTES + FG_BTH_FLAGS];
-}
-
-static inline uint32_t fg_packets_for(uint32_t bytes, uint32_t mtu)
-{
-    return bytes ? (bytes - 1) / mtu + 1 : 1;
 }
 
 static inline bool fg_answers_reads(const fg_qp *qp)

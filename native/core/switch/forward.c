@@ -156,11 +156,8 @@ bool fg_switch_send_back(fg_switch *sw, const fg_transit *transit, uint16_t sour
     fg_packet *packet = fg_node_make(&sw->node);
     if (!packet)
         return false;
-    const fg_headers *headers = &transit->packet->headers;
-    fg_envelope envelope = {
-        .src = headers->dst, .dst = headers->src, .source_port = source_port, .qp = headers->qp};
-    memcpy(envelope.src_mac, transit->packet->data, FG_MAC_BYTES);
-    memcpy(envelope.dst_mac, transit->packet->data + FG_MAC_BYTES, FG_MAC_BYTES);
+    fg_envelope envelope =
+        fg_envelope_back(transit->packet, source_port, transit->packet->headers.qp);
     fg_contents contents = {.opcode = FG_OP_CNP,
                             .traffic_class = (uint8_t)(dscp << 2),
                             .psn = psn,

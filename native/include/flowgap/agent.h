@@ -24,6 +24,8 @@ typedef struct {
     fg_time timeout, guard, max_delay;
     uint64_t max_held;
     uint64_t pause_nic_at; /* 0: never */
+    bool resequence;
+    fg_time resequence_wait; /* 0: by the link's rate */
     fg_priority_map priorities;
     fg_time threshold; /* 0: learn it */
     double percentile;
@@ -47,7 +49,13 @@ typedef struct {
     uint64_t acks_unpaired, pairings_undone;
     uint64_t backoffs; /* times that the policy let go of a flow which it was slowing */
     uint64_t pfc_relayed, pfc_to_nic;
-    fg_time threshold; /* HF2T's T; 0 until it is learned */
+    fg_time threshold;                 /* HF2T's T; 0 until it is learned */
+    uint64_t resequenced;              /* packets from the fabric that came early, and waited */
+    uint64_t holes_lost, holes_forced; /* given up at the bound on time, and at one on room */
+    fg_time hole_wait_max;
+    uint64_t resequence_held_bytes, resequence_held_bytes_max;
+    uint64_t resequence_untracked;
+    uint64_t reports_sent, reports_received;
 } fg_agent_stats;
 
 /* A gap that the agent opened, before the packet with this PSN. */

@@ -6,15 +6,7 @@
  * A sender that is not ECN-capable is only moved. It is a software stack such as Soft-RoCE, with a
  * window of its own, and its round trip is mostly the hosts' time, which holding does not shorten.
  */
-#include "flowgap/plugin.h"
-
-enum {
-    MOVE_AFTER = FG_WINDOW_PARAMETER_COUNT,
-    MOVE_BACKOFF
-};
-enum {
-    MOVES
-};
+#include "core/agent/policies/drain.h"
 
 #define LEAST_LOST 6      /* base RTTs, besides */
 #define SOFTWARE_LOST 28  /* base RTTs, as its rate wanders by itself */
@@ -26,16 +18,6 @@ enum {
 #define TRIES_FADE 32     /* pauses of good going that make up for one move */
 #define SETTLED_NOISE 24  /* samples, before which noise may pass for a queue */
 
-typedef struct {
-    fg_window window;
-    float lost;           /* nanoseconds */
-    float tries;          /* recent moves */
-    float luck;           /* so that two flows that collide do not move together */
-    uint32_t message;     /* packets sent of the present one */
-    fg_time came, waited; /* when its last packet came, and a message last came after a wait */
-    bool wants_move;
-} drain_state;
-
 static fg_time gap_to_move(const fg_agent *agent)
 {
     return agent->settings.repath == FG_REPATH_GAP ? fg_flowlet_gap(agent) : 0;
@@ -46,13 +28,13 @@ static double pause_to_move(const fg_agent *agent, const fg_flow *flow)
     return (double)fg_max(flow->progress.rtt, gap_to_move(agent));
 }
 
-static bool is_software(const fg_flow *flow, const drain_state *state)
+static bool is_software(const fg_flow *flow, const fg_drain_state *state)
 {
     return !state->window.size && !flow->progress.ecn_capable;
 }
 
 /* How much of its best rate the path leaves the flow. */
-static double share_of(const fg_flow *flow, const drain_state *state)
+static double share_of(const fg_flow *flow, const fg_drain_state *state)
 {
     const fg_window *window = &state->window;
     double rtt = (double)flow->progress.rtt;
@@ -65,11 +47,11 @@ static double share_of(const fg_flow *flow, const drain_state *state)
 }
 
 /* The time lost at which the flow moves. */
-static double threshold(const fg_agent *agent, const fg_flow *flow, const drain_state *state,
+static double threshold(const fg_agent *agent, const fg_flow *flow, const fg_drain_state *state,
                         fg_time now)
 {
     double pause = pause_to_move(agent, flow), base = (double)fg_base_rtt(flow);
-    double odds = state->luck * (1 + FG_PARAMETER(agent, MOVE_BACKOFF) * state->tries *
+    double odds = state->luck * (1 + FG_PARAMETER(agent, FG_MOVE_BACKOFF) * state->tries *
                                          state->tries * state->tries);
     if (is_software(flow, state))
         return (pause + SOFTWARE_LOST * base) * odds;
@@ -80,11 +62,11 @@ static double threshold(const fg_agent *agent, const fg_flow *flow, const drain_
         flow->queue.packets + (slowed ? state->message : 0) >= AMPLE * pause * state->window.full;
     /* One whose messages wait for something would pass each pause on to its whole job. */
     bool waits = state->waited && (double)(now - state->waited) < SPARING * pause;
-    double pauses = ample && !waits ? FG_PARAMETER(agent, MOVE_AFTER) : SPARING;
+    double pauses = ample && !waits ? FG_PARAMETER(agent, FG_MOVE_AFTER) : SPARING;
     return (pauses * pause + LEAST_LOST * base) * odds;
 }
 
-static bool move_would_pay(const fg_agent *agent, const fg_flow *flow, const drain_state *state,
+static bool move_would_pay(const fg_agent *agent, const fg_flow *flow, const fg_drain_state *state,
                            fg_time now)
 {
     if (state->lost < threshold(agent, flow, state, now))
@@ -103,9 +85,9 @@ static bool move_would_pay(const fg_agent *agent, const fg_flow *flow, const dra
                PAUSES_TO_REPAY * pause;
 }
 
-static void measured(fg_agent *agent, fg_flow *flow, const fg_probe *probe, fg_time now)
+void fg_drain_measured(fg_agent *agent, fg_flow *flow, const fg_probe *probe, fg_time now)
 {
-    drain_state *state = FG_STATE(drain_state, flow);
+    fg_drain_state *state = FG_STATE(fg_drain_state, flow);
     if (!fg_is_tracked(flow, now) || flow->cutting)
         return;
     uint64_t backoffs = agent->stats.backoffs;
@@ -126,15 +108,16 @@ static void measured(fg_agent *agent, fg_flow *flow, const fg_probe *probe, fg_t
     state->wants_move = move_would_pay(agent, flow, state, now);
 }
 
-static fg_time next_departure(const fg_agent *agent, const fg_flow *flow, const fg_packet *packet,
-                              fg_time now)
+fg_time fg_drain_next_departure(const fg_agent *agent, const fg_flow *flow, const fg_packet *packet,
+                                fg_time now)
 {
-    return fg_window_next_departure(agent, flow, &FG_STATE(drain_state, flow)->window, packet, now);
+    return fg_window_next_departure(agent, flow, &FG_STATE(fg_drain_state, flow)->window, packet,
+                                    now);
 }
 
-static void departs(fg_agent *agent, fg_flow *flow, fg_packet *packet, fg_time now)
+void fg_drain_departs(fg_agent *agent, fg_flow *flow, fg_packet *packet, fg_time now)
 {
-    drain_state *state = FG_STATE(drain_state, flow);
+    fg_drain_state *state = FG_STATE(fg_drain_state, flow);
     if (!fg_is_acknowledged(packet->headers.opcode))
         return;
     if (!state->message && state->came && packet->time - state->came > fg_base_rtt(flow) / 2)
@@ -152,10 +135,10 @@ static void departs(fg_agent *agent, fg_flow *flow, fg_packet *packet, fg_time n
     state->tries++;
     state->lost = state->luck = 0;
     state->wants_move = false;
-    FG_COUNTER(agent, MOVES)++;
+    FG_COUNTER(agent, FG_MOVES)++;
 }
 
-static fg_time pause_ends(fg_agent *agent, fg_flow *flow, fg_time now)
+fg_time fg_drain_pause_ends(fg_agent *agent, fg_flow *flow, fg_time now)
 {
     if (fg_is_tracked(flow, now) && fg_is_drained(flow))
         return fg_silent_for(flow, gap_to_move(agent), now);
@@ -169,24 +152,16 @@ static fg_time pause_ends(fg_agent *agent, fg_flow *flow, fg_time now)
 FG_ALGORITHM(drain) = {
     .name = "drain",
     .about = "Holds a flow that meets a queue, and moves it once nothing of it is in flight.",
-    .parameters =
-        {
-            FG_WINDOW_PARAMETERS,
-            [MOVE_AFTER] = {"move_after", FG_NUMBER, 0.05, 0, 1e9,
-                            "The time lost on a path before a move, in pauses of a move."},
-            [MOVE_BACKOFF] = {"move_backoff", FG_NUMBER, 0.1, 0, 1e6,
-                              "After n recent moves it is 1 + n^3 * this times as much."},
-
-        },
-    .counters = {[MOVES] = {"moves", FG_INTEGER, FG_TOTAL, "Moves begun."}},
+    .parameters = {FG_DRAIN_PARAMETERS},
+    .counters = {FG_DRAIN_COUNTERS},
     .policy =
         &(const fg_policy){
             .reads_acks = true,
             .asks_for_acks = true,
             .shares_link = true,
-            .pause_ends = pause_ends,
-            .next_departure = next_departure,
-            .departs = departs,
-            .measured = measured,
+            .pause_ends = fg_drain_pause_ends,
+            .next_departure = fg_drain_next_departure,
+            .departs = fg_drain_departs,
+            .measured = fg_drain_measured,
         },
 };
