@@ -41,8 +41,9 @@ typedef struct {
 
 typedef struct {
     const fg_flow *leader; /* NULL unless one is under way */
-    fg_time since, next;
-    uint32_t ambiguous; /* the count of such ACKs when the last one ended */
+    fg_time since, took;   /* of the last, or of the one under way */
+    uint32_t psn;          /* that the leader asked about */
+    uint32_t ambiguous;    /* the count of such ACKs when the last one ended */
 } fg_parting;
 
 /* A pair of addresses. */

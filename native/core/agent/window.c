@@ -13,6 +13,10 @@
 #define MOST_MARKS 16     /* between two checks of the backlog */
 #define LONGEST_RTT 0.125 /* of max_delay. With more, a backlog grows faster than we can steer. */
 #define MOST_EXCUSED 0.25 /* of max_delay: a backlog that our own pauses made draws no marks */
+#define PRESSING 0.3      /* of max_delay, for a packet's wait: the marks are doubled */
+#define UNUSED_FADE 0.1   /* of a window that the flow does not fill, in each round trip */
+#define IDLE_RTTS 3       /* after which a window says nothing of the path */
+#define SLOWED_SHARE 0.8  /* of its best rate, under which CNPs are seen to work on a flow */
 #define OUT_OF_HAND 0.8   /* of max_delay, for a packet's wait */
 
 static fg_time floor_of(const fg_flow *flow, const fg_window *window)
@@ -93,7 +97,16 @@ static void grow(const fg_agent *agent, const fg_flow *flow, fg_window *window, 
     /* A window that the flow does not fill would only let the next queue build. */
     double most = fmin(2.0 * flow->progress.per_rtt + 8, 1.05 * window->full * target + LEAST_SIZE);
     bool passed = size >= most && !flow->queue.head && window->clear > 4;
+    most = fmax(most, window->size * (1 - UNUSED_FADE * window->rounds));
     window->size = passed ? 0 : (float)fmin(size, most);
+}
+
+/* A window on top of the NIC's own cuts would slow the flow twice for one queue. */
+static bool nic_has_slowed(const fg_flow *flow, const fg_window *window, fg_time now)
+{
+    const fg_progress *progress = &flow->progress;
+    return progress->peer->last_cnp && now - progress->peer->last_cnp < progress->rtt &&
+           progress->per_rtt < SLOWED_SHARE * window->full * (double)progress->rtt;
 }
 
 void fg_window_measured(fg_agent *agent, fg_flow *flow, fg_window *window, const fg_probe *probe,
@@ -119,8 +132,8 @@ void fg_window_measured(fg_agent *agent, fg_flow *flow, fg_window *window, const
     bool rests = fg_window_rests(agent, flow, window, now);
     /* Time lost to a false alarm is never made up, so it takes more to begin where noise is much of
      * the RTT. */
-    bool begins =
-        progress->ecn_capable && excess * floor > WARINESS * agent->ack_noise * agent->ack_noise;
+    bool begins = progress->ecn_capable && !nic_has_slowed(flow, window, now) &&
+                  excess * floor > WARINESS * agent->ack_noise * agent->ack_noise;
     if (window->queued && !rests && (window->size || begins)) {
         window->size = window->size ? window->size : (float)fg_max(progress->per_rtt, LEAST_SIZE);
         if (!safeguard(agent, flow, window, excess, slack, now))
@@ -157,7 +170,11 @@ fg_time fg_window_next_departure(const fg_agent *agent, const fg_flow *flow,
         1.5 * (double)fg_max(fg_hold_bound(agent, flow) - now, 1) / (double)progress->rtt;
     double size = fmax(window->size, flow->queue.packets / rounds_left);
     bool full = fg_psn_ahead(packet->headers.psn, progress->pairing.acked) > size;
-    return full ? fg_keep_flowlet(agent, flow, now) : now;
+    if (!full)
+        return now;
+    /* A PFC pause adds to any silence of ours, and the two together could make a gap. */
+    return fg_was_paused(agent, now) ? fg_silent_for(flow, agent->settings.timeout / 4, now)
+                                     : fg_keep_flowlet(agent, flow, now);
 }
 
 /* The NIC has answered one check's marks by the next. If it is still far too fast, it gets more. */
@@ -171,8 +188,11 @@ static void check_backlog(const fg_agent *agent, const fg_flow *flow, fg_window 
     bool too_fast = window->works && window->marks.backlog && came > goes &&
                     backlog > window->marks.excused + goes * FG_PARAMETER(agent, FG_MARK_AT) *
                                                           (double)agent->settings.max_delay;
-    marks = came > 1.5 * goes ? 2 * marks : marks;
-    window->marks.per_check = too_fast ? (uint8_t)fg_min(fg_max(marks, 1), MOST_MARKS) : 0;
+    bool pressing = flow->queue.head && came > 0.8 * goes &&
+                    now - flow->queue.head->time > PRESSING * agent->settings.max_delay;
+    marks = came > 1.5 * goes || pressing ? 2 * marks : marks;
+    window->marks.per_check =
+        too_fast || pressing ? (uint8_t)fg_min(fg_max(marks, 1), MOST_MARKS) : 0;
     window->marks.checked = now;
     if (window->marks.backlog) /* not in the first check, which comes as the pause begins */
         window->marks.excused = (uint32_t)fg_min(window->marks.excused, backlog);
@@ -183,6 +203,9 @@ static void check_backlog(const fg_agent *agent, const fg_flow *flow, fg_window 
 void fg_window_departs(fg_agent *agent, fg_flow *flow, fg_window *window, fg_packet *packet,
                        fg_time now)
 {
+    if (!flow->behind && fg_is_drained(flow) &&
+        now - window->sampled > IDLE_RTTS * flow->progress.rtt)
+        window->size = 0;
     if (!window->size)
         return;
     fg_time between_checks = 2 * flow->progress.rtt;

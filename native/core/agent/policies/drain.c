@@ -16,7 +16,8 @@
 #define PAUSE_UNTIL 0.8   /* of max_delay */
 #define FULL_SHARE 0.85   /* of its best rate, from which a flow loses nothing */
 #define TRIES_FADE 32     /* pauses of good going that make up for one move */
-#define SETTLED_NOISE 24  /* samples, before which noise may pass for a queue */
+#define LEAST_WINDOW 4   /* packets. With less the queue is an incast's, which every path shares. */
+#define SETTLED_NOISE 24 /* samples, before which noise may pass for a queue */
 
 static fg_time gap_to_move(const fg_agent *agent)
 {
@@ -75,7 +76,7 @@ static bool move_would_pay(const fg_agent *agent, const fg_flow *flow, const fg_
         return true;
     const fg_queue *queue = &flow->queue;
     double pause = pause_to_move(agent, flow);
-    if (!state->window.works || fg_was_paused(agent, now) ||
+    if (!state->window.works || state->window.size < LEAST_WINDOW || fg_was_paused(agent, now) ||
         fg_window_rests(agent, flow, &state->window, now) || agent->noise_samples < SETTLED_NOISE ||
         !queue->head ||
         (double)(now - queue->head->time) + 2 * pause > PAUSE_UNTIL * agent->settings.max_delay)
