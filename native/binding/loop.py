@@ -75,6 +75,10 @@ class Loop:
         """Emulates a link on the way in, for a sender that cannot."""
         lib.fg_loop_set_ingress(self._c, *self._place(node, number), [asdict(link)])
 
+    def mirror(self, node: Node, number: int, tap: CData) -> None:
+        """Records what a port sends and receives. The loop borrows `tap`, until given NULL."""
+        lib.fg_loop_mirror(self._c, *self._place(node, number), tap)
+
     def run(self, until: int = NEVER, wall: int = _SLICE) -> None:
         """Returns when the nodes' time is `until`, after `wall` real nanoseconds, or when woken.
 

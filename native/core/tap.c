@@ -5,6 +5,7 @@
 
 uint8_t *fg_tap_append(fg_tap *tap, fg_time time, uint32_t stored, uint32_t length)
 {
+    time += tap->origin;
     uint32_t header[] = {(uint32_t)(time / NANOSECONDS), (uint32_t)(time % NANOSECONDS), stored,
                          length};
     if (tap->size - tap->used < sizeof header + stored) {
@@ -14,6 +15,7 @@ uint8_t *fg_tap_append(fg_tap *tap, fg_time time, uint32_t stored, uint32_t leng
     uint8_t *record = tap->buffer + tap->used;
     memcpy(record, header, sizeof header);
     tap->used += sizeof header + stored;
+    tap->recorded++;
     return record + sizeof header;
 }
 

@@ -273,6 +273,12 @@ void fg_loop_set_ingress(fg_loop *loop, unsigned node, unsigned port, const fg_l
     ingress->byte_time = link->rate ? 8e9 / (double)link->rate : 0;
 }
 
+void fg_loop_mirror(fg_loop *loop, unsigned node, unsigned port, fg_tap *tap)
+{
+    fg_member *member = &loop->members[node];
+    member->node->ports[port].tap = member->outlets[port].ingress.tap = tap;
+}
+
 fg_loop *fg_loop_new(fg_node **nodes, unsigned count, const fg_loop_config *config)
 {
     fg_loop *loop = calloc(1, sizeof *loop + count * sizeof(fg_member));

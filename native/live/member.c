@@ -121,6 +121,15 @@ static void transmit(fg_member *member, unsigned number, fg_time now)
         fg_queue_push(&outlet->leaving, packet);
 }
 
+static void receive(fg_member *member, fg_inlet *inlet, fg_time now)
+{
+    fg_packet *packet = fg_queue_pop(&inlet->arriving);
+    fg_tap *tap = member->outlets[inlet->port].ingress.tap;
+    if (tap)
+        fg_tap_record(tap, packet, now);
+    fg_node_receive(member->node, inlet->port, packet, now);
+}
+
 void fg_member_replay(fg_member *member, fg_time start, fg_time end)
 {
     fg_node *node = member->node;
@@ -137,7 +146,7 @@ void fg_member_replay(fg_member *member, fg_time start, fg_time end)
         else if (transmission <= now)
             transmit(member, port, now);
         else
-            fg_node_receive(node, inlet->port, fg_queue_pop(&inlet->arriving), now);
+            receive(member, inlet, now);
     }
 }
 

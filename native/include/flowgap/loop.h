@@ -40,6 +40,8 @@ bool fg_loop_attach(fg_loop *loop, unsigned node, unsigned port, fg_device *devi
 void fg_loop_share_link(fg_loop *loop, unsigned node, unsigned port, fg_shared_link *link);
 /* Emulates a link on the way in as well. */
 void fg_loop_set_ingress(fg_loop *loop, unsigned node, unsigned port, const fg_link *link);
+/* Records what the port sends and receives, in order, until it is given NULL. */
+void fg_loop_mirror(fg_loop *loop, unsigned node, unsigned port, fg_tap *tap);
 
 /* Returns when the nodes' time is `until`, after `real` nanoseconds, or when woken. Nodes may be
  * changed between calls. */

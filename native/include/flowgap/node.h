@@ -44,6 +44,8 @@ typedef struct {
 typedef struct {
     uint8_t *buffer;
     size_t size, used;
+    fg_time origin; /* is added to each frame's time */
+    uint64_t recorded;
     uint64_t missed; /* for want of room */
 } fg_tap;
 
