@@ -116,6 +116,10 @@ class Agent(Node):
         self._nic_pause = other._nic_pause
         lib.fg_agent_share_nic(self.c, self._nic_pause)
 
+    def place_in_nic(self) -> None:
+        """Before any packet, in virtual time. A flow that it holds then stops at the endpoint."""
+        lib.fg_agent_place_in_nic(self.c)
+
     def configure(self, settings: Mapping[str, Any], now: int) -> None:
         choice = Choice("policy", settings, before=self.choice)
         lib.fg_agent_configure(self.c, _settings(choice, settings), now)

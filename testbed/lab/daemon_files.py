@@ -33,7 +33,9 @@ def daemon_files(scenario: Scenario, port: str) -> Iterator[tuple[str, str, dict
                 "host_link": paced,
                 "fabric_link": paced,
                 "lab": True,
-                "agent": scenario.agent_of(host).model_dump(mode="json", exclude={"hosts"}),
+                "agent": scenario.agent_of(host).model_dump(
+                    mode="json", exclude={"hosts", "placement"}
+                ),
             },
         )
     headroom = scenario.switch.extra_headroom + _PAUSE_LATENESS

@@ -77,6 +77,8 @@ class Daemons:
             changes["switch.pin"] = changes["agent.repath"] == "none"
         if "agent.hosts" in changes:
             raise BadInput("agent.hosts: is fixed while a lab runs; give it to `flowgap up`")
+        if "agent.placement" in changes:
+            raise BadInput("agent.placement: a lab's agents always stand on the wire")
         bare = self.record.without_agent
         groups = {
             "agent": [self.agent(host) for host in self.record.hosts if host not in bare],

@@ -17,7 +17,7 @@ from native.daemon.ports import PORT_KINDS
 from testbed.lab.daemon_files import daemon_files
 from testbed.lab.daemons import Daemons
 from testbed.lab.layout import HOST_MTU, interfaces
-from testbed.lab.limits import check_size, doubts
+from testbed.lab.limits import check_runs_live, doubts
 from testbed.lab.probe import choose_port, require_namespaces
 from testbed.lab.removal import remove_abandoned
 from testbed.lab.sandbox import Sandbox, new_sandbox, python_module
@@ -151,7 +151,7 @@ def _prepare(scenario: Scenario, port: str) -> tuple[str, int]:
         raise BadInput("--port: dpdk needs a core for each daemon, so a lab uses af_xdp or scapy")
     if port not in PORT_KINDS:
         raise BadInput(f"--port: '{port}' is not known; {suggestion(port, PORT_KINDS)}")
-    check_size(scenario)
+    check_runs_live(scenario)
     require_namespaces()
     for doubt in doubts(scenario):
         warn(doubt)

@@ -15,6 +15,15 @@ SHORTEST_TIMEOUT = 5_000_000
 HIGHEST_RATE = 10**9
 
 
+def check_runs_live(scenario: Scenario) -> None:
+    if scenario.agent.placement == "nic":
+        raise BadInput(
+            f"{scenario.name}: agent.placement: a live agent stands on the wire and cannot stop a "
+            'QP; use "wire", or run it in virtual time, with `flowgap run`'
+        )
+    check_size(scenario)
+
+
 def check_size(scenario: Scenario) -> None:
     topology = scenario.network
     if topology.bonded:

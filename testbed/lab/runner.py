@@ -21,7 +21,7 @@ from native.binding.port import Port
 from native.daemon.ports import open_ports
 from testbed.lab.dilation import Pace, choose_pace, finest_time
 from testbed.lab.layout import HEADER_ROOM, interfaces
-from testbed.lab.limits import check_size
+from testbed.lab.limits import check_runs_live
 from testbed.lab.namespace import Namespace
 from testbed.lab.probe import choose_port, require_namespaces
 from testbed.lab.sandbox import new_namespaces
@@ -97,7 +97,7 @@ def live_fabric(
 ) -> Iterator[LiveDriver]:
     if dilation is not None and not 1 <= dilation <= MAX_DILATION:
         raise BadInput(f"--dilation {dilation:g}: use a number from 1 to {MAX_DILATION:,}")
-    check_size(scenario)
+    check_runs_live(scenario)
     require_namespaces()
     needed = scenario.endpoint.mtu + HEADER_ROOM
     kind, mtu = choose_port("auto", needed)
@@ -116,7 +116,7 @@ def live_fabric(
 def run_live(
     scenario: Scenario, watch: Watch | None = None, dilation: float | None = None
 ) -> Result:
-    check_size(scenario)  # before a large workload is drawn
+    check_runs_live(scenario)  # before a large workload is drawn
     traffic = Traffic(scenario)
     with live_fabric(scenario, traffic.connections, dilation) as live:
         posting = min(traffic.last_posting, scenario.time_limit or NEVER) * live.dilation

@@ -150,12 +150,14 @@ class Fabric:
         )
         flows = min(scenario.agent.max_flows, 2 * len(plan.connections) + _SPARE_FLOWS)
         for link in range(len(host.ports)):
-            self.agents[agent_of_link(host.name, link)] = make_agent(
+            agent = self.agents[agent_of_link(host.name, link)] = make_agent(
                 scenario.agent_of(host).model_copy(update={"max_flows": flows}),
                 self.pool,
                 seed=scenario.agent_seed(host, link),
                 keep=_KEEP_IDLE_FLOWS,
             )
+            if scenario.agent.placement == "nic":
+                agent.place_in_nic()
 
     def _wires(self, cable: Cable) -> list[Wire]:
         return wires_of(self.scenario.network, cable, self._links[cable])

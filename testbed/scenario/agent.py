@@ -1,17 +1,19 @@
-"""The `[agent]` table of a scenario: an agent's settings, and which hosts have one."""
+"""The `[agent]` table of a scenario: an agent's settings, which hosts have one, and where."""
 
 import random
-from typing import Any
+from typing import Annotated, Any
 
 from pydantic import field_validator
 
 from hostagent.config import AgentConfig
 from native.base.errors import BadInput
+from native.base.settings import one_of
 from testbed.topology.network import Topology
 
 
 class Deployment(AgentConfig):
     hosts: tuple[str, ...] | float = 1.0  # their names, or their share
+    placement: Annotated[str, one_of(("wire", "nic"))] = "wire"  # in the NIC it can stop a QP
 
     @field_validator("hosts", mode="before")
     @classmethod

@@ -11,7 +11,7 @@ from native.base.console import note
 from testbed.lab import packages
 from testbed.lab.lab import Lab, temporary_lab
 from testbed.lab.layout import GUEST_TAP, IPV4_PREFIX, IPV6_PREFIX
-from testbed.lab.limits import check_size
+from testbed.lab.limits import check_runs_live
 from testbed.lab.probe import require_namespaces
 from testbed.scenario.scenario import Scenario
 from testbed.vm.benchmark import Benchmark
@@ -82,7 +82,7 @@ def guest_session(
     scenario: Scenario, names: Sequence[str], programs: Sequence[str]
 ) -> Iterator[Session]:
     """The named hosts are guests that have these programs. They end with the lab."""
-    check_size(scenario)
+    check_runs_live(scenario)
     require_x86()
     packages.require(programs)
     require_namespaces()

@@ -23,6 +23,7 @@ UPLINK, OTHER_UPLINK = ["leaf0", "spine1"], ["leaf2", "spine0"]
 CASES = {
     **{name: {"agent.policy": name} for name in POLICIES},
     **{name: {"switch.balancer": name} for name in BALANCERS},
+    "in the NIC": {"agent.policy": "periodic", "agent.period": "8KB", "agent.placement": "nic"},
     "loss": {"topology.loss": 0.01, "switch.recovery": "lightning"},
     "telemetry": {"endpoint.cc": "hpcc"},
     "short links": {"topology.delay": "100ns"},

@@ -3,6 +3,7 @@
  *   agent.c     the node: sorts packets, and says what is due
  *   side.c      what passes straight through, and PFC
  *   hold.c      the flows' queues, their pauses and the bounds on those
+ *   nic.c       stops the QP of a held flow, for an agent that is part of the NIC
  *   tuples.c    whether other packets fill a flow's gaps
  *   feedback.c  follows each flow's ACKs, and measures round trips
  *   parting.c   holds flows that run at the same PSNs until their ACKs can be told apart
@@ -83,6 +84,7 @@ struct fg_flow {
     uint16_t source_port; /* what that is rewritten to, or 0 */
     bool cutting;         /* its next packet is to follow a pause */
     bool behind;          /* it was held, and has not caught up */
+    bool stopped;         /* its QP has been told to wait */
     bool responds;        /* it has carried READ responses, so its ACKs take its path */
     uint8_t priority;     /* of its next packet */
     uint32_t responses;   /* READ responses and ACKs in its queue */
@@ -130,7 +132,7 @@ struct fg_agent {
     fg_time patience; /* how long a packet may wait, so as to have left within max_delay */
     fg_flow *unconfirmed;
     uint64_t held_packets; /* in the flows' queues */
-    bool releasing, has_responders;
+    bool releasing, has_responders, in_nic;
     fg_time renew_nic_pause; /* FG_NEVER unless the agent itself has paused the NIC */
     fg_timers timers;
     fg_table flows, tuples, partners;
@@ -177,6 +179,10 @@ void fg_hold_confirm(fg_agent *agent, fg_time left);
 /* Has the flow's next packet considered afresh. */
 void fg_hold_wake(fg_agent *agent, fg_flow *flow, fg_time now);
 void fg_hold_give_up(fg_agent *agent, fg_flow *flow);
+
+/* nic.c. The packet is the flow's. */
+void fg_nic_stop(fg_agent *agent, fg_flow *flow, const fg_packet *packet);
+void fg_nic_go(fg_agent *agent, fg_flow *flow, const fg_packet *packet, fg_time now);
 
 /* parting.c. The first two are for a flow that is not yet paired. */
 void fg_parting_departs(fg_agent *agent, fg_flow *flow, fg_packet *packet, fg_time now);

@@ -4,7 +4,7 @@
  * packets take turns on the link. When its turn comes a flow either sends or is parked, until a
  * timer or an ACK wakes it. A flow that was parked is `behind`, and catches up only in the time
  * that the other flows leave free, so its pause costs them nothing; unless its policy
- * `shares_link`.
+ * `shares_link`, or its QP is `stopped` and so has nothing to catch up on.
  *
  * Packets that have waited as long as they may go before all that, in the order that they came.
  * They came no faster than the link, so they can then all leave in time. */
@@ -30,7 +30,7 @@ static void wake_by(fg_agent *agent, fg_flow *flow, fg_time at)
 static void await_turn(fg_agent *agent, fg_flow *flow, fg_time now)
 {
     fg_class *class = &agent->classes[flow->priority];
-    bool yields = flow->behind && !agent->policy->shares_link;
+    bool yields = flow->behind && !agent->policy->shares_link && !flow->stopped;
     if (yields && must_leave(agent, flow, now)) {
         fg_list_remove(&flow->turn);
         yields = false;
@@ -189,6 +189,8 @@ static fg_packet *depart(fg_agent *agent, fg_flow *flow, fg_time now)
     if (flow->queue.head) {
         offer_head(agent, flow, now);
     } else {
+        if (flow->stopped)
+            fg_nic_go(agent, flow, packet, now);
         flow->behind = false;
         fg_timers_set(&agent->timers, &flow->timer, FG_NEVER);
         fg_timers_set(&agent->classes[flow->priority].bounds, &flow->bound, FG_NEVER);
@@ -266,6 +268,8 @@ fg_packet *fg_hold_dequeue(fg_agent *agent, fg_time now)
             return depart(agent, flow, now);
         flow->behind = true;
         wake_by(agent, flow, at);
+        if (agent->in_nic && !flow->stopped)
+            fg_nic_stop(agent, flow, flow->queue.head);
     }
     return NULL;
 }

@@ -64,12 +64,21 @@ static void obey_pfc(fg_endpoint *endpoint, unsigned port, const fg_packet *pack
     endpoint->stats.pauses += !was_paused && now < data_pause(endpoint, egress);
 }
 
+static void obey_agent(fg_endpoint *endpoint, const fg_packet *signal, fg_time now)
+{
+    fg_sender *sender = endpoint->qps[signal->own_qp].sender;
+    if (sender)
+        fg_sender_set_stopped(endpoint, sender, signal->headers.kind == FG_KIND_STOP, now);
+}
+
 static void receive(fg_node *node, unsigned port, fg_packet *packet, fg_time now)
 {
     fg_endpoint *endpoint = (fg_endpoint *)node;
     enum fg_drop reason = FG_DROP_REASONS;
     if (packet->headers.kind == FG_KIND_PFC)
         obey_pfc(endpoint, port, packet, now);
+    else if (packet->headers.kind == FG_KIND_STOP || packet->headers.kind == FG_KIND_GO)
+        obey_agent(endpoint, packet, now);
     else
         reason = fg_intake(endpoint, packet, now);
     if (reason == FG_DROP_REASONS)

@@ -81,7 +81,7 @@ void fg_sender_review(fg_endpoint *endpoint, fg_sender *sender, fg_time now)
     sender->window = window_of(endpoint, &sender->congestion);
 
     bool has_packet = has_response(sender) || fg_requester_has_packet(sender);
-    if (has_packet && sender->send_at <= now)
+    if (has_packet && sender->send_at <= now && !sender->stopped)
         fg_scheduler_add(fg_scheduler_of(endpoint, sender), &sender->turn);
     else
         fg_scheduler_remove(fg_scheduler_of(endpoint, sender), &sender->turn);
@@ -98,6 +98,16 @@ void fg_sender_review(fg_endpoint *endpoint, fg_sender *sender, fg_time now)
         /* Every ACK puts the timeout off. Waking for nothing now and then costs less. */
         fg_timers_set(&endpoint->timers, &sender->timer, wake);
     }
+}
+
+void fg_sender_set_stopped(fg_endpoint *endpoint, fg_sender *sender, bool stopped, fg_time now)
+{
+    if (sender->stopped && !stopped) {
+        sender->send_at += now - sender->sent_at;
+        sender->sent_at = now;
+    }
+    sender->stopped = stopped;
+    fg_sender_review(endpoint, sender, now);
 }
 
 static void pace(fg_endpoint *endpoint, fg_sender *sender, uint32_t length, fg_time now)

@@ -84,6 +84,7 @@ typedef struct fg_sender {
     uint64_t window;     /* the least of the congestion control's, in bytes; 0 if it has none */
     fg_congestion congestion;
     bool serves_reads; /* and is kept, so that its rate is not forgotten between them */
+    bool stopped;      /* by an agent that is part of the NIC */
     uint32_t read_count;
     fg_requester requester;
     fg_read reads[FG_MAX_READS];
@@ -180,6 +181,8 @@ enum fg_drop fg_intake(fg_endpoint *endpoint, const fg_packet *packet, fg_time n
 fg_sender *fg_sender_of(fg_endpoint *endpoint, fg_qp *qp, fg_time now);
 void fg_sender_review(fg_endpoint *endpoint, fg_sender *sender, fg_time now);
 void fg_sender_transmit(fg_endpoint *endpoint, fg_sender *sender, fg_packet *packet, fg_time now);
+/* A QP that goes again is paced as if its last packet had left now. */
+void fg_sender_set_stopped(fg_endpoint *endpoint, fg_sender *sender, bool stopped, fg_time now);
 /* Tells the congestion control of an event, if it has the hook. */
 void fg_sender_tell(fg_endpoint *endpoint, fg_sender *sender, fg_congestion_hook *hook,
                     fg_time now);

@@ -52,6 +52,7 @@ static uint8_t *begin(const fg_endpoint *endpoint, const fg_qp *qp, fg_packet *p
     };
     memcpy(envelope.src_mac, self->mac, FG_MAC_BYTES);
     memcpy(envelope.dst_mac, peer->mac, FG_MAC_BYTES);
+    packet->own_qp = (uint32_t)(qp - endpoint->qps);
     return fg_roce_begin(endpoint->node.pool, packet, &envelope, contents);
 }
 

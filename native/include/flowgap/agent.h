@@ -89,6 +89,8 @@ fg_node *fg_agent_new(fg_pool *pool, const fg_agent_settings *settings, uint32_t
 void fg_agent_configure(fg_node *node, const fg_agent_settings *settings, fg_time now);
 /* Before the first packet. The agent borrows it. */
 void fg_agent_share_nic(fg_node *node, fg_nic_pause *pause);
+/* Before the first packet, in virtual time. A flow that it holds then stops at the endpoint. */
+void fg_agent_place_in_nic(fg_node *node);
 /* Gives up every pause, and starts no more until the agent is configured again. */
 void fg_agent_release_all(fg_node *node, fg_time now);
 

@@ -25,9 +25,11 @@ enum fg_kind {
     FG_KIND_OTHER,     /* not IP */
     FG_KIND_MALFORMED, /* cut short, or at odds with its own lengths */
     FG_KIND_PFC,       /* or a global pause */
-    FG_KIND_IP,        /* IP, but not RoCEv2 */
-    FG_KIND_DATA,      /* this and the next two are RoCEv2 */
-    FG_KIND_ACK,       /* also NAKs and atomic ACKs */
+    FG_KIND_STOP,      /* this and the next are never on a wire: see core/agent/nic.c */
+    FG_KIND_GO,
+    FG_KIND_IP,   /* IP, but not RoCEv2 */
+    FG_KIND_DATA, /* this and the next two are RoCEv2 */
+    FG_KIND_ACK,  /* also NAKs and atomic ACKs */
     FG_KIND_CNP,
 };
 
@@ -65,6 +67,7 @@ typedef struct fg_packet {
     uint16_t ingress; /* in a switch: the port whose share of the buffer it uses */
     bool cut;         /* in an agent: a pause is to precede it */
     bool ordered;     /* it is counted among a queue's READ responses */
+    uint32_t own_qp;  /* from an endpoint: which of its connections, which no header tells */
     fg_headers headers;
     uint8_t data[];
 } fg_packet;
