@@ -12,6 +12,7 @@ from native.binding.packet import Pool
 
 MILLISECOND = 10**6
 SECOND = 10**9
+LEARNING_POLICIES = ("hf2t", "stepwise")
 
 
 class AgentConfig(AlgorithmSettings):

@@ -1,9 +1,14 @@
 """The `flowgap` command.
 
-Each module here that has a Typer `app` adds its commands. All are imported on every
-start, so they import numpy, scapy, pyroute2, pydantic and the like inside their functions.
+Each module here that has a Typer `app` adds its commands. A command with its module's name loads
+only that. Help loads them all, so they import numpy, scapy, pyroute2, pydantic and the like inside
+their functions.
 """
 
+import atexit
+import gc
+import os
+import sys
 from importlib import import_module
 from pkgutil import iter_modules
 from typing import Annotated
@@ -29,7 +34,7 @@ def _root(
     """Opens flowlet gaps in RoCEv2 traffic, and measures what they gain."""
 
 
-def build_app() -> typer.Typer:
+def build_app(command: str = "") -> typer.Typer:
     app = typer.Typer(
         callback=_root,
         no_args_is_help=True,
@@ -38,13 +43,25 @@ def build_app() -> typer.Typer:
         pretty_exceptions_enable=False,
         rich_markup_mode=None,
     )
-    for found in iter_modules(__path__, f"{__name__}."):
-        module = import_module(found.name)
+    modules = [found.name for found in iter_modules(__path__)]
+    if command in modules and hasattr(import_module(f"{__name__}.{command}"), "app"):
+        modules = [command]
+    for name in modules:
+        module = import_module(f"{__name__}.{name}")
         if hasattr(module, "app"):
             app.add_typer(module.app)
     return app
 
 
+def _start_quickly() -> None:
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # numpy's would only spin
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")  # or it searches every package
+    # Imports make many objects and next to no garbage.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
+
+
 def main() -> None:
+    _start_quickly()
     with exit_on_error():
-        build_app()(prog_name="flowgap")
+        build_app(*sys.argv[1:2])(prog_name="flowgap")

@@ -4,6 +4,7 @@ import math
 from dataclasses import asdict, dataclass
 from typing import Any, BinaryIO
 
+from hostagent.config import LEARNING_POLICIES as LEARNING_POLICIES
 from hostagent.config import AgentConfig, make_agent
 from native.base.errors import BadInput
 from native.base.units import DURATION
@@ -17,7 +18,6 @@ from native.binding.survey import Host, Survey
 
 MAX_HOSTS = 4096
 MAX_BUFFERS = 2**16
-LEARNING_POLICIES = ("hf2t", "stepwise")
 CLOSED_LOOP_POLICIES = tuple(policy.name for policy in of_kind("policy") if policy.closed_loop)
 
 

@@ -1,5 +1,7 @@
 """Reads the histograms of durations that C keeps, given their resolution in `bits`."""
 
+from itertools import compress
+
 from native.binding.extension import CData, ffi, lib
 
 
@@ -10,5 +12,5 @@ def percentile(counts: CData, bits: int, percent: float) -> int:
 
 def by_floor(counts: CData, bits: int, buckets: int) -> dict[int, int]:
     """How many there were from each duration up to the next bucket's."""
-    listed = enumerate(ffi.unpack(counts, buckets))
-    return {lib.fg_histogram_floor(bucket, bits): count for bucket, count in listed if count}
+    listed = ffi.unpack(counts, buckets)
+    return {lib.fg_histogram_floor(at, bits): listed[at] for at in compress(range(buckets), listed)}

@@ -1,7 +1,7 @@
 """What agents, switches and endpoints have in common, and how to drive one by hand."""
 
 import struct
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import BinaryIO
 
 from native.base.declarations import Algorithm
@@ -83,7 +83,7 @@ class Node:
         return self.choice.algorithm
 
     def set_link(self, port: int, link: Link, now: int = 0) -> None:
-        lib.fg_node_set_link(self.c, self.checked(port), [asdict(link)], now)
+        lib.fg_node_set_link(self.c, self.checked(port), [vars(link)], now)
 
     def tap(self, port: int, tap: Tap) -> None:
         self.c.ports[self.checked(port)].tap = tap.c

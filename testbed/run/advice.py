@@ -3,8 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from hostagent.capture.shaping import LEARNING_POLICIES
-from hostagent.config import AgentConfig
+from hostagent.config import LEARNING_POLICIES, AgentConfig
 from native.base.console import describe_counts
 from native.binding.agent import AgentStats
 

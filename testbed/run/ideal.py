@@ -25,7 +25,7 @@ class IdlePaths:
         ports = [(host.ports * width)[:width] for host in network.hosts]
         self._leaf = np.array([[leaves[port.peer] for port in own] for own in ports])
         # The last axis of both holds a round trip and a rate.
-        self._between = np.array([_best_paths(network, leaf, mtu) for leaf in leaves])
+        self._between = _best_paths(network, mtu)
         self._own = np.array(
             [[(_round_trip(at.link, mtu), at.link.rate) for at in own] for own in ports]
         )
@@ -82,17 +82,25 @@ def _round_trip(link: Link, mtu: int) -> float:
     return 2 * link.delay + mtu * 8e9 / link.rate
 
 
-def _best_paths(network: Topology, source: str, mtu: int) -> list[tuple[float, float]]:
-    """To each leaf, over the paths of fewest hops: the least round trip and the highest rate."""
-    hops = network.hops_from(source)
-    best = {source: (0.0, np.inf)}
-    for here, distance in hops.items():
-        time, rate = best[here]
-        for port in network.switches[here]:
-            if hops.get(port.peer) == distance + 1:
-                known_time, known_rate = best.get(port.peer, (np.inf, 0.0))
-                best[port.peer] = (
-                    min(known_time, time + _round_trip(port.link, mtu)),
-                    max(known_rate, min(rate, port.link.rate)),
-                )
-    return [best[leaf] for leaf in network.leaves]
+def _best_paths(network: Topology, mtu: int) -> Floats:
+    """Between leaves, over the paths of fewest hops: the least round trip and the highest rate."""
+    numbers = {name: number for number, name in enumerate(network.switches)}
+    leaves = [numbers[leaf] for leaf in network.leaves]
+    # A row for each switch and a column for each leaf, from all of which the search goes at once.
+    time = np.full((len(numbers), len(leaves)), np.inf)
+    rate = np.zeros_like(time)
+    time[leaves, range(len(leaves))], rate[leaves, range(len(leaves))] = 0, np.inf
+    reached = newest = time == 0
+    while newest.any():
+        for here, ports in enumerate(network.switches.values()):
+            trunks = [port for port in ports if port.peer in numbers]
+            for port in trunks if newest[here].any() else ():
+                peer = numbers[port.peer]
+                new = newest[here] & ~reached[peer]
+                through = time[here] + _round_trip(port.link, mtu)
+                np.minimum(time[peer], through, out=time[peer], where=new)
+                narrowest = np.minimum(rate[here], port.link.rate)
+                np.maximum(rate[peer], narrowest, out=rate[peer], where=new)
+        newest = np.isfinite(time) & ~reached
+        reached = reached | newest
+    return np.stack([time[leaves].T, rate[leaves].T], axis=-1)

@@ -19,7 +19,7 @@ from native.base.errors import RunFailed
 from native.base.files import write_atomically
 from native.binding.node import NEVER, Tap
 from testbed.run.fabric import Fabric
-from testbed.run.measurements import Measurements
+from testbed.run.measurements import IMBALANCE_WINDOW, Measurements
 from testbed.run.results import Result
 from testbed.run.summary import summarise, unfinished
 from testbed.run.traces import MAX_SAMPLES, Traces
@@ -131,6 +131,8 @@ class _Run:
         self._patience += traffic.longest_silence
         self._next_check = max([self._last_posting, *(event.at for event in self._events)])
         self._received_at_check = -1
+        last_start = int(traffic.flows["start"].max())
+        self._unwatched_until = min(last_start, self._last_posting, scenario.workload.duration)
         self._next_report = 0.0
         self._backlogged_at_check: set[tuple[str, int, int]] = set()
         self._busy = list(fabric.endpoints.values())  # each is dropped once its flows have ended
@@ -144,11 +146,20 @@ class _Run:
         while not self.ended:
             while self._events and self._events[0].at <= now:
                 self._fabric.apply(self._events.popleft(), self._driver.now)
-            now += max(_SHORTEST_SLICE, now // MAX_SAMPLES)
-            now = min(now, self._limit, self._events[0].at if self._events else NEVER)
+            now = min(
+                self._slice_end(now), self._limit, self._events[0].at if self._events else NEVER
+            )
             self._run_until(now)
             self.ended = self._reason_to_stop(now)
             yield
+
+    def _slice_end(self, now: int) -> int:
+        """While flows have yet to start the run cannot end, so it stops only to be measured."""
+        window_end = (now // IMBALANCE_WINDOW + 1) * IMBALANCE_WINDOW
+        unwatched_until = 0 if self._watch.traces else min(window_end, self._unwatched_until)
+        while (now := now + max(_SHORTEST_SLICE, now // MAX_SAMPLES)) < unwatched_until:
+            pass
+        return now
 
     def _run_until(self, until: int) -> None:
         # A budget can run out amid the events of the last instant, so a slice ends on a call that

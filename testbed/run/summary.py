@@ -21,7 +21,9 @@ def spread(values: Rows) -> dict[str, float | None]:
     """The mean and some percentiles, by nearest rank. Without values they are all None."""
     if not len(values):
         return dict.fromkeys(["mean", *_PERCENTILES])
-    found = np.percentile(values, list(_PERCENTILES.values()), method="inverted_cdf")
+    # np.percentile and np.unique import numpy.ma, which takes longer than a small run.
+    ranks = np.ceil(len(values) * np.divide(list(_PERCENTILES.values()), 100)).astype(int)
+    found = np.sort(values)[ranks - 1]
     return {"mean": float(values.mean())} | dict(zip(_PERCENTILES, found.tolist(), strict=True))
 
 
@@ -57,7 +59,7 @@ def summarise(
     if not workload.groups or workload.file:
         return summary
     summary["groups"] = []
-    for index in np.unique(rows["group"]).tolist():
+    for index in np.flatnonzero(np.bincount(rows["group"])).tolist():
         group = workload.all_groups[index].model_dump() | figures(rows["group"] == index)
         if len(latencies := traffic.latencies(fabric, index)):
             group["message_latency_us"] = spread(latencies / 1e3)

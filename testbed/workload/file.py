@@ -42,8 +42,9 @@ def flows_in(path: Path, text: str, host_ids: Sequence[int]) -> Flows:
         if wrong.any():
             raise next(islice(rows(path, lines), int(wrong.argmax()), None)).error(problem)
 
+    ends = np.searchsorted(host_ids, [src, dst])
     refuse(
-        ~(np.isin(src, host_ids) & np.isin(dst, host_ids)),
+        (np.take(host_ids, ends, mode="clip") != [src, dst]).any(axis=0),
         f"names a node that is not one of the {len(host_ids)} hosts, {host_ids[0]} to "
         f"{host_ids[-1]}; give the file's own --topology, and put src and dst first",
     )
@@ -57,8 +58,8 @@ def flows_in(path: Path, text: str, host_ids: Sequence[int]) -> Flows:
         f"give the start in seconds, from 0 to {_LATEST_START:,}",
     )
     return make_flows(
-        src=np.searchsorted(host_ids, src),
-        dst=np.searchsorted(host_ids, dst),
+        src=ends[0],
+        dst=ends[1],
         size=size,
         start=np.rint((seconds - np.floor(seconds.min())) * 1e9),
     )

@@ -242,7 +242,8 @@ fg_node *fg_agent_new(fg_pool *pool, const fg_agent_settings *settings, uint32_t
     if (!fg_node_init(&agent->node, &ops, pool, 2) || !fg_timers_init(&agent->timers, flows) ||
         !fg_table_init(&agent->flows, flows, sizeof(fg_flow), keep) ||
         !fg_table_init(&agent->tuples, flows, sizeof(fg_tuple), keep) ||
-        !(agent->cuts = calloc(FG_CUT_SLOTS, sizeof *agent->cuts)) || !init_classes(agent, flows) ||
+        !(agent->cuts = malloc(FG_CUT_SLOTS * sizeof *agent->cuts)) ||
+        !init_classes(agent, flows) ||
         !fg_table_init(&agent->partners, flows, sizeof(fg_partner), fg_keep_addresses(keep)) ||
         !fg_resequencer_init(&agent->resequencer, flows, keep) ||
         !fg_feedback_init(agent, flows, keep)) {
