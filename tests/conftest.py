@@ -5,6 +5,7 @@ import signal
 import pytest
 from hypothesis import HealthCheck, settings
 
+from native.base.console import warned
 from native.binding.algorithms import KNOWN
 from tests.support import SHARED
 
@@ -36,6 +37,11 @@ def pytest_runtest_makereport():
     if report.skipped and os.environ.get("FLOWGAP_NO_SKIPS"):
         report.outcome = "failed"
     return report
+
+
+@pytest.fixture(autouse=True)
+def forget_warnings():
+    warned.clear()
 
 
 @pytest.fixture

@@ -14,7 +14,10 @@ from pkgutil import iter_modules
 from typing import Annotated
 
 import typer
+from typer.core import TyperCommand
 
+from flowgap.cli.help import Command, Root
+from flowgap.cli.process import GuardedOutput, cleaning_up_on_signals, failing_in_json
 from native.base.console import exit_on_error
 
 
@@ -36,6 +39,7 @@ def _root(
 
 def build_app(command: str = "") -> typer.Typer:
     app = typer.Typer(
+        cls=Root,
         callback=_root,
         no_args_is_help=True,
         add_completion=False,
@@ -49,6 +53,8 @@ def build_app(command: str = "") -> typer.Typer:
     for name in modules:
         module = import_module(f"{__name__}.{name}")
         if hasattr(module, "app"):
+            for command in module.app.registered_commands:
+                command.cls = Command if command.cls is TyperCommand else command.cls
             app.add_typer(module.app)
     return app
 
@@ -63,5 +69,5 @@ def _start_quickly() -> None:
 
 def main() -> None:
     _start_quickly()
-    with exit_on_error():
+    with cleaning_up_on_signals(), failing_in_json(sys.argv, GuardedOutput()), exit_on_error():
         build_app(*sys.argv[1:2])(prog_name="flowgap")

@@ -55,12 +55,12 @@ def compare(
             comparison.seed_count(scenario, seeds), jobs, folder=output, progress=progress
         )
         study = comparison.compare(scenario, extras, batch, goal)
-    if output:
-        study.save(output)
     if as_json:
         print_json(study.document())
     else:
         print_study(study, table_of(study))
+    if output:
+        study.save(output)
     check_runs(study)
 
 

@@ -7,9 +7,9 @@ from typing import Annotated, Any
 
 import typer
 from typer import Option
-from typer.core import TyperCommand
 from typer.main import get_command
 
+from flowgap.cli.help import Command
 from flowgap.cli.options import Dilation, LiveFlag, Overrides, scenario_options
 from flowgap.cli.perf_collectives import TESTS, collective_of, collectives
 from native.base.console import JsonFlag, note, print_json
@@ -28,7 +28,7 @@ _IGNORED_OPTIONS = (
 )
 
 
-class _Perf(TyperCommand):
+class _Perf(Command):
     """nccl-tests and perftest give the same letters other meanings, so each has its own parser."""
 
     def make_context(self, info_name: str | None, args: list[str], *more: Any, **named: Any) -> Any:
@@ -57,23 +57,30 @@ def perf(
     ] = None,
     every_size: Annotated[bool, Option("-a", "--all", help="Run sizes from 2 to 2^23.")] = False,
     iters: Annotated[
-        int | None, Option("-n", "--iters", help="Messages per QP: 1000, or 5000 for write_bw.")
+        int | None,
+        Option("-n", "--iters", metavar="N", help="Messages per QP: 1000, or 5000 for write_bw."),
     ] = None,
     duration: Annotated[
         str | None,
         Option("-D", "--duration", metavar="TIME", help="Run this long: seconds, or as in 10ms."),
     ] = None,
-    qp: Annotated[int, Option("-q", "--qp", help="The number of QPs.")] = 1,
-    tx_depth: Annotated[int, Option("-t", "--tx-depth", help="Messages under way per QP.")] = 128,
-    mtu: Annotated[int | None, Option("-m", "--mtu", help="256 to 4096.")] = None,
+    qp: Annotated[int, Option("-q", "--qp", metavar="N", help="The number of QPs.")] = 1,
+    tx_depth: Annotated[
+        int, Option("-t", "--tx-depth", metavar="N", help="Messages under way per QP.")
+    ] = 128,
+    mtu: Annotated[int | None, Option("-m", "--mtu", metavar="BYTES", help="256 to 4096.")] = None,
     qp_timeout: Annotated[
         int | None,
-        Option("-u", "--qp-timeout", min=1, max=31, help="Retransmit after 4.096us * 2^N."),
+        Option(
+            "-u", "--qp-timeout", metavar="N", min=1, max=31, help="Retransmit after 4.096us * 2^N."
+        ),
     ] = None,
     bidirectional: Annotated[bool, Option("-b", "--bidirectional", help="Both send.")] = False,
     reverse: Annotated[bool, Option("--reversed", help="The server sends.")] = False,
     no_peak: Annotated[bool, Option("-N", "--noPeak", help="Leave the peak out.")] = False,
-    connection: Annotated[str, Option("-c", "--connection", help="Only RC.")] = "RC",
+    connection: Annotated[
+        str, Option("-c", "--connection", metavar="TYPE", help="Only RC.")
+    ] = "RC",
     ipv6: Annotated[bool, Option("--ipv6", help="RoCEv2 over IPv6.")] = False,
     gbits: Annotated[bool, Option("--report_gbits", help="Gb/s in place of MiB/s.")] = False,
     out_json: Annotated[bool, Option("--out_json", help="Save perftest_out.json.")] = False,
@@ -87,7 +94,7 @@ def perf(
         str | None, Option("-d", "--ib-dev", metavar="INTERFACE", help="Of a server or client.")
     ] = None,
     port: Annotated[
-        int, Option("-p", "--port", min=1, max=65535, help="The server's TCP port.")
+        int, Option("-p", "--port", metavar="N", min=1, max=65535, help="The server's TCP port.")
     ] = 18515,
     scenario: Annotated[
         str | None, Option(metavar="NAME", help="The fabric: a built-in scenario or a TOML file.")
@@ -152,11 +159,11 @@ def perf(
         from testbed.lab.runner import describe_live
 
         note(describe_live(about["live"]))
+    if as_json:
+        print_json(document)
     if output:
         with write_atomically(output) as file:
             file.write(json.dumps(document, indent=2).encode() + b"\n")
-    if as_json:
-        print_json(document)
 
 
 def _check_mode(client: bool, server: bool, scenario: bool, live: bool, dilated: bool) -> None:

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 from typer import Option
 
+from flowgap.cli.help import Command
 from flowgap.cli.options import Dilation, LiveFlag, Overrides, scenario_options
 from native.base.console import JsonFlag, note, print_json
 from native.base.errors import BadInput, blaming
@@ -24,14 +25,14 @@ _IGNORED_OPTIONS = (
 
 def collective_of(word: str) -> str | None:
     """As in a job, for any spelling of a test: all_reduce, allreduce or build/all_reduce_perf."""
-    name = re.sub(r"^.*/|_perf$|[-_]", "", word)
+    name = re.sub(r"^.*/|_perf$|[-_]", "", word.lower())
     return name if name in (test.replace("_", "") for test in TESTS) else None
 
 
-@collectives.command(context_settings={"help_option_names": ["-h", "--help"]})
+@collectives.command(cls=Command, context_settings={"help_option_names": ["-h", "--help"]})
 @scenario_options(without=("flows",))
 def collective(
-    test: Annotated[str, typer.Argument(help=f"One of {', '.join(TESTS)}.")],
+    test: Annotated[str, typer.Argument(metavar="TEST", help=f"One of {', '.join(TESTS)}.")],
     *,
     least: Annotated[
         str, Option("-b", "--minbytes", metavar="BYTES", help="The first size.")
@@ -41,12 +42,20 @@ def collective(
         str, Option("-i", "--stepbytes", metavar="BYTES", help="Added to each.")
     ] = "1M",
     factor: Annotated[
-        int, Option("-f", "--stepfactor", min=1, help="Multiplies, in place of -i.")
+        int, Option("-f", "--stepfactor", metavar="N", min=1, help="Multiplies, in place of -i.")
     ] = 1,
-    iters: Annotated[int, Option("-n", "--iters", min=1, help="Iterations of each size.")] = 1,
-    datatype: Annotated[str, Option("-d", "--datatype", help="Of the elements.")] = "float",
-    qps: Annotated[int | None, Option(min=1, help="As NCCL_IB_QPS_PER_CONNECTION.")] = None,
-    channels: Annotated[int | None, Option(min=1, help="From a NIC to each peer.")] = None,
+    iters: Annotated[
+        int, Option("-n", "--iters", metavar="N", min=1, help="Iterations of each size.")
+    ] = 1,
+    datatype: Annotated[
+        str, Option("-d", "--datatype", metavar="TYPE", help="Of the elements.")
+    ] = "float",
+    qps: Annotated[
+        int | None, Option(metavar="N", min=1, help="As NCCL_IB_QPS_PER_CONNECTION.")
+    ] = None,
+    channels: Annotated[
+        int | None, Option(metavar="N", min=1, help="From a NIC to each peer.")
+    ] = None,
     scenario: Annotated[
         str, Option(metavar="NAME", help="The cluster: a built-in scenario or a TOML file.")
     ] = "ai-ring",

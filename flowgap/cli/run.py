@@ -9,7 +9,7 @@ import typer
 from flowgap.cli.options import Dilation, LiveFlag, Overrides, ScenarioName, scenario_options
 from native.base.console import JsonFlag, print_json, print_table, warn
 from native.base.errors import BadInput, RunFailed, blaming
-from native.base.files import at_home, check_output, read_text
+from native.base.files import at_home, check_output, kept_apart, read_text
 
 if TYPE_CHECKING:
     from testbed.run.results import Result
@@ -59,7 +59,7 @@ def run(
 ) -> None:
     """Run a scenario, or a saved result's scenario again: in virtual time, or --live."""
     from native.algorithms.registry import plugins
-    from testbed.run.display import print_result, progress_bar
+    from testbed.run.display import progress_bar
     from testbed.run.runner import Watch, run_virtual
     from testbed.scenario.scenario import scenario_path
 
@@ -77,29 +77,20 @@ def run(
     outputs = [path for path in (output, csv, *(path for _, path in captures)) if path]
     _check_outputs(outputs, [scenario_path(name), *scenario.files])
 
-    with progress_bar(scenario.name) as progress:
-        watch = Watch(progress, dict(captures), traces=output is not None)
-        if live:
-            from testbed.lab.runner import run_live
+    with kept_apart(outputs):
+        with progress_bar(scenario.name) as progress:
+            watch = Watch(progress, dict(captures), traces=output is not None)
+            if live:
+                from testbed.lab.runner import run_live
 
-            result = run_live(scenario, watch, dilation)
-        else:
-            result = run_virtual(scenario, watch, threads)
-
-    if output:
-        result.save(output)
-    if csv:
-        result.save_csv(csv)
-    if as_json:
-        print_json(result.overview())
-    else:
-        print_result(result)
-        if live:
-            from testbed.lab.runner import describe_live
-
-            print(f"\n{describe_live(result.notes['live'])}")
-    for warning in result.summary["warnings"]:
-        warn(warning)
+                result = run_live(scenario, watch, dilation)
+            else:
+                result = run_virtual(scenario, watch, threads)
+        if output:
+            result.save(output)
+        if csv:
+            result.save_csv(csv)
+        _show(result, as_json)
     _check_completed(result)
 
 
@@ -123,6 +114,21 @@ def scenarios(
             print_json({"scenarios": [{"name": each, "about": about[each]} for each in about]})
         else:
             print_table(["Name", "About"], about.items(), labels=2)
+
+
+def _show(result: "Result", as_json: bool) -> None:
+    from testbed.run.display import print_result
+
+    if as_json:
+        print_json(result.overview())
+    else:
+        print_result(result)
+        if result.mode == "live":
+            from testbed.lab.runner import describe_live
+
+            print(f"\n{describe_live(result.notes['live'])}")
+    for warning in result.summary["warnings"]:
+        warn(warning)
 
 
 def _load(name: str, overrides: Overrides) -> "Scenario":

@@ -9,7 +9,7 @@ from flowgap.cli.options import Jobs, Measures, Overrides, listed_values, scenar
 from flowgap.cli.report import check_format
 from native.base.console import JsonFlag, note, print_json
 from native.base.errors import BadInput
-from native.base.files import check_output, write_atomically
+from native.base.files import check_output, kept_apart, write_atomically
 from native.base.overrides import parse_assignment
 from testbed.scenario.shorthands import option_keys
 
@@ -68,6 +68,7 @@ def sweep(
 ) -> None:
     """Run a grid of settings and seeds. The same command resumes it."""
     from testbed.study.batch import Batch
+    from testbed.study.study import INDEX, TABLE
     from testbed.study.sweep import label_of, load_sweep
     from testbed.study.tables import table_of
     from testbed.study.terminal import check_runs, print_study, run_counter
@@ -93,16 +94,17 @@ def sweep(
     except KeyboardInterrupt:
         note(f"interrupted; {folder} keeps the finished runs, and the same command resumes")
         raise
-    study.save(folder)
-    if as_json:
-        print_json(study.document())
-    else:
-        print_study(study, table_of(study))
-    if markdown:
-        with write_atomically(markdown) as file:
-            file.write(table_of(study).markdown().encode(errors="replace"))
-    if figure:
-        _save_figure(study, figure)
+    with kept_apart([folder / INDEX, folder / TABLE, markdown, figure]):
+        study.save(folder)
+        if as_json:
+            print_json(study.document())
+        else:
+            print_study(study, table_of(study))
+        if markdown:
+            with write_atomically(markdown) as file:
+                file.write(table_of(study).markdown().encode(errors="replace"))
+        if figure:
+            _save_figure(study, figure)
     note(f"saved in {folder}; `flowgap report` plots it")
     check_runs(study)
 

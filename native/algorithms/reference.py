@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from native.base.declarations import TABLES, Algorithm, Parameter
-from native.base.errors import BadInput, suggestion
+from native.base.errors import known_name
 from native.binding.algorithms import of_kind
 
 _HEADINGS = {"policy": "Policies", "balancer": "Balancers", "cc": "Congestion controls"}
@@ -18,10 +18,8 @@ in a result, and under `algorithm` in a daemon's status. [Plug-ins](plugins.md) 
 
 def select(name: str | None) -> list[Algorithm]:
     known = [algorithm for kind in TABLES for algorithm in of_kind(kind)]
-    chosen = [algorithm for algorithm in known if name in (None, algorithm.name)]
-    if not chosen:
-        raise BadInput(f"'{name}' is not known; {suggestion(str(name), [at.name for at in known])}")
-    return chosen
+    wanted = None if name is None else known_name(name, [algorithm.name for algorithm in known])
+    return [algorithm for algorithm in known if wanted in (None, algorithm.name)]
 
 
 def document(algorithm: Algorithm) -> dict[str, Any]:

@@ -63,7 +63,8 @@ class AlgorithmSettings(Settings):
             return read(table)
         table = _respelt(table, of_kind(cls.kind))
         if isinstance(name := table.get(cls.kind), str):
-            _chosen(cls.kind).model_validate({cls.kind: name})  # before its keys are refused
+            chosen = _chosen(cls.kind).model_validate({cls.kind: name})  # before its keys fail
+            table[cls.kind] = name = getattr(chosen, cls.kind)
             if name in cls.model_fields:
                 raise BadInput(f"the plug-in '{name}' has a setting's name; rename it")
         settings = read(table)

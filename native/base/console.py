@@ -1,6 +1,7 @@
 """What commands print: results on standard output, everything else on standard error."""
 
 import json
+import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -14,17 +15,39 @@ JSON_FORMAT = 1
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 
+# What a terminal obeys: control codes, but for tabs and ends of lines, and overrides of direction.
+_CONTROLS = re.compile(r"[\0-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]|\r(?!\n)")
+
+warned: set[str] = set()
+
+
+def printable(text: str) -> str:
+    """With control codes spelt out, so that a name from a user's file stays text."""
+    return _CONTROLS.sub(lambda code: ascii(code[0])[1:-1], text)
+
 
 def print_json(document: Mapping[str, Any]) -> None:
     print(json.dumps({"format": JSON_FORMAT, **document}, indent=2, allow_nan=False))
 
 
 def note(message: str) -> None:
-    print(message, file=sys.stderr, flush=True)
+    print(printable(message), file=sys.stderr, flush=True)
 
 
-def warn(message: str) -> None:
-    note(f"warning: {message}")
+def warn(message: str, again: bool = False) -> None:
+    """A process gives each warning once, unless it is of an event that has happened `again`."""
+    if again or message not in warned:
+        note(f"warning: {message}")
+    if not again:
+        warned.add(message)
+
+
+def describe_error(error: BaseException) -> str:
+    if isinstance(error, MemoryError):
+        return "out of memory; make the job smaller"
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}"
+    return str(error)
 
 
 @contextmanager
@@ -32,17 +55,11 @@ def exit_on_error() -> Iterator[None]:
     """Ends a process that fails with one message and its exit code, not a traceback."""
     try:
         yield
-    except FlowgapError as error:
-        note(f"error: {error}")
-        sys.exit(error.exit_code)
-    except OSError as error:
-        note(f"error: {error}")
-        sys.exit(1)
+    except (FlowgapError, OSError, MemoryError) as error:
+        note(f"error: {describe_error(error)}")
+        sys.exit(error.exit_code if isinstance(error, FlowgapError) else 1)
     except KeyboardInterrupt:  # while the commands load; after that Typer does the same
         sys.exit(130)
-    except MemoryError:
-        note("error: out of memory; make the job smaller")
-        sys.exit(1)
 
 
 def describe_counts(counts: Mapping[str, int]) -> str:
@@ -60,9 +77,13 @@ def print_table(
 
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
     for index, name in enumerate(columns):
-        table.add_column(name, justify="left" if index < labels else "right")
+        table.add_column(_cell(name), justify="left" if index < labels else "right")
     for row in rows:
-        table.add_row(*map(str, row))
+        table.add_row(*map(_cell, row))
     if title:
         print(title)
-    Console(markup=False, emoji=False, highlight=False, width=1000).print(table)
+    Console(markup=False, emoji=False, color_system=None, width=1000).print(table)
+
+
+def _cell(value: object) -> str:
+    return printable(str(value).replace("\n", r"\n"))

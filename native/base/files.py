@@ -1,14 +1,20 @@
 """Reading users' text files, and writing results so that nothing is lost."""
 
 import gzip
+import io
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO, cast
+from typing import TYPE_CHECKING, BinaryIO, cast
 
-from native.base.errors import BadInput
+from native.base.errors import BadInput, RunFailed
 from native.base.units import SIZE
+
+if TYPE_CHECKING:
+    from _typeshed import ReadableBuffer
+
+_apart: dict[Path, list[OSError]] = {}  # see kept_apart
 
 
 def at_home(path: str | Path) -> Path:
@@ -53,24 +59,82 @@ def make_folder(path: Path) -> None:
         raise BadInput(f"{path}: {error.strerror}; name a folder to write in") from None
 
 
+class _Output(io.FileIO):
+    """Its errors have the name that the user gave, and wait for its end if it is kept apart."""
+
+    def __init__(self, path: Path, place: Path, mode: str) -> None:
+        self.path = path
+        self.error: OSError | None = None
+        with _naming(path):
+            super().__init__(place, mode)
+
+    def write(self, data: "ReadableBuffer") -> int:
+        if not self.error:
+            try:
+                with _naming(self.path):
+                    return super().write(data)
+            except OSError as error:
+                self.error = error
+                if self.path not in _apart:
+                    raise
+                with suppress(OSError):
+                    self.truncate(0)  # the other outputs may need the room
+        return memoryview(data).nbytes
+
+
+@contextmanager
+def _naming(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from None
+
+
+@contextmanager
+def kept_apart(paths: Iterable[Path | None]) -> Iterator[None]:
+    """A failure to write one of these spoils nothing else: it is raised when the block ends."""
+    errors: list[OSError] = []
+    _apart.update(dict.fromkeys(filter(None, paths), errors))
+    try:
+        yield
+    finally:
+        _apart.clear()
+    if errors:
+        lost = "; ".join(f"{error.filename}: {error.strerror}" for error in errors)
+        raise RunFailed(f"could not save {lost}. Any other output is whole")
+
+
 @contextmanager
 def write_atomically(path: Path, inputs: Iterable[Path] = ()) -> Iterator[BinaryIO]:
     """The file appears whole when the block ends, or not at all."""
     check_output(path, inputs)
-    if _is_stream(path):
-        with path.open("wb") as file:
+    try:
+        with _writing(path) as file:
             yield file
-        return
-    target = path.resolve()
+    except OSError as error:
+        if path not in _apart or error.filename != str(path):
+            raise
+        _apart[path].append(error)
+
+
+@contextmanager
+def _writing(path: Path) -> Iterator[BinaryIO]:
+    stream, target = _is_stream(path), path.resolve()
     partial = target.with_name(f".flowgap-{os.urandom(6).hex()}.partial")
     try:
-        with partial.open("xb") as file:
+        raw = _Output(path, path, "w") if stream else _Output(path, partial, "x")
+        with io.BufferedWriter(raw) as file:
             yield file
             file.flush()
-            os.fsync(file.fileno())
-        partial.replace(target)
+            if raw.error:
+                raise raw.error
+            if not stream:
+                with _naming(path):
+                    os.fsync(file.fileno())
+                    partial.replace(target)
     finally:
-        partial.unlink(missing_ok=True)
+        if not stream:
+            partial.unlink(missing_ok=True)
 
 
 @contextmanager

@@ -49,7 +49,11 @@ def _forget_default_trust(settings: dict[str, Any], overrides: Mapping[str, Any]
     """A lone priority takes all data (see priorities.py), but resolved settings have every key."""
     for key in _PRIORITY_KEYS.intersection(overrides):
         at = settings.get(key.partition(".")[0])
-        if isinstance(at, dict) and at.get("trust") == "auto" and not at.get("priority_map"):
+        if (
+            isinstance(at, dict)
+            and str(at.get("trust")).lower() == "auto"
+            and not at.get("priority_map")
+        ):
             del at["trust"]
             at.pop("priority_map", None)
 

@@ -17,7 +17,7 @@ from pydantic import (
     model_validator,
 )
 
-from native.base.errors import BadInput, suggestion
+from native.base.errors import BadInput, known_name, suggestion
 from native.base.files import read_text
 from native.base.units import DURATION, RATE, SIZE, Dimension
 
@@ -42,14 +42,8 @@ Probability = Annotated[float, Field(ge=0, le=1)]
 
 
 def one_of(known: tuple[str, ...]) -> AfterValidator:
-    """For `Annotated[str, one_of(NAMES)]`."""
-
-    def check(name: str) -> str:
-        if name not in known:
-            raise BadInput(f"'{name}' is not known; {suggestion(name, known)}")
-        return name
-
-    return AfterValidator(check)
+    """For `Annotated[str, one_of(NAMES)]`. It takes any letter case."""
+    return AfterValidator(lambda word: known_name(word, known))
 
 
 class Settings(BaseModel):

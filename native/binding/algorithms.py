@@ -7,7 +7,7 @@ from pathlib import Path
 
 from native import _flowgap
 from native.base.declarations import TABLES, Algorithm, Counter, Parameter
-from native.base.errors import BadInput, suggestion
+from native.base.errors import BadInput, known_name
 from native.binding.extension import CData, enum_names, ffi, lib
 
 UNITS = enum_names("enum fg_unit", "FG_")
@@ -85,8 +85,7 @@ def names(kind: str) -> tuple[str, ...]:
 
 
 def find(kind: str, name: str) -> Algorithm:
-    if (kind, name) not in KNOWN:
-        raise BadInput(
-            f"'{name}' is not known; {suggestion(name, names(kind))} (or add --plugin FILE)"
-        )
-    return KNOWN[kind, name]
+    try:
+        return KNOWN.get((kind, name)) or KNOWN[kind, known_name(name, names(kind))]
+    except BadInput as error:
+        raise BadInput(f"{error} (or add --plugin FILE)") from None

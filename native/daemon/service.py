@@ -68,7 +68,7 @@ def _reload(daemon: Daemon[Any, Any], load: Callable[[], Any]) -> None:
         daemon.reconfigure(load())
         note("settings reloaded")
     except BadInput as error:
-        warn(f"{error}; the old settings stay in force")
+        warn(f"{error}; the old settings stay in force", again=True)
 
 
 def _announce(daemon: Daemon[Any, Any]) -> None:

@@ -43,7 +43,7 @@ class Worker(Generic[NodeType]):
             try:
                 self.loop.run(wall=NEVER)
             except Exception as error:  # noqa: BLE001  (a dead thread would hang all who wait for it)
-                warn(f"a port failed, and may have lost frames: {error!r}")
+                warn(f"a port failed, and may have lost frames: {error!r}", again=True)
             while not self._jobs.empty():
                 if (entry := self._jobs.get()) is None:
                     return

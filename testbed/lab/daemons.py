@@ -74,7 +74,7 @@ class Daemons:
         self.check()
         changes = dict(flattened(overrides))
         if "agent.repath" in changes:
-            changes["switch.pin"] = changes["agent.repath"] == "none"
+            changes["switch.pin"] = str(changes["agent.repath"]).lower() == "none"
         if "agent.hosts" in changes:
             raise BadInput("agent.hosts: is fixed while a lab runs; give it to `flowgap up`")
         if "agent.placement" in changes:

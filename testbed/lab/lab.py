@@ -12,7 +12,7 @@ from typing import Any
 
 from native.algorithms.registry import plugins
 from native.base.console import warn
-from native.base.errors import BadInput, RunFailed, suggestion
+from native.base.errors import BadInput, RunFailed, blaming, known_name
 from native.daemon.ports import PORT_KINDS
 from testbed.lab.daemon_files import daemon_files
 from testbed.lab.daemons import Daemons
@@ -147,10 +147,10 @@ def standing_lab(scenario: Scenario, name: str, port: str = "auto") -> Lab:
 
 
 def _prepare(scenario: Scenario, port: str) -> tuple[str, int]:
+    with blaming("--port"):
+        port = known_name(port, PORT_KINDS)
     if port == "dpdk":
         raise BadInput("--port: dpdk needs a core for each daemon, so a lab uses af_xdp or scapy")
-    if port not in PORT_KINDS:
-        raise BadInput(f"--port: '{port}' is not known; {suggestion(port, PORT_KINDS)}")
     check_runs_live(scenario)
     require_namespaces()
     for doubt in doubts(scenario):

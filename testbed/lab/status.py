@@ -15,7 +15,7 @@ from testbed.topology.network import agent_name
 
 _FLOWS_PER_AGENT = 4096
 _FLOW_ROWS = 20
-_CLEAR_SCREEN = "\x1b[H\x1b[J"
+_CLEAR_SCREEN = b"\x1b[H\x1b[J"
 
 
 def reports(daemons: Daemons, first_wait: float, wait: float) -> Iterator[Document]:
@@ -128,11 +128,11 @@ def keep_printing(record: Record) -> None:
         if not present or present.token != record.token:
             note(f"lab {record.name} is down")
             return
-        print(_CLEAR_SCREEN if sys.stdout.isatty() else "\n", end="")
+        sys.stdout.buffer.write(_CLEAR_SCREEN if sys.stdout.isatty() else b"\n")
         print_report(record, report, with_hosts=False)
         sys.stdout.flush()
         if faults := describe_faults(report):
-            warn(faults)
+            warn(faults, again=True)
 
 
 def print_report(record: Record, report: Document, with_hosts: bool) -> None:

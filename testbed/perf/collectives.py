@@ -5,7 +5,7 @@ from statistics import fmean
 from typing import Any
 
 from native.base.console import warn
-from native.base.errors import BadInput, RunFailed, suggestion
+from native.base.errors import BadInput, RunFailed, blaming, known_name
 from testbed.run.display import progress_bar
 from testbed.run.results import Result
 from testbed.run.runner import Watch, run_virtual
@@ -42,8 +42,8 @@ class Series:
     def __init__(
         self, scenario: Scenario, job: Mapping[str, Any], sizes: Sequence[int], datatype: str
     ) -> None:
-        if datatype not in _ELEMENT_BYTES:
-            raise BadInput(f"-d: '{datatype}' is not known; {suggestion(datatype, _ELEMENT_BYTES)}")
+        with blaming("-d"):
+            datatype = known_name(datatype, _ELEMENT_BYTES)
         if scenario.events:
             warn(f"{scenario.name}: its events are left out of a perf test")
         jobs = scenario.workload.jobs

@@ -22,7 +22,7 @@ _MAX_PEAK_MESSAGES, _MAX_LATENCY_ITERATIONS = 1_000_000, 10_000_000
 
 def known_test(name: str) -> str:
     """Takes perftest's program names too."""
-    test = name.removeprefix("ib_")
+    test = name.lower().rpartition("/")[2].removeprefix("ib_")
     if test not in TESTS:
         raise BadInput(f"there is no test '{name}'; {suggestion(test, TESTS)}")
     return test

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from native.base.console import describe_counts, print_table
+from native.base.console import describe_counts, print_table, printable
 from native.base.units import DURATION, SIZE, format_us
 from testbed.run.results import SIDES, Result
 from testbed.run.runner import Progress
@@ -42,7 +42,7 @@ def terminal_bar(title: str) -> Iterator[Callable[[float, str], None]]:
     )
     console = Console(stderr=True)
     with rich.Progress(*columns, console=console, transient=True, auto_refresh=False) as bar:
-        task = bar.add_task(title, total=1.0, state="starting")
+        task = bar.add_task(printable(title), total=1.0, state="starting")
         yield lambda done, state: bar.update(task, completed=done, state=state, refresh=True)
 
 

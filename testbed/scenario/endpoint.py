@@ -92,7 +92,7 @@ class EndpointConfig(AlgorithmSettings):
     def _fill_from_nic(cls, table: Any) -> Any:
         if not isinstance(table, Mapping):
             return table
-        preset = NICS.get(str(table.get("nic")), {})
+        preset = NICS.get(str(table.get("nic")).lower(), {})
         filled = preset | dict(table)
         if isinstance(dcqcn := filled.get("dcqcn"), Mapping):
             filled["dcqcn"] = in_our_names(preset.get("dcqcn", {})) | in_our_names(dcqcn)
@@ -132,7 +132,7 @@ def _without_old_nic(
     if not isinstance(table, Mapping):
         return scenario
     old = table.get("nic", "ideal")
-    if overrides.get("endpoint.nic", old) == old:
+    if str(overrides.get("endpoint.nic", old)).lower() == str(old).lower():
         return scenario
 
     def is_implied(setting: Mapping[str, Any]) -> bool:

@@ -23,7 +23,7 @@ def with_marking(scenario: Mapping[str, Any], overrides: Mapping[str, Any]) -> M
     before = {name: scenario.get(name, {}) for name in ("endpoint", "topology", "switch")}
     if not all(isinstance(table, dict) for table in before.values()):
         return scenario  # validation will say so
-    if "dctcp" not in (before["endpoint"].get("cc"), overrides.get("endpoint.cc")):
+    if not _is_dctcp(before["endpoint"].get("cc")) and not _is_dctcp(overrides.get("endpoint.cc")):
         return scenario
     with suppress(BadInput):  # likewise
         switch = before["switch"]
@@ -38,12 +38,16 @@ def with_marking(scenario: Mapping[str, Any], overrides: Mapping[str, Any]) -> M
     return scenario
 
 
+def _is_dctcp(cc: object) -> bool:
+    return str(cc).lower() == "dctcp"
+
+
 def _thresholds(table: Mapping[str, Any]) -> dict[str, Any]:
     return validate(SwitchConfig, table, "").model_dump(include=_KEYS)
 
 
 def _implied(tables: Mapping[str, Any]) -> dict[str, Any]:
-    if not isinstance(tables["endpoint"], dict) or tables["endpoint"].get("cc") != "dctcp":
+    if not isinstance(tables["endpoint"], dict) or not _is_dctcp(tables["endpoint"].get("cc")):
         return {}
     network = validate(TopologyConfig, tables["topology"], "").build()
     delay = max(_DELAY, *(cable.link.delay for cable in network.cables))

@@ -195,6 +195,8 @@ def scenario_path(name: str | Path) -> Path:
         return known[name]
     path = Path(name)
     if not path.exists() and str(name) == path.stem:
+        if isinstance(name, str) and name.lower() in known:
+            return known[name.lower()]
         raise BadInput(
             f"'{name}' is no file and no built-in scenario; {suggestion(path.stem, known)}"
         )
@@ -238,7 +240,7 @@ def scenario_from(
 
 def _is_control(scenario: Mapping[str, Any]) -> bool:
     agent = scenario.get("agent")
-    return isinstance(agent, dict) and agent.get("repath") == "none"
+    return isinstance(agent, dict) and str(agent.get("repath")).lower() == "none"
 
 
 def _tie_tables(scenario: dict[str, Any], was_control: bool) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from testbed.study.measures import check_measures, group_key, measure_of
+from testbed.workload.config import name_of_rest
 
 COLLECTIVES = ("allreduce", "alltoall")
 GOAL_NAMES = {
@@ -20,8 +21,8 @@ def groups_of(workload: Workload) -> list[str]:
     """Those that a summary can list. The last is of the flows that name none."""
     if workload["file"] or not workload["groups"]:
         return []
-    rest = "other" if workload["kind"] == "flows" else workload["kind"]
-    return [*(group["name"] for group in workload["groups"]), rest]
+    names = [group["name"] for group in workload["groups"]]
+    return [*names, name_of_rest(workload["kind"], names)]
 
 
 def jobs_of(workload: Workload) -> list[str]:
@@ -39,7 +40,7 @@ def judged_by(workload: Workload, asked: str | None = None) -> str:
         return "fct_us.mean"
     collective, listed = workload["kind"] in COLLECTIVES, workload["flows"]
     if collective and listed and all(flow["group"] for flow in listed):
-        return group_key(workload["kind"], "job_time_us")
+        return group_key(groups_of(workload)[-1], "job_time_us")
     if any(flow["backlogged"] for flow in listed):
         return "goodput_gbps"
     return "job_time_us" if collective else "fct_us.mean"

@@ -46,13 +46,14 @@ class Remedies:
     ) -> None:
         self.scenario, self._timeouts = scenario, timeouts
         self.present = Setting(scenario.switch.balancer, scenario.switch.timeout)
+        with blaming("--policy"):
+            policies = [algorithms.find("policy", name).name for name in policies]
+        with blaming("--mode"):
+            modes = [algorithms.find("balancer", name).name for name in modes]
         self._policies = [at for at in policies or algorithms.names("policy") if at != OFF]
         if not self._policies:
             raise BadInput("there is no policy to try; name one, such as --policy drain")
         self._modes = list(dict.fromkeys([self.present.balancer, *(modes or MODES)]))
-        with blaming("--mode"):
-            for mode in modes:
-                algorithms.find("balancer", mode)
         own = {job.qps for job in scenario.workload.jobs}
         if qps and not own:
             raise BadInput(f"--qps applies to [[workload.jobs]], and {scenario.name} has none")

@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from native.base.errors import BadInput, suggestion
+from native.base.errors import BadInput, as_listed, suggestion
 from native.base.files import write_atomically
 from testbed.run.results import Result, load_result, read_json, spreadsheet_text
 from testbed.scenario.shorthands import option_keys
@@ -196,7 +196,7 @@ def label_of(value: Any) -> str:
 
 
 def _among(labels: list[str], wanted: str, axis: str) -> str:
-    if wanted not in labels:
+    if (wanted := as_listed(wanted, labels)) not in labels:
         raise BadInput(f"{axis} is never '{wanted}'; {suggestion(wanted, labels)}")
     return wanted
 

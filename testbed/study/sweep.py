@@ -13,7 +13,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, field_validator
 
-from native.base.errors import BadInput, suggestion
+from native.base.errors import BadInput, as_listed, suggestion
 from native.base.files import at_home
 from native.base.overrides import flattened
 from native.base.settings import Settings, read_toml, validate
@@ -119,23 +119,28 @@ class Sweep:
         )
 
     def _checked_baseline(self) -> dict[str, str]:
+        checked = {}
         for name, label in self.baseline.items():
             if name not in self.axes:
                 raise BadInput(f"baseline: '{name}' does not vary; {suggestion(name, self.axes)}")
-            if label not in self.axes[name]:
+            checked[name] = as_listed(label, self.axes[name])
+            if checked[name] not in self.axes[name]:
                 remedy = suggestion(label, self.axes[name])
                 raise BadInput(f"baseline: {name} is never '{label}'; {remedy}")
         agent_off = {
-            name: "off" for name in ("policy", "agent.policy") if "off" in self.axes.get(name, ())
+            name: label
+            for name in ("policy", "agent.policy")
+            for label in self.axes.get(name, ())
+            if label.lower() == "off"
         }
-        return self.baseline or agent_off
+        return checked or agent_off
 
 
 def load_sweep(name: str | Scenario) -> Sweep:
     """A built-in sweep or a sweep's file; or else a scenario, with nothing varied yet."""
     if isinstance(name, Scenario):
         return Sweep(name.name, 3, {}, {SCENARIO: {name.name: {SCENARIO: name}}}, {})
-    path = BUILT_IN_SWEEPS.get(name) or scenario_path(name)
+    path = BUILT_IN_SWEEPS.get(name if Path(name).exists() else name.lower()) or scenario_path(name)
     table = read_toml(path)
     if not table.keys() & {SCENARIO, "vary", "variants"}:
         return Sweep(path.stem, 3, {}, {SCENARIO: {name: {SCENARIO: name}}}, {})
@@ -160,7 +165,9 @@ def _changes(table: Mapping[str, Any], folder: Path) -> Overrides:
     changes |= expanded(given)
     for key, value in changes.items():
         if key == SCENARIO and label_of(value) not in built_ins():
-            changes[key] = folder / at_home(label_of(value))
+            path = folder / at_home(label_of(value))
+            named = label_of(value).lower() in built_ins() and not path.exists()
+            changes[key] = label_of(value).lower() if named else path
         elif key in _PATH_KEYS and isinstance(value, str):
             changes[key] = folder / at_home(value)
     return changes

@@ -140,7 +140,7 @@ class Topology:
             return found
         if a not in self.switches and a not in self._hosts:
             known = [*self.switches, *self._hosts]
-            raise BadInput(f"there is no host or switch '{a}'; {suggestion(a, known[:40])}")
+            raise BadInput(f"there is no host or switch '{a}'; {suggestion(a, known)}")
         peers = [port.peer for port in self.switches.get(a, ())] or self._hosts[a].leaves
         raise BadInput(f"no link joins '{a}' to '{b}'; {a} is joined to {', '.join(peers)}")
 

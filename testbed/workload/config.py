@@ -1,13 +1,15 @@
 """The [workload] table of a scenario."""
 
 from collections import Counter
+from collections.abc import Collection
 from graphlib import CycleError, TopologicalSorter
+from itertools import chain, count
 from pathlib import Path
 from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, Field, StrictBool, model_validator
 
-from native.base.errors import BadInput, suggestion
+from native.base.errors import BadInput, known_name, suggestion
 from native.base.settings import Duration, Settings, Size, one_of
 from native.base.units import DURATION
 from testbed.topology.config import Count
@@ -36,14 +38,18 @@ def _check_operations(given: Any) -> Any:
     listed = isinstance(given, list | tuple)
     if listed and not 1 <= len(given) <= MAX_TURNS:
         raise BadInput(f"list 1 to {MAX_TURNS} operations")
-    for name in given if listed else [given]:
-        if name not in OPERATIONS:
-            raise BadInput(f"'{name}' is not known; {suggestion(str(name), OPERATIONS)}")
-    return tuple(given) if listed else given
+    names = tuple(known_name(str(name), OPERATIONS) for name in (given if listed else [given]))
+    return names if listed else names[0]
 
 
 # One name, or several that a flow's messages take in turn.
 Operations = Annotated[Any, AfterValidator(_check_operations)]
+
+
+def name_of_rest(kind: str, taken: Collection[str]) -> str:
+    """Of the group of the flows that name none. It gives way to a user's group."""
+    name = "other" if kind == "flows" else kind
+    return next(at for at in chain([name], (f"{name}_{n}" for n in count(2))) if at not in taken)
 
 
 class GroupConfig(Settings):
@@ -90,7 +96,7 @@ class WorkloadConfig(Settings):
         names = [group.name for group in self.groups]
         for key in "groups", "jobs", "flows":
             counts = Counter(each.name for each in getattr(self, key) if each.name)
-            if twice := next((name for name, count in counts.items() if count > 1), None):
+            if twice := next((name for name, times in counts.items() if times > 1), None):
                 raise BadInput(f"{key}: '{twice}' is listed twice; give each its own name")
         for index, flow in enumerate(self.flows):
             if flow.group is not None and flow.group not in names:
@@ -116,7 +122,7 @@ class WorkloadConfig(Settings):
                 raise BadInput(f"flows[{index}]: 'compute' follows 'after'; use 'start' instead")
             for name in flow.after:
                 if name not in named:
-                    remedy = suggestion(name, list(named)[:40]) if named else "give one that 'name'"
+                    remedy = suggestion(name, named) if named else "give one that 'name'"
                     raise BadInput(f"flows[{index}]: there is no flow '{name}'; {remedy}")
                 if named[name].backlogged:
                     raise BadInput(f"flows[{index}]: '{name}' has no end; give it 'messages'")
@@ -140,7 +146,8 @@ class WorkloadConfig(Settings):
     @property
     def all_groups(self) -> tuple[GroupConfig, ...]:
         """Indexed by a flow's group. The last is for the flows that name none."""
-        return (*self.groups, GroupConfig(name="other" if self.kind == "flows" else self.kind))
+        rest = name_of_rest(self.kind, [group.name for group in self.groups])
+        return (*self.groups, GroupConfig(name=rest))
 
     def group_index(self, name: str | None) -> int:
         names = [group.name for group in self.groups]

@@ -32,8 +32,8 @@ class JobConfig(Settings):
     @model_validator(mode="before")
     @classmethod
     def _name_after_collective(cls, table: Any) -> Any:
-        known = isinstance(table, Mapping) and str(table.get("collective")) in PASSES
-        return {"name": table["collective"], **table} if known else table
+        name = isinstance(table, Mapping) and str(table.get("collective")).lower()
+        return {"name": name, **table} if name in PASSES else table
 
     @model_validator(mode="after")
     def _check_length(self) -> Self:

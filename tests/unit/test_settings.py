@@ -65,7 +65,7 @@ def test_settings_read_back_what_they_dump():
         ({"timout": "1us"}, "a.toml: unknown key 'timout'; did you mean 'timeout'"),
         ({"timeout": 16}, "a.toml: timeout: '16' is not a duration"),
         ({"timeout": "0us"}, "a.toml: timeout: .*greater than 0"),
-        ({"policy": "HF2T"}, "a.toml: policy: .*did you mean 'hf2t'"),
+        ({"policy": "H2FT"}, "a.toml: policy: .*did you mean 'hf2t'"),
     ],
 )
 def test_bad_settings_name_the_file_the_field_and_the_remedy(table, message):

@@ -1,0 +1,92 @@
+"""How `--help` is laid out: commands in groups, and examples under each."""
+
+import re
+from typing import Any
+
+from typer.core import TyperCommand, TyperGroup
+
+GROUPS = {
+    "Start here": ("demo", "doctor", "scenarios", "algorithms"),
+    "Experiments, in virtual time": ("run", "compare", "sweep", "tune", "search", "report"),
+    "Captures": ("analyze", "shape", "replay"),
+    "A lab on this machine": ("up", "status", "exec", "capture", "link", "change", "down"),
+    "Benchmarks": ("perf", "vm", "bench"),
+    "On real machines": ("agent", "switch", "control"),
+}
+
+# Without the leading "flowgap". The first word says whose help shows it.
+EXAMPLES = (
+    "demo",
+    "doctor",
+    "scenarios",
+    "scenarios incast > mine.toml",
+    "algorithms drain",
+    "run collision --policy off",
+    "run mine.toml --balancer letflow --set workload.load=0.6 -o result.json",
+    "compare collision",
+    "compare asymmetric --seeds 3 --also policy=hf2t -o results",
+    "sweep collision --vary policy=off,drain --vary timeout=50us,200us",
+    "tune collision",
+    "tune roce.pcap",
+    "search --count 20 --policy drain",
+    "report result.json",
+    "report collision-sweep --figures figures",
+    "analyze roce.pcap --timeout 100us",
+    "analyze roce.pcap --check-icrc --plot gaps.png",
+    "shape roce.pcap shaped.pcap --policy hf2t --timeout 100us",
+    "replay roce.pcap --timeout 50ms --max-delay 1s",
+    "up",
+    "up lab --name mine --policy off",
+    "status --watch",
+    "exec h0 -- ip address",
+    "change --policy off",
+    "down --all",
+    "perf write_bw -s 65536 -q 4 --report_gbits",
+    "perf all_reduce -b 1M -e 8M -f 2",
+    "vm -- ib_write_bw -m 1024 -D 8",
+    "agent eth1 eth2 --timeout 5ms --control /run/agent.sock",
+    "switch eth1 eth2 eth3 --route 192.0.2.1=eth1 --route 192.0.2.2=eth2,eth3",
+    "control /run/agent.sock agent.policy=off",
+)
+_FIRST_STEPS = ("demo", "compare collision", "analyze roce.pcap", "run --help")
+
+
+def _write_examples(formatter: Any, examples: list[str]) -> None:
+    if examples:
+        with formatter.section("Examples"):
+            formatter.write("".join(f"  flowgap {example}\n" for example in examples))
+
+
+class Command(TyperCommand):
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        """Without the Python type that Typer puts behind an argument's name."""
+        for kind in "argument", "option":
+            listed = (at for at in self.get_params(ctx) if at.param_type_name == kind)
+            records = filter(None, (at.get_help_record(ctx) for at in listed))
+            if rows := [(re.sub(r" <.*>$", "", name), text) for name, text in records]:
+                with formatter.section(f"{kind.title()}s"):
+                    formatter.write_dl(rows)
+
+    def format_epilog(self, ctx: Any, formatter: Any) -> None:
+        super().format_epilog(ctx, formatter)
+        _write_examples(formatter, [at for at in EXAMPLES if at.split()[0] == self.name])
+
+
+class Root(TyperGroup):
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        known = self.list_commands(ctx)
+        grouped = {name for names in GROUPS.values() for name in names}
+        width = max(map(len, known))
+        for title, names in (GROUPS | {"Other": tuple(sorted(set(known) - grouped))}).items():
+            commands = ((name, self.get_command(ctx, name)) for name in names if name in known)
+            rows = [
+                (name.ljust(width), (command.help or "").partition("\n\n")[0])
+                for name, command in commands
+                if command and not command.hidden
+            ]
+            if rows:
+                with formatter.section(title):
+                    formatter.write_dl(rows)
+
+    def format_epilog(self, ctx: Any, formatter: Any) -> None:
+        _write_examples(formatter, list(_FIRST_STEPS))
