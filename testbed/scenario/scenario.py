@@ -240,7 +240,7 @@ def scenario_from(
 
 def _is_control(scenario: Mapping[str, Any]) -> bool:
     agent = scenario.get("agent")
-    return isinstance(agent, dict) and str(agent.get("repath")).lower() == "none"
+    return isinstance(agent, dict) and str(agent.get("repath", "")).lower() == "none"
 
 
 def _tie_tables(scenario: dict[str, Any], was_control: bool) -> None:

@@ -59,6 +59,8 @@ def test_switches_are_pinned_for_the_control_and_only_for_it():
     assert control.switch.pin
     assert control.changed({"seed": 2}).switch.pin
     assert not control.changed({"agent.repath": "gap"}).switch.pin
+    assert not load_scenario("collision").switch.pin
+    assert not load_scenario("collision", {"agent.policy": "drain"}).switch.pin
 
 
 def test_a_file_from_windows_reads_the_same(tmp_path):
