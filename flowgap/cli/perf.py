@@ -12,6 +12,7 @@ from typer.main import get_command
 from flowgap.cli.help import Command
 from flowgap.cli.options import Dilation, LiveFlag, Overrides, scenario_options
 from flowgap.cli.perf_collectives import TESTS, collective_of, collectives
+from flowgap.cli.perftest_options import FLAGS, OPTIONS, screened
 from native.base.console import JsonFlag, note, print_json
 from native.base.errors import BadInput
 from native.base.files import check_output, write_atomically
@@ -19,13 +20,7 @@ from native.base.units import DURATION, SIZE
 
 app = typer.Typer()
 
-# These tune a NIC or the verbs library, and mean nothing here. Pasted commands may keep them.
-_IGNORED_FLAGS = ("-F", "--CPU-freq", "-R", "--rdma_cm", "-z", "--com_rdma_cm")
-_IGNORED_OPTIONS = (
-    *("-x", "--gid-index", "-i", "--ib-port", "-I", "--inline_size", "-Q", "--cq-mod"),
-    *("-l", "--post_list", "-r", "--rx-depth", "-S", "--sl", "-T", "--tos", "--tclass"),
-    *("-f", "--margin"),
-)
+_LAB_PERIOD, _PEERS_PERIOD = "10ms", "5s"  # of --run_infinitely; the second is perftest's
 
 
 class _Perf(Command):
@@ -34,7 +29,16 @@ class _Perf(Command):
     def make_context(self, info_name: str | None, args: list[str], *more: Any, **named: Any) -> Any:
         if args and collective_of(args[0]):
             return get_command(collectives).make_context(info_name, args, *more, **named)
-        return super().make_context(info_name, args, *more, **named)
+        known = {name for each in self.params for name in each.opts} | {"--help"}
+        return super().make_context(info_name, screened(args, known), *more, **named)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"Version: flowgap {version('flowgap')}")
+        raise typer.Exit
 
 
 @app.command(cls=_Perf, context_settings={"help_option_names": ["-h", "--help"]})
@@ -64,16 +68,25 @@ def perf(
         str | None,
         Option("-D", "--duration", metavar="TIME", help="Run this long: seconds, or as in 10ms."),
     ] = None,
+    endless: Annotated[
+        bool, Option("--run_infinitely", help="Print a row for each -D, until Ctrl-C.")
+    ] = False,
     qp: Annotated[int, Option("-q", "--qp", metavar="N", help="The number of QPs.")] = 1,
     tx_depth: Annotated[
         int, Option("-t", "--tx-depth", metavar="N", help="Messages under way per QP.")
     ] = 128,
+    outs: Annotated[
+        int | None, Option("-o", "--outs", metavar="N", help="READs under way per QP; 16 at most.")
+    ] = None,
     mtu: Annotated[int | None, Option("-m", "--mtu", metavar="BYTES", help="256 to 4096.")] = None,
     qp_timeout: Annotated[
         int | None,
         Option(
             "-u", "--qp-timeout", metavar="N", min=1, max=31, help="Retransmit after 4.096us * 2^N."
         ),
+    ] = None,
+    retries: Annotated[
+        int | None, Option("--retry_count", metavar="N", help="Retransmit this often at most.")
     ] = None,
     bidirectional: Annotated[bool, Option("-b", "--bidirectional", help="Both send.")] = False,
     reverse: Annotated[bool, Option("--reversed", help="The server sends.")] = False,
@@ -83,12 +96,22 @@ def perf(
     ] = "RC",
     ipv6: Annotated[bool, Option("--ipv6", help="RoCEv2 over IPv6.")] = False,
     gbits: Annotated[bool, Option("--report_gbits", help="Gb/s in place of MiB/s.")] = False,
+    only: Annotated[
+        str | None,
+        Option("--output", metavar="NAME", help="Print only bandwidth, message_rate or latency."),
+    ] = None,
+    limit_bw: Annotated[
+        float, Option("-w", "--limit_bw", metavar="N", help="Fail under this bandwidth.")
+    ] = 0,
+    limit_msgrate: Annotated[
+        float, Option("-y", "--limit_msgrate", metavar="MPPS", help="Fail under this message rate.")
+    ] = 0,
     out_json: Annotated[bool, Option("--out_json", help="Save perftest_out.json.")] = False,
     out_json_file: Annotated[
         Path | None, Option("--out_json_file", metavar="FILE", help="Save that under this name.")
     ] = None,
     server: Annotated[
-        bool, Option("--server", help="Wait for one client, on the address of -d.")
+        bool, Option("-Z", "--server", help="Wait for one client, on the address of -d.")
     ] = False,
     device: Annotated[
         str | None, Option("-d", "--ib-dev", metavar="INTERFACE", help="Of a server or client.")
@@ -103,12 +126,15 @@ def perf(
     dilation: Dilation = None,
     overrides: Overrides,
     as_json: JsonFlag = False,
-    ignored_flags: Annotated[int, Option(*_IGNORED_FLAGS, count=True, hidden=True)] = 0,
-    ignored_options: Annotated[list[str] | None, Option(*_IGNORED_OPTIONS, hidden=True)] = None,
+    version: Annotated[
+        bool, Option("-V", "--version", is_eager=True, callback=_print_version, hidden=True)
+    ] = False,
+    ignored_flags: Annotated[int, Option(*FLAGS, count=True, hidden=True)] = 0,
+    ignored_options: Annotated[list[str] | None, Option(*OPTIONS, hidden=True)] = None,
 ) -> None:
     """Measure bandwidth or latency as perftest does, across a lab or between two machines."""
     from native.base.settings import validate
-    from testbed.perf.report import Report
+    from testbed.perf.report import Report, known_figure
     from testbed.perf.request import Request, known_test
 
     if collective_of(test):
@@ -116,27 +142,30 @@ def perf(
     if connection.upper() != "RC":
         raise BadInput(f"-c {connection}: the endpoint has only RC; `flowgap vm` runs the others")
     _check_mode(bool(host), server, bool(scenario), live, dilation is not None)
+    if endless and not duration:
+        duration = _PEERS_PERIOD if host or server else _LAB_PERIOD
     asked = {
         "test": known_test(test),
         "size": size and _bytes(size),
         "all": every_size,
-        "iters": iters,
+        "iters": None if duration else iters,  # as in perftest
         "duration": duration and DURATION.parse(re.sub(r"(?<=\d)$", "s", duration)),
         "qp": qp,
         "tx_depth": tx_depth,
         "bidirectional": bidirectional,
         "reversed": reverse,
         "no_peak": no_peak,
+        "outs": outs,
+        "run_infinitely": endless,
     }
     request = validate(Request, asked, "options")
-    if mtu is not None:
-        overrides["endpoint.mtu"] = mtu
-    if qp_timeout:
-        overrides["endpoint.retransmit_timeout"] = f"{4096 << qp_timeout}ns"
+    timeout = qp_timeout and f"{4096 << qp_timeout}ns"
+    endpoint = {"mtu": mtu, "retransmit_timeout": timeout, "retries": retries}
+    overrides |= {f"endpoint.{key}": value for key, value in endpoint.items() if value is not None}
     output = out_json_file or (Path("perftest_out.json") if out_json else None)
     if output:
         check_output(output)
-    report = Report(gbits, quiet=as_json)
+    report = Report(gbits, as_json, only and known_figure(only, request))
 
     if host or server:
         from testbed.perf.peers import Side, connect, serve
@@ -164,6 +193,7 @@ def perf(
     if output:
         with write_atomically(output) as file:
             file.write(json.dumps(document, indent=2).encode() + b"\n")
+    report.check_limits({"BW_average": limit_bw, "MsgRate": limit_msgrate})
 
 
 def _check_mode(client: bool, server: bool, scenario: bool, live: bool, dilated: bool) -> None:

@@ -33,25 +33,26 @@ class Lab:
 
 
 def run_across(request: Request, lab: Lab, report: Report) -> dict[str, Any]:
-    """Each size has a fresh fabric. Returns what the result should say of how it was run."""
+    """Each row has a fresh fabric. Returns what the result should say of how it was run."""
     scenario, listed = lab.scenario, lab.scenario.network.hosts
     if scenario.events:
         warn(f"{scenario.name}: its events are left out of a perf test")
     hosts = [Host(host.ipv6 if lab.ipv6 else host.ipv4, host.mac) for host in listed]
     sides = (0, len(hosts) - 1)
     about: dict[str, Any] = {"mode": "live" if lab.live else "virtual"}
-    for size in request.sizes:
-        connections = request.connections(
-            hosts, sides, size, scenario.seed, **scenario.endpoint.set_up
-        )
-        with _fabric(request, lab, connections, about) as (fabric, driver):
-            if size == request.sizes[0]:
-                report.begin(request, about["mode"], scenario.endpoint.mtu)
-            ends = [fabric.endpoints[listed[side].name] for side in sides]
-            with progress_bar(f"{size} bytes") as show:
-                _drive(request, fabric, ends, driver, show)
-        measured = [measure(request, size, ends[side]) for side in request.measured_sides]
-        report.add(combine(size, measured))
+    with request.until_interrupted():
+        for row, (size, turn) in enumerate(request.rows):
+            connections = request.connections(
+                hosts, sides, size, scenario.seed + turn, **scenario.endpoint.set_up
+            )
+            with _fabric(request, lab, connections, about) as (fabric, driver):
+                if not row:
+                    report.begin(request, about["mode"], scenario.endpoint.mtu)
+                ends = [fabric.endpoints[listed[side].name] for side in sides]
+                with progress_bar(f"{size} bytes") as show:
+                    _drive(request, fabric, ends, driver, show)
+            measured = [measure(request, size, ends[side]) for side in request.measured_sides]
+            report.add(combine(size, measured))
     return about | {"scenario": scenario.resolved()}
 
 

@@ -176,7 +176,7 @@ def _agree(side: Side, role: int, channel: _Channel, path: Path) -> _Hello:
     config = side.config(_largest_mtu(path))
     mtu, first_psn = config.mtu, config.set_up["first_psn"]
     own = _Hello(request=side.request, seed=secrets.randbits(62), mtu=mtu, first_psn=first_psn)
-    channel.send(own.model_dump(exclude={"first_psn"} if first_psn is None else None))
+    channel.send(own.model_dump(exclude_defaults=True))  # an older peer lacks the newer keys
     other = channel.receive(_Hello)
     if other.request.test != own.request.test:
         raise BadInput(f"{channel.remote} runs {other.request.test}; run the same at both ends")
@@ -190,15 +190,15 @@ def _run(side: Side, role: int, channel: _Channel, report: Report) -> dict[str, 
         request, config = agreed.request, side.config(agreed.mtu, agreed.request.qp)
         hosts: list[Host] = [path.local, path.remote][:: 1 if role == CLIENT else -1]
         set_up = config.set_up | {"first_psn": agreed.first_psn}
-        with open_ports([path.interface], take="roce")[0] as port:
+        with open_ports([path.interface], take="roce")[0] as port, request.until_interrupted():
             report.begin(request, path.interface, config.mtu)
-            for size in request.sizes:
+            for size, turn in request.rows:
                 connections = request.connections(
-                    hosts, (CLIENT, SERVER), size, agreed.seed + size, **set_up
+                    hosts, (CLIENT, SERVER), size, agreed.seed + size + turn, **set_up
                 )
                 endpoint = make_endpoint(config, Pool(), connections.plan(role))
                 report.add(_exchange(request, size, role, endpoint, port, channel))
-            return {"mode": "live", "port": port.kind}
+        return {"mode": "live", "port": port.kind}
 
 
 def _exchange(

@@ -1,6 +1,8 @@
 """What a user asks of `perf`, and the flows that carry it out."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
+from itertools import count, repeat
 from typing import Annotated, Any, Self
 
 import numpy as np
@@ -13,6 +15,7 @@ from native.binding.connections import ENDLESS, MAX_MESSAGE, OPERATIONS, READ, C
 TESTS = ("write_bw", "send_bw", "read_bw", "write_lat", "send_lat", "read_lat")
 CLIENT, SERVER = 0, 1
 ALL_SIZES = tuple(2**power for power in range(1, 24))
+_MAX_READS = 16  # the endpoint's
 
 # perftest's own limits, but for the last two: each timed message takes memory.
 _MAX_PEAK_ITERATIONS = 20_000
@@ -41,11 +44,19 @@ class Request(Settings):
     bidirectional: bool = False
     reversed: bool = False
     no_peak: bool = False
+    outs: Annotated[int, Field(ge=1)] | None = None
+    run_infinitely: bool = False
 
     @model_validator(mode="after")
     def _check_combination(self) -> Self:
         if self.duration and (self.all or self.iters):
             raise BadInput("-D cannot be used with -a or -n; drop one of them")
+        if self.run_infinitely and (self.is_latency or not self.duration):
+            raise BadInput(
+                f"--run_infinitely needs a bandwidth test and -D; drop it from {self.test}"
+            )
+        if self.outs and self.operation != READ:
+            raise BadInput(f"-o is for the READ tests; drop it from {self.test}")
         if self.is_latency and (self.qp > 1 or self.bidirectional):
             raise BadInput(f"-q and -b are for the bandwidth tests; drop them from {self.test}")
         if self.is_latency and self.iterations > _MAX_LATENCY_ITERATIONS:
@@ -67,6 +78,22 @@ class Request(Settings):
     @property
     def sizes(self) -> Sequence[int]:
         return ALL_SIZES if self.all else [self.size or (2 if self.is_latency else 65_536)]
+
+    @property
+    def rows(self) -> Iterator[tuple[int, int]]:
+        """Each row's size, and a number to add to its seed."""
+        if self.run_infinitely:
+            return zip(repeat(self.sizes[0]), count())
+        return zip(self.sizes, repeat(0))
+
+    def until_interrupted(self) -> AbstractContextManager[None]:
+        """Ctrl-C is how an endless test ends well."""
+        return suppress(KeyboardInterrupt) if self.run_infinitely else nullcontext()
+
+    @property
+    def reads(self) -> int:
+        """How many may be under way on a QP."""
+        return min(self.outs or _MAX_READS, _MAX_READS)
 
     @property
     def iterations(self) -> int:
@@ -91,7 +118,7 @@ class Request(Settings):
         columns: dict[str, Any] = {
             "operation": self.operation,
             "size": size,
-            "depth": 1 if self.is_latency else self.tx_depth,
+            "depth": 1 if self.is_latency else min(self.tx_depth, self.outs or _MAX_DEPTH),
             "log": self.iterations if self.times_messages else 0,
         }
         if self.duration:

@@ -1,22 +1,28 @@
 """`flowgap perf` in virtual time, against figures worked out by hand and perftest's own text."""
 
 import json
+import re
 import shutil
+import signal
 import socket
+import subprocess
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 from pytest import approx, mark, raises
+from typer.main import get_command
 from typer.testing import CliRunner
 
 from flowgap.cli.perf import app
+from flowgap.cli.perftest_options import screened
 from native.base.errors import BadInput, RunFailed
 from testbed.perf.figures import fastest_stretch
 from testbed.vm.benchmark import goodput_gbps
 from tests.perf import BANDWIDTH_GBPS, LATENCY_US
-from tests.support import flowgap
+from tests.support import COMMAND, ROOT, flowgap
 
 
 def perf(*arguments):
@@ -82,11 +88,76 @@ def test_headings_and_keys_are_in_the_real_program(command):
         assert key.encode() + b": " in program
 
 
+@mark.tool("ib_write_bw", "ib_read_lat", "ib_send_bw")
+@mark.parametrize("program", ["ib_write_bw", "ib_read_lat", "ib_send_bw"])
+def test_every_option_of_the_real_program_is_taken_or_refused_by_name(program):
+    usage = subprocess.run([program, "--help"], capture_output=True, text=True, check=False).stdout
+    listed = re.findall(r"^ +(?:(-\w), +)?(--[\w-]+)", usage, re.MULTILINE)
+    assert len(listed) > 25
+    known = {name for each in get_command(app).params for name in each.opts} | {"-h", "--help"}
+    for name in filter(None, chain(*listed)):
+        try:
+            assert screened([name], known)[0] in known
+        except BadInput as error:
+            assert "a test that `perf` lacks" in str(error)
+
+
+def test_options_that_tune_a_nic_change_nothing_and_the_rest_warn(capsys):
+    idle = "--comm_rdma_cm --perform_warm_up --use_cuda=0 --use_cuda_dmabuf -x3 --report_gbit"
+    plain = perf("write_bw", "-n", 5, "--report_gbits")
+    assert perf("write_bw", "-n", 5, *idle.split(), "--cpu_util", "--rate_limit", 5) == plain
+    screened(["--report-both", "--odp"], ["--odp"])
+    [warning] = capsys.readouterr().err.splitlines()
+    assert "--report-both has no effect" in warning
+    assert perf("-V").startswith("Version: ")
+
+
+def test_rows_are_spaced_as_perftests():
+    def row(*options):
+        return re.sub(r"\d", "0", perf("write_bw", "--report_gbits", *options).splitlines()[-2])
+
+    assert (
+        row("-n", 100) == " 00000      000              00.00              00.00  \t\t     0.000000"
+    )
+    assert row("-n", 5, "-s", 2) == " 0          0" + 11 * " " + (12 * " ").join(["0.000000"] * 3)
+
+
+def test_one_figure_alone_and_limits():
+    expected = figures("send_bw", "-n", 50)
+    only = ["send_bw", "-n", 50, "--report_gbits", "--output"]
+    assert perf(*only, "bandwidth", "-w", 90) == f"{expected['BW_average']:f}\n"
+    assert perf(*only, "message_rate") == f"{expected['MsgRate']:f}\n"
+    assert figures("send_lat", "--output=latency")["avg_lat"] == approx(4.025, abs=0.005)
+    with raises(RunFailed, match="under the limit of 99"):
+        perf(*only, "bandwidth", "-w", 99)
+
+
+def test_outs_limits_the_reads_under_way():
+    def bandwidth(*options):
+        return figures("read_bw", "-s", 1024, "-n", 200, *options)["BW_average"]
+
+    assert bandwidth("-o", 4) == approx(4 * bandwidth("-o", 1), rel=0.02)
+    assert bandwidth("-o", 64) == bandwidth()
+
+
+def test_an_endless_test_ends_well_on_ctrl_c():
+    command = [*COMMAND, "perf", "write_bw", "--run_infinitely", "-D", "1ms", "--output=bandwidth"]
+    with subprocess.Popen([*command, "--report_gbits"], stdout=subprocess.PIPE, cwd=ROOT) as test:
+        rows = [float(test.stdout.readline()) for _ in range(3)]
+        test.send_signal(signal.SIGINT)
+        test.stdout.read()
+    assert (test.returncode, rows) == (0, approx([93.8] * 3, rel=0.01))
+
+
 @mark.parametrize(
     ("command", "message"),
     [
         ("write_bv", "did you mean 'write_bw'"),
         ("write_bw -c UD", "only RC"),
+        ("write_bw --dualport", "lacks"),
+        ("write_bw -o 4", "for the READ tests"),
+        ("write_lat --run_infinitely", "needs a bandwidth test"),
+        ("write_bw --output latency", "does not measure"),
         ("write_bw -n 4", "iters"),
         ("write_bw -s 0", "size"),
         ("write_bw -D 0", "duration"),
