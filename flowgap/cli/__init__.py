@@ -53,8 +53,8 @@ def build_app(command: str = "") -> typer.Typer:
     for name in modules:
         module = import_module(f"{__name__}.{name}")
         if hasattr(module, "app"):
-            for command in module.app.registered_commands:
-                command.cls = Command if command.cls is TyperCommand else command.cls
+            for each in module.app.registered_commands:
+                each.cls = Command if each.cls is TyperCommand else each.cls
             app.add_typer(module.app)
     return app
 

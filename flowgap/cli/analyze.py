@@ -1,5 +1,10 @@
 """`flowgap analyze`."""
 
+import signal
+import sys
+import textwrap
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Annotated
 
@@ -7,10 +12,11 @@ import typer
 
 from flowgap.cli.capture_options import CaptureArgument, positive
 from hostagent.capture import analysis
+from hostagent.capture.findings import findings
 from native.base.console import JsonFlag, print_json, print_table, warn
 from native.base.errors import BadInput, RunFailed
 from native.base.files import check_output, write_atomically
-from native.base.units import DURATION
+from native.base.units import DURATION, RATE
 from native.binding.capture import open_capture
 from native.binding.survey import Flow, Survey
 
@@ -34,19 +40,22 @@ def analyze(
     ] = None,
     json: JsonFlag = False,
 ) -> None:
-    """Show each flow's gaps, flowlets, retransmissions and NAKs in a capture."""
+    """Show each flow's rate, gaps and retransmissions in a capture, and what they mean."""
     limit = positive(DURATION, timeout, "--timeout")
     with open_capture(capture, once=True) as opened:
         if plot:
             _image_format(plot)
             check_output(plot, [opened.path])
-        survey = Survey(opened, limit, check_icrc)
+        with _following() if opened.is_pipe else nullcontext() as follow:
+            survey = Survey(opened, limit, check_icrc, follow)
     for doubt in analysis.doubts(survey):
         warn(doubt)
     if json:
         print_json(analysis.report(survey))
     else:
         _print(survey)
+        for finding in findings(survey):
+            print(f"\n{textwrap.fill(finding, 100)}")
     if plot:
         from hostagent.capture.gap_plot import plot_gaps
 
@@ -57,6 +66,27 @@ def analyze(
             f"{survey.name}: wrong ICRC in {survey.totals.icrc_bad:,} of the packets, "
             f"first in packet {survey.totals.first_bad_icrc}"
         )
+
+
+@contextmanager
+def _following() -> Iterator[Callable[[int], None]]:
+    """Ctrl-C reaches the pipe's writer too, so that gets a second to finish."""
+    from rich.console import Console
+    from rich.live import Live
+
+    handlers = {
+        signal.SIGINT: signal.signal(signal.SIGINT, lambda *_: signal.alarm(1)),
+        signal.SIGALRM: signal.signal(signal.SIGALRM, signal.default_int_handler),
+    }
+    try:
+        with Live(
+            console=Console(stderr=True, quiet=not sys.stderr.isatty()), transient=True
+        ) as line:
+            yield lambda packets: line.update(f"{packets:,} packets; Ctrl-C shows the result")
+    finally:
+        signal.alarm(0)
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
 
 
 def _image_format(path: Path) -> str:
@@ -70,7 +100,8 @@ def _row(survey: Survey, flow: Flow) -> list[object]:
     gaps = [survey.gap_percentile(flow, percent) for percent in (50, 90, 99)]
     gaps.append(flow.longest_gap if flow.data_packets > 1 else None)
     return [
-        *(flow.src, flow.dst, flow.qp, f"{flow.data_packets:,}"),
+        *(flow.src, flow.dst, flow.qp, f"{flow.source_port}{'*' * bool(flow.port_changes)}"),
+        *(f"{flow.data_packets:,}", RATE.approximate(flow.rate) if flow.rate else "-"),
         *("-" if gap is None else DURATION.approximate(gap) for gap in gaps),
         f"{100 * analysis.share_over_timeout(flow):.3g}%",
         *(f"{n:,}" for n in (flow.flowlets, flow.retransmissions, flow.out_of_order, flow.naks)),
@@ -94,9 +125,12 @@ def _print(survey: Survey) -> None:
         )
     if survey.flows:
         print()
-        columns = ["Source", "Destination", "QP", "Packets", "Gap p50", "p90", "p99", "max"]
+        columns = ["Source", "Destination", "QP", "Port", "Packets", "Rate"]
+        columns += ["Gap p50", "p90", "p99", "max"]
         columns += [f">{DURATION.format(survey.timeout)}", "Flowlets", "Resent", "Late", "NAKs"]
-        rows = [_row(survey, flow) for flow in analysis.busiest(survey, MAX_ROWS)]
-        print_table(columns, rows, labels=2)
+        shown = analysis.busiest(survey, MAX_ROWS)
+        print_table(columns, [_row(survey, flow) for flow in shown], labels=2)
+        if any(flow.port_changes for flow in shown):
+            print("* The last of several source ports.")
     if len(survey.flows) > MAX_ROWS:
         print(f"These are the {MAX_ROWS} busiest flows; --json lists all.")

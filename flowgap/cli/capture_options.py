@@ -11,7 +11,8 @@ from native.base.units import Dimension
 CaptureArgument = Annotated[
     Path,
     typer.Argument(
-        metavar="CAPTURE", help="A pcap or pcapng file, gzipped or not, or - for standard input."
+        metavar="CAPTURE",
+        help="A pcap, pcapng or ERF file, gzipped or not, or - for standard input.",
     ),
 ]
 TrainFlag = Annotated[

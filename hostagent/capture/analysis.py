@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from ipaddress import ip_address
 from typing import Any
 
+from hostagent.capture.findings import findings
 from native.base.units import DURATION
 from native.binding.survey import Flow, Survey
 
@@ -11,9 +12,10 @@ PERCENTILES = {"p50": 50, "p90": 90, "p99": 99, "p999": 99.9}
 TICKS_IN_TIMEOUT = 10  # fewer, and rounding decides too many gaps
 
 _BYPASSED = (
-    "A hardware NIC sends RDMA past the kernel, and so bypasses tcpdump; capture on the RDMA "
-    "device (`tcpdump -i mlx5_0`) or on a switch's mirror port."
+    "A hardware NIC sends RDMA past the kernel, and so past tcpdump; use a switch's mirror port "
+    "or a tap. `tcpdump -i mlx5_0`, without --nano, sees the packets, but its gaps are unreliable."
 )
+_IN_A_LAB = "In a flowgap lab, record with `flowgap capture`."
 # What was seen, and what the user can do about it if there was no RoCEv2.
 _INSTEAD = {
     "rocev1": (
@@ -21,13 +23,13 @@ _INSTEAD = {
         "RoCEv1 has no IP or UDP header; choose a RoCEv2 GID (perftest's -x, see `show_gids`).",
     ),
     "infiniband": ("native InfiniBand", "flowgap works on Ethernet, with RoCEv2."),
-    "perftest_setup": ("perftest's TCP set-up", _BYPASSED),
-    "vxlan": ("VXLAN", "flowgap does not look into VXLAN; capture inside the tunnel."),
-    "snapped": ("cut off inside their headers", "Capture again with `tcpdump -s 192` or more."),
+    "perftest_setup": ("perftest's TCP set-up", f"{_BYPASSED} {_IN_A_LAB}"),
+    "vxlan": ("VXLAN with other traffic inside", ""),
+    "snapped": ("cut off inside their headers", "Capture again with `tcpdump -s 256` or more."),
     "malformed": ("malformed", ""),
     "unknown_link": (
         "of an unknown link type",
-        "flowgap reads Ethernet, Linux cooked (SLL, SLL2) and raw IP captures.",
+        "flowgap reads Ethernet, Linux cooked (SLL, SLL2), ERF Ethernet and raw IP captures.",
     ),
     "other": ("other traffic", ""),
 }
@@ -40,7 +42,8 @@ def why_no_roce(survey: Survey) -> str:
         return "no RoCEv2: it holds no packets. Check the interface and the filter."
     found = ", ".join(f"{count:,} {_INSTEAD[kind][0]}" for kind, count in seen.items())
     remedies = [_INSTEAD[kind][1] for kind in seen if _INSTEAD[kind][1]]
-    remedy = remedies[0] if remedies else f"RoCEv2 is UDP to port 4791. {_BYPASSED}"
+    usual = f"RoCEv2 is UDP to port 4791; check the filter. {_BYPASSED} {_IN_A_LAB}"
+    remedy = remedies[0] if remedies else usual
     return f"no RoCEv2. Its packets are: {found}. {remedy}"
 
 
@@ -86,7 +89,8 @@ def _about_times(survey: Survey) -> Iterator[str]:
         yield (
             f"timestamps in steps of {DURATION.approximate(tick)} are too coarse for a timeout of "
             f"{DURATION.format(survey.timeout)}; capture with `tcpdump --nano`, and with hardware "
-            "timestamps if the NIC has them"
+            "timestamps if the NIC has them. An RDMA device such as mlx5_0 has neither, and "
+            "stamps packets as it is polled; use a switch's mirror port or a tap"
         )
     elif totals.zero_gaps > 1 and not totals.tick:
         yield "timestamps are too coarse: each flow's packets all have the same one"
@@ -113,9 +117,13 @@ def flow_report(survey: Survey, flow: Flow) -> dict[str, Any]:
         "src": flow.src,
         "dst": flow.dst,
         "qp": flow.qp,
+        "source_port": flow.source_port,
+        "port_changes": flow.port_changes,
         "data_packets": flow.data_packets,
         "bytes": flow.bytes,
+        "rate_gbps": flow.rate and flow.rate / 1e9,
         "flowlets": flow.flowlets,
+        "switch_flowlets": flow.switch_flowlets,
         "share_over_timeout": share_over_timeout(flow),
         "gap_us": {name: None if gap is None else gap / 1000 for name, gap in gaps.items()},
         "retransmissions": flow.retransmissions,
@@ -137,7 +145,10 @@ def report(survey: Survey) -> dict[str, Any]:
         "naks": totals.naks,
         "rnr_naks": totals.rnr_naks,
         "cnps": totals.cnps,
+        "ecn_marks": totals.ecn_marks,
+        "pfc_pauses": totals.pauses,
         **({"icrc": icrc} if survey.check_icrc else {}),
         "warnings": doubts(survey),
+        "findings": findings(survey),
         "flows": [flow_report(survey, flow) for flow in _by_address(survey.flows)],
     }

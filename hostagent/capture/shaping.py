@@ -10,7 +10,7 @@ from native.base.errors import BadInput
 from native.base.units import DURATION
 from native.binding.agent import FABRIC, Agent, AgentStats, Cut
 from native.binding.algorithms import of_kind
-from native.binding.capture import ETHERNET, Capture, write_header
+from native.binding.capture import ETHERNET, PCAP_ERA, Capture, write_header
 from native.binding.node import NEVER, Link
 from native.binding.packet import Pool
 from native.binding.shaper import drive_agents
@@ -94,7 +94,8 @@ def shape(
         agents[host.address] = agent = _agent(host, own, pool, seed + index)
         agent.set_link(FABRIC, Link(rate or _link_rate(host)))
 
-    mixed = survey.contents.mixed_links
+    # An ERF record has a time of its own, which would belie the new one.
+    mixed = survey.contents.mixed_links or survey.contents.has_erf
     if output:
         write_header(output, ETHERNET if mixed else survey.contents.link_type)
     driven = drive_agents(capture, pool, agents, config.timeout, output, keep_link=not mixed)
@@ -105,7 +106,11 @@ def shape(
         f"{driven.unheld:,} RoCEv2 packets passed unshaped: they are larger than a jumbo "
         "frame, or every buffer was in use": driven.unheld,
         f"{drops:,} packets were dropped, as the link is far too slow; raise its rate": drops,
-        "it mixes link types, so all packets were written as Ethernet frames": mixed and output,
+        f"it {'has ERF records' if survey.contents.has_erf else 'mixes link types'}, so all "
+        "packets were written as Ethernet frames": mixed and output,
+        "a pcap file's clock wraps in 2106, so later packets were written 136 years earlier": (
+            output and survey.totals.latest >= PCAP_ERA
+        ),
     }
     return Shaped(
         agents={address: agent.stats() for address, agent in agents.items()},

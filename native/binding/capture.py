@@ -1,4 +1,4 @@
-"""Streams a pcap or pcapng file, gzipped or not, through the C reader."""
+"""Streams a pcap, pcapng or ERF file, gzipped or not, through the C reader."""
 
 import gzip
 import io
@@ -31,6 +31,7 @@ from native.binding.packet import KINDS
 
 STANDARD_INPUT = Path("-")
 ETHERNET: int = lib.FG_LINK_ETHERNET
+PCAP_ERA = 2**32 * 10**9  # a pcap file's times wrap after this, in 2106
 SEEN = enum_names("enum fg_seen", "FG_SEEN_")[: lib.FG_SEEN_KINDS]
 
 _GZIP_START = b"\x1f"
@@ -40,6 +41,8 @@ _FAULTS = {
     lib.FG_CAPTURE_DAMAGED: "damaged after packet {packets}; copy it again as a binary file, or "
     "keep the part before with `editcap`",
     lib.FG_CAPTURE_UNTIMED: "its packets have no timestamps; record it with tcpdump or dumpcap",
+    lib.FG_CAPTURE_OUT_OF_TIME: "the packet after packet {packets} is stamped outside the years "
+    "1970 to 2241; shift the times with `editcap -t`",
     lib.FG_CAPTURE_TOO_MANY_INTERFACES: f"has more than {lib.FG_CAPTURE_MAX_INTERFACES} "
     "interfaces; save only those that matter",
 }
@@ -56,6 +59,7 @@ class Contents:
     link_type: int
     mixed_links: bool
     cut_short: bool
+    has_erf: bool = False
 
 
 class FlowKey(NamedTuple):
@@ -112,7 +116,7 @@ class Reader:
                 problem = _FAULTS[self.c.fault].format(packets=self.c.totals.packets)
                 raise BadInput(f"{self.name}: {problem}")
         if total == self.c.end:
-            problem = "ends inside its header" if total else "is empty"
+            problem = "ends inside its header or first record" if total else "is empty"
             raise BadInput(f"{self.name}: {problem}; give a pcap or pcapng file")
         self._cut_short |= bool(self.c.end or self.c.skipping)
 
@@ -163,10 +167,11 @@ class Capture:
         self.name = "standard input" if path == STANDARD_INPUT else str(path)
         # As a file, so that no output replaces it even if the shell redirected it.
         self.path = Path("/dev/stdin") if path == STANDARD_INPUT else path
+        self.is_pipe = not file.seekable()
         self._file = file
 
     def read(self) -> Reader:
-        if self._file.seekable():
+        if not self.is_pipe:
             self._file.seek(0)
         return Reader(self.name, self._file)
 
@@ -209,4 +214,6 @@ def write_header(file: BinaryIO, link_type: int = ETHERNET) -> None:
 
 
 def write_record(file: BinaryIO, time: int, frame: bytes | bytearray) -> None:
-    file.write(struct.pack("=IIII", *divmod(time, 10**9), len(frame), len(frame)) + frame)
+    file.write(
+        struct.pack("=IIII", *divmod(time % PCAP_ERA, 10**9), len(frame), len(frame)) + frame
+    )

@@ -1,6 +1,6 @@
 """One pass over a capture that counts its flows' gaps, flowlets and retransmissions."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import count
 
@@ -28,6 +28,9 @@ class Totals:
     tick: int
     earliest: int
     latest: int
+    ecn_marks: int = 0
+    pauses: int = 0
+    paused_priorities: int = 0
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,19 @@ class Flow:
     naks: int
     shortest_gap: int
     longest_gap: int
+    first: int = 0
+    last: int = 0
+    last_length: int = 0
+    source_port: int = 0
+    port_changes: int = 0
+    switch_flowlets: int = 0
+    largest_flowlet: int = 0
+
+    @property
+    def rate(self) -> float | None:
+        """Bits per second, from its first packet's start to its last one's."""
+        lasted = self.last - self.first
+        return 8e9 * (self.bytes - self.last_length) / lasted if lasted else None
 
 
 @dataclass(frozen=True)
@@ -56,18 +72,31 @@ class Host:
 
 
 class Survey:
-    def __init__(self, capture: Capture, timeout: int, check_icrc: bool = False) -> None:
+    def __init__(
+        self,
+        capture: Capture,
+        timeout: int,
+        check_icrc: bool = False,
+        follow: Callable[[int], None] | None = None,
+    ) -> None:
+        """`follow` is for a live capture. It is told the packets so far, and Ctrl-C ends it."""
         self.name = capture.name
         self.timeout = timeout
         self.check_icrc = check_icrc
         self._c = owned(lib.fg_survey_new(timeout, check_icrc), lib.fg_survey_free)
         reader = capture.read()
-        for _ in reader.chunks():
-            if not lib.fg_survey_read(self._c, reader.c):
-                raise BadInput(
-                    f"{self.name}: has more than the limit of {MAX_FLOWS:,} flows; "
-                    "split it with `editcap -c`, or keep some hosts with `tcpdump -r`"
-                )
+        try:
+            for _ in reader.chunks():
+                if not lib.fg_survey_read(self._c, reader.c):
+                    raise BadInput(
+                        f"{self.name}: has more than the limit of {MAX_FLOWS:,} flows; "
+                        "split it with `editcap -c`, or keep some hosts with `tcpdump -r`"
+                    )
+                if follow:
+                    follow(reader.c.totals.packets)
+        except KeyboardInterrupt:
+            if not follow:
+                raise
         self.contents = reader.contents()
         self.totals = Totals(**fields(lib.fg_survey_get_totals(self._c)))
         self.flows = [

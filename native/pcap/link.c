@@ -1,13 +1,14 @@
-/* Link types are those of tcpdump.org's registry; ERSPAN follows draft-foschiano-erspan-03. */
+/* Link types are those of tcpdump.org's registry. */
 #include "pcap/link.h"
 
 #include "core/roce.h"
 #include "core/util.h"
+#include "pcap/erf.h"
+#include "pcap/tunnel.h"
 
 enum {
     LINK_RAW = 101,
     LINK_SLL = 113,
-    LINK_ERF = 197,
     LINK_IPV4 = 228,
     LINK_IPV6 = 229,
     LINK_INFINIBAND = 247,
@@ -15,25 +16,13 @@ enum {
 
     SLL_BYTES = 16,
     SLL2_BYTES = 20,
-    ERF_TYPE = 8,
-    ERF_INFINIBAND = 21,
     HARDWARE_INFINIBAND = 32,
 
-    PROTOCOL_GRE = 47,
-    GRE_CHECKSUM = 0x8000,
-    GRE_KEY = 0x2000,
-    GRE_SEQUENCE = 0x1000,
-    GRE_ERSPAN = 0x88be, /* type II with a sequence number, else type I */
-    GRE_ERSPAN_III = 0x22eb,
-    ERSPAN_II_BYTES = 8,
-    ERSPAN_III_BYTES = 12,
-    ERSPAN_PLATFORM_BYTES = 8,
-    ERSPAN_SESSION_MASK = 0x3ff,
+    MAX_TUNNELS = 3, /* such as a mirror of VXLAN */
 
     ETHERTYPE_ROCEV1 = 0x8915,
     PERFTEST_PORT = 18515,
     PERFTEST_PORTS = 100, /* people count up from the default to run several */
-    VXLAN_PORT = 4789,
 };
 
 static void add_vantage(fg_record *record, uint64_t place)
@@ -52,12 +41,30 @@ static void skip(fg_record *record, uint32_t bytes)
 static void replace_header(fg_record *record, uint32_t bytes, uint16_t ethertype, uint8_t *scratch)
 {
     skip(record, bytes);
+    memmove(scratch + FG_ETHERNET_BYTES, record->frame, record->stored);
     memset(scratch, 0, FG_ETHERNET_BYTES);
     fg_put16(scratch + 2 * FG_MAC_BYTES, ethertype);
-    memcpy(scratch + FG_ETHERNET_BYTES, record->frame, record->stored);
     record->frame = scratch;
     record->stored += FG_ETHERNET_BYTES;
     record->length += FG_ETHERNET_BYTES;
+}
+
+static enum fg_seen unwrap_erf(fg_record *record)
+{
+    const uint8_t *raw = record->raw;
+    if (record->stored < FG_ERF_BYTES)
+        return FG_SEEN_SNAPPED;
+    record->time = fg_erf_time(raw);
+    if (!fg_erf_is_ethernet(raw))
+        return fg_erf_type(raw) == FG_ERF_INFINIBAND ? FG_SEEN_INFINIBAND : FG_SEEN_UNKNOWN_LINK;
+    uint32_t start = fg_erf_frame_start(raw, record->stored);
+    if (start >= record->stored)
+        return FG_SEEN_SNAPPED;
+    add_vantage(record, raw[FG_ERF_FLAGS] & FG_ERF_PORT_MASK);
+    skip(record, start);
+    record->length = (uint32_t)fg_max(fg_get16(raw + FG_ERF_WIRE_LENGTH), 1);
+    record->stored = (uint32_t)fg_min(record->stored, record->length); /* records are padded */
+    return FG_SEEN_OTHER;
 }
 
 /* FG_SEEN_OTHER once the record is an Ethernet frame, or else what it is instead. */
@@ -88,43 +95,20 @@ static enum fg_seen make_ethernet(fg_record *record, uint8_t *scratch)
     }
     case LINK_INFINIBAND:
         return FG_SEEN_INFINIBAND;
-    case LINK_ERF:
-        if (record->stored > ERF_TYPE && (raw[ERF_TYPE] & 0x7f) == ERF_INFINIBAND)
-            return FG_SEEN_INFINIBAND;
+    case FG_LINK_ERF:
+        return unwrap_erf(record);
     }
     return FG_SEEN_UNKNOWN_LINK;
 }
 
-/* Where the mirrored frame starts in a GRE packet, or 0 if it holds none. */
-static uint32_t find_mirrored(fg_record *record)
+static void enter(fg_record *record, const fg_tunnel *tunnel, uint8_t *scratch)
 {
-    uint32_t at = record->headers.transport,
-             end = (uint32_t)fg_min(record->stored, record->headers.end);
-    if (end < at + 4)
-        return 0;
-    uint16_t flags = fg_get16(record->frame + at), type = fg_get16(record->frame + at + 2);
-    if (type != GRE_ERSPAN && type != GRE_ERSPAN_III)
-        return 0;
-    at += 4 + 4 * (unsigned)__builtin_popcount(flags & (GRE_CHECKSUM | GRE_KEY | GRE_SEQUENCE));
-    if (end < at + FG_ETHERNET_BYTES)
-        return 0;
-    const uint8_t *erspan = record->frame + at;
-    if (type == GRE_ERSPAN_III)
-        at += ERSPAN_III_BYTES + (erspan[ERSPAN_III_BYTES - 1] & 1 ? ERSPAN_PLATFORM_BYTES : 0);
-    else if (type == GRE_ERSPAN && flags & GRE_SEQUENCE)
-        at += ERSPAN_II_BYTES;
-    if (erspan != record->frame + at)
-        add_vantage(record, fg_get16(erspan + 2) & ERSPAN_SESSION_MASK);
-    return at <= end ? at : 0;
-}
-
-static void unwrap_mirror(fg_record *record)
-{
-    uint32_t start = find_mirrored(record);
-    if (!start)
-        return;
     add_vantage(record, record->headers.src.words[1]);
-    skip(record, start);
+    add_vantage(record, tunnel->session);
+    if (tunnel->ethertype)
+        replace_header(record, tunnel->start, tunnel->ethertype, scratch);
+    else
+        skip(record, tunnel->start);
     /* A switch may cut what it mirrors, and then only the IP header knows the frame's length. */
     fg_parse(record->frame, record->stored, UINT32_MAX, &record->headers);
     record->length = (uint32_t)fg_max(record->length, record->headers.end);
@@ -144,8 +128,6 @@ static enum fg_seen classify(const fg_record *record)
         return record->stored < record->length ? FG_SEEN_SNAPPED : FG_SEEN_MALFORMED;
     if (headers->ethertype == ETHERTYPE_ROCEV1)
         return FG_SEEN_ROCEV1;
-    if (headers->protocol == FG_PROTOCOL_UDP && headers->destination_port == VXLAN_PORT)
-        return FG_SEEN_VXLAN;
     bool perftest = is_perftest(headers->source_port) || is_perftest(headers->destination_port);
     return perftest && headers->protocol == FG_PROTOCOL_TCP ? FG_SEEN_PERFTEST_SETUP
                                                             : FG_SEEN_OTHER;
@@ -162,7 +144,17 @@ void fg_record_unwrap(fg_record *record, uint8_t *scratch)
         return;
     }
     fg_parse(record->frame, record->stored, record->length, &record->headers);
-    if (record->headers.kind == FG_KIND_IP && record->headers.protocol == PROTOCOL_GRE)
-        unwrap_mirror(record);
+    bool vxlan = false;
+    fg_tunnel tunnel;
+    for (int depth = 0; depth < MAX_TUNNELS && fg_tunnel_find(record, &tunnel); depth++) {
+        if (tunnel.start >= record->stored) {
+            record->seen = FG_SEEN_SNAPPED;
+            return;
+        }
+        vxlan |= record->headers.protocol == FG_PROTOCOL_UDP;
+        enter(record, &tunnel, scratch);
+    }
     record->seen = classify(record);
+    if (vxlan && record->seen == FG_SEEN_OTHER)
+        record->seen = FG_SEEN_VXLAN;
 }

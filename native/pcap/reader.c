@@ -1,4 +1,4 @@
-/* The containers: pcap (draft-ietf-opsawg-pcap) and pcapng (draft-ietf-opsawg-pcapng).
+/* The containers: pcap (draft-ietf-opsawg-pcap), pcapng (draft-ietf-opsawg-pcapng) and ERF.
  *
  * Each step looks at the unread bytes, and either consumes one header, record or block, or waits
  * for more. No length in the file is trusted. A pcap file is read as one section with one
@@ -6,13 +6,14 @@
 #include <stdlib.h>
 
 #include "pcap/copies.h"
+#include "pcap/erf.h"
 #include "pcap/link.h"
 
 #define PCAP_MICROSECONDS 0xa1b2c3d4
 #define PCAP_NANOSECONDS 0xa1b23c4d
 #define PCAPNG_BYTE_ORDER 0x1a2b3c4d
 #define NANOSECONDS 1000000000
-#define LATEST_SECOND UINT32_MAX
+#define LATEST_SECOND (INT64_C(1) << 33) /* in 2242, which leaves an fg_time room to count on */
 
 enum {
     PCAP_HEADER_BYTES = 24,
@@ -28,6 +29,8 @@ enum {
     PACKET_DATA = 28,
     OPTION_RESOLUTION = 9,
     OPTION_OFFSET = 14,
+
+    LARGEST_ERF_FRAME = 0x4000,
 };
 
 enum step {
@@ -96,6 +99,19 @@ static enum step add_interface(fg_reader *reader, interface added)
     return PASSED;
 }
 
+/* The record has its time, its link and its raw bytes. `tick` is its timestamp's resolution. */
+static enum step unwrap(fg_reader *reader, fg_record *record, fg_time tick)
+{
+    bool erf = record->link_type == FG_LINK_ERF && record->raw_stored >= FG_ERF_BYTES;
+    if (erf && !fg_erf_is_packet(record->raw))
+        return PASSED;
+    reader->totals.has_erf |= erf;
+    fg_record_unwrap(record, reader->state->scratch);
+    if (record->seen == FG_SEEN_ROCEV2)
+        reader->totals.resolution = fg_max(reader->totals.resolution, erf ? 1 : tick);
+    return FOUND;
+}
+
 /* `lengths` points at the captured and the original length, which the packet's bytes follow. */
 static enum step take_packet(fg_reader *reader, uint32_t index, uint64_t ticks,
                              const uint8_t *lengths, fg_record *record)
@@ -105,21 +121,18 @@ static enum step take_packet(fg_reader *reader, uint32_t index, uint64_t ticks,
         from->tick ? (__int128)ticks * from->tick : (__int128)ticks * NANOSECONDS / from->ticks;
     time += (__int128)from->offset * NANOSECONDS;
     uint32_t stored = get32(reader, lengths), length = get32(reader, lengths + 4);
-    if (time < 0 || time > (fg_time)LATEST_SECOND * NANOSECONDS || !(stored | length) ||
-        length > INT32_MAX)
+    if (!(stored | length) || length > INT32_MAX)
         return fail(reader, FG_CAPTURE_DAMAGED);
+    if (time < 0 || time > LATEST_SECOND * NANOSECONDS)
+        return fail(reader, FG_CAPTURE_OUT_OF_TIME);
     record->time = (fg_time)time;
     record->vantage = index;
     record->link_type = from->link_type;
     record->raw = lengths + 8;
     record->raw_stored = stored;
     record->raw_length = (uint32_t)fg_max(stored, length);
-    fg_record_unwrap(record, reader->state->scratch);
-    if (record->seen == FG_SEEN_ROCEV2) {
-        fg_time tick = from->tick ? from->tick : (fg_time)(NANOSECONDS / from->ticks) + 1;
-        reader->totals.resolution = fg_max(reader->totals.resolution, tick);
-    }
-    return FOUND;
+    fg_time tick = from->tick ? from->tick : (fg_time)(NANOSECONDS / from->ticks) + 1;
+    return unwrap(reader, record, tick);
 }
 
 static enum step pcap_record(fg_reader *reader, const uint8_t *at, size_t size, fg_record *record)
@@ -207,6 +220,36 @@ static enum step pcapng_block(fg_reader *reader, const uint8_t *at, size_t size,
                                    : packet_block(reader, at, length - 4, record);
 }
 
+static enum step erf_record(fg_reader *reader, const uint8_t *at, size_t size, fg_record *record)
+{
+    if (size < FG_ERF_BYTES)
+        return WAIT;
+    uint32_t length = fg_get16(at + FG_ERF_RECORD_LENGTH);
+    if (length < FG_ERF_BYTES || !fg_erf_type(at) || fg_erf_type(at) > FG_ERF_PAD)
+        return fail(reader, FG_CAPTURE_DAMAGED);
+    if (size < length)
+        return WAIT;
+    reader->start += length;
+    *record = (fg_record){
+        .link_type = FG_LINK_ERF, .raw = at, .raw_stored = length, .raw_length = length};
+    return unwrap(reader, record, 1);
+}
+
+/* An ERF file has no header, so its first record must look like one that a card writes. */
+static enum step first_erf_record(fg_reader *reader, const uint8_t *at, size_t size)
+{
+    if (size < FG_ERF_BYTES)
+        return WAIT;
+    uint16_t length = fg_get16(at + FG_ERF_RECORD_LENGTH);
+    bool known = fg_erf_is_ethernet(at) || fg_erf_type(at) == FG_ERF_INFINIBAND ||
+                 fg_erf_type(at) == FG_ERF_META;
+    if (!known || length < FG_ERF_BYTES ||
+        fg_max(length, fg_get16(at + FG_ERF_WIRE_LENGTH)) > LARGEST_ERF_FRAME)
+        return fail(reader, FG_CAPTURE_UNKNOWN_FORMAT);
+    reader->state->step = erf_record;
+    return PASSED;
+}
+
 static enum step file_header(fg_reader *reader, const uint8_t *at, size_t size, fg_record *record)
 {
     (void)record;
@@ -218,7 +261,7 @@ static enum step file_header(fg_reader *reader, const uint8_t *at, size_t size, 
     }
     bool fine = adopt_order(reader, at, PCAP_NANOSECONDS);
     if (!fine && !adopt_order(reader, at, PCAP_MICROSECONDS))
-        return fail(reader, FG_CAPTURE_UNKNOWN_FORMAT);
+        return first_erf_record(reader, at, size);
     if (size < PCAP_HEADER_BYTES)
         return WAIT;
     reader->start += PCAP_HEADER_BYTES;

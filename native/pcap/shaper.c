@@ -13,10 +13,12 @@
 #include "flowgap/agent.h"
 #include "flowgap/survey.h"
 
+#define PCAP_ERA (INT64_C(1000000000) << 32)
+
 enum {
     RECORD_HEADER_BYTES = 16,
     LARGEST_RECORD = RECORD_HEADER_BYTES + FG_ETHERNET_BYTES + FG_CAPTURE_MAX_FRAME,
-    WRAPPER_ROOM = 184, /* two link headers with tags, and IP, GRE and ERSPAN between them */
+    WRAPPER_ROOM = 248, /* for a mirror of VXLAN, with tags and IPv6 throughout */
 };
 
 typedef struct {
@@ -144,6 +146,7 @@ static bool read_record(fg_shaper *shaper, fg_reader *reader)
     fg_record *record = &shaper->record;
     if (!fg_reader_next(reader, record))
         return false;
+    record->time %= PCAP_ERA; /* as it will be written; an agent's sums need the room too */
     shaper->totals.backward += record->time < shaper->now;
     shaper->totals.furthest_back = fg_max(shaper->totals.furthest_back, shaper->now - record->time);
     if (!shaper->keep_link) {

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "core/histogram.h"
+#include "core/pfc.h"
 #include "core/roce.h"
 #include "core/table.h"
 #include "pcap/sequence.h"
@@ -15,11 +16,18 @@ enum {
     NAK_SEARCH = 256,    /* how many of a pair of hosts' flows to try */
 };
 
+typedef struct {
+    fg_entry entry; /* `used` is its latest timestamp */
+    uint64_t flowlet;
+} five_tuple;
+
 typedef struct flow {
     fg_entry entry; /* `used` is its latest timestamp */
     fg_flow_survey survey;
     uint32_t last_psn;
-    struct flow *older; /* between the same two hosts */
+    five_tuple *tuple;
+    uint64_t flowlet, flowlet_bytes; /* the switch's, which its latest packet was in */
+    struct flow *older;              /* between the same two hosts */
     fg_sequence requests, responses;
     uint64_t *histogram;
     uint16_t first_buckets[FEW_GAPS]; /* until there is a histogram */
@@ -40,7 +48,8 @@ struct fg_survey {
     fg_time timeout;
     bool check_icrc;
     fg_survey_totals totals;
-    fg_table flows, hosts, pairs;
+    fg_table flows, hosts, pairs, tuples;
+    uint64_t flowlets; /* numbers those of all the tuples */
     uint64_t scratch[FG_SURVEY_GAP_BUCKETS];
 };
 
@@ -67,8 +76,8 @@ static flow *add_flow(fg_survey *survey, const fg_key *key, fg_time now)
     flow *added = fg_table_add(&survey->flows, key, now);
     if (!added)
         return NULL;
-    added->survey =
-        (fg_flow_survey){.src = key->src, .dst = key->dst, .qp = (uint32_t)key->id, .flowlets = 1};
+    added->survey = (fg_flow_survey){
+        .src = key->src, .dst = key->dst, .qp = (uint32_t)key->id, .flowlets = 1, .first = now};
     host_pair *pair = fg_table_use(&survey->pairs, &(fg_key){key->src, key->dst, 0}, now);
     added->older = pair->newest;
     return pair->newest = added;
@@ -112,6 +121,49 @@ static bool count_gap(fg_survey *survey, flow *in, fg_time gap)
     return true;
 }
 
+/* The number of the flowlet that a switch would put the packet in. Past the limit on tuples, each
+ * flow has its tuple to itself. */
+static uint64_t switch_flowlet(fg_survey *survey, flow *in, const fg_record *record, bool moved)
+{
+    if (moved) {
+        fg_key key = fg_tuple_key(&record->headers);
+        if (!(in->tuple = fg_table_find(&survey->tuples, &key)))
+            in->tuple = fg_table_add(&survey->tuples, &key, record->time);
+    }
+    five_tuple own = {.entry.used = in->survey.last, .flowlet = moved ? 0 : in->flowlet};
+    five_tuple *tuple = in->tuple ? in->tuple : &own;
+    if (!tuple->flowlet || record->time - tuple->entry.used > survey->timeout)
+        tuple->flowlet = ++survey->flowlets;
+    tuple->entry.used = fg_max(tuple->entry.used, record->time);
+    return tuple->flowlet;
+}
+
+static void count_packet(fg_survey *survey, flow *in, const fg_record *record)
+{
+    const fg_headers *headers = &record->headers;
+    fg_flow_survey *counts = &in->survey;
+    bool moved = !counts->data_packets || headers->source_port != counts->source_port;
+    uint64_t flowlet = switch_flowlet(survey, in, record, moved);
+    if (flowlet != in->flowlet) {
+        counts->switch_flowlets++;
+        in->flowlet = flowlet;
+        in->flowlet_bytes = 0;
+    }
+    if ((in->flowlet_bytes += record->length) > counts->largest_flowlet)
+        counts->largest_flowlet = in->flowlet_bytes;
+    counts->port_changes += moved && counts->data_packets;
+    counts->source_port = headers->source_port;
+    counts->first = fg_min(counts->first, record->time);
+    counts->last = in->entry.used;
+    counts->last_length = record->length;
+    counts->data_packets++;
+    counts->bytes += record->length;
+
+    uint8_t second = record->frame[headers->network + 1];
+    unsigned ecn = (headers->ip_version == 4 ? second : second >> 4) & 3;
+    survey->totals.ecn_marks += ecn == FG_ECN_CONGESTED;
+}
+
 static bool take_data(fg_survey *survey, host *sender, const fg_record *record)
 {
     const fg_headers *headers = &record->headers;
@@ -128,8 +180,7 @@ static bool take_data(fg_survey *survey, host *sender, const fg_record *record)
         return false;
     }
     found->last_psn = headers->psn;
-    found->survey.data_packets++;
-    found->survey.bytes += record->length;
+    count_packet(survey, found, record);
     if (fg_opcode_is_reliable(headers->opcode)) {
         bool response = fg_opcode_is_read_response(headers->opcode);
         enum fg_novelty novelty =
@@ -159,6 +210,36 @@ static void take_nak(fg_survey *survey, const fg_headers *headers)
         nearest->survey.naks++;
 }
 
+/* flowgap's own reports and receipts have a CNP's opcode too. */
+static bool is_cnp(const fg_record *record)
+{
+    if (record->headers.kind != FG_KIND_CNP)
+        return false;
+    union {
+        fg_packet packet;
+        uint8_t room[sizeof(fg_packet) + FG_HEADER_ROOM];
+    } copy;
+    copy.packet.headers = record->headers;
+    copy.packet.stored = (uint32_t)fg_min(record->stored, FG_HEADER_ROOM);
+    memcpy(copy.room + offsetof(fg_packet, data), record->frame, copy.packet.stored);
+    return fg_is_cnp(&copy.packet);
+}
+
+static void take_pause(fg_survey_totals *totals, const fg_record *record)
+{
+    const uint8_t *control = record->frame + record->headers.network;
+    if (fg_get16(control) == FG_PAUSE_OPCODE) {
+        totals->pauses += fg_get16(control + 2) != 0;
+        return;
+    }
+    unsigned paused = 0;
+    for (unsigned priority = 0; priority < FG_PRIORITIES; priority++)
+        if (fg_get16(control + 4 + 2 * priority))
+            paused |= fg_get16(control + 2) & 1u << priority;
+    totals->pauses += paused != 0;
+    totals->paused_priorities |= (uint8_t)paused;
+}
+
 static void check_icrc(fg_survey_totals *totals, const fg_record *record, uint64_t number)
 {
     if (record->stored < record->headers.end)
@@ -173,6 +254,8 @@ bool fg_survey_read(fg_survey *survey, fg_reader *reader)
     fg_survey_totals *totals = &survey->totals;
     for (fg_record record; fg_reader_next(reader, &record);) {
         const fg_headers *headers = &record.headers;
+        if (headers->kind == FG_KIND_PFC)
+            take_pause(totals, &record);
         if (!fg_is_roce(headers))
             continue;
         totals->earliest = fg_min(totals->earliest, record.time);
@@ -183,7 +266,7 @@ bool fg_survey_read(fg_survey *survey, fg_reader *reader)
         if (fg_is_nak(headers))
             take_nak(survey, headers);
         totals->rnr_naks += (headers->syndrome & FG_SYNDROME_TYPE) == FG_SYNDROME_RNR;
-        totals->cnps += headers->kind == FG_KIND_CNP;
+        totals->cnps += is_cnp(&record);
         if (survey->check_icrc)
             check_icrc(totals, &record, reader->totals.packets);
     }
@@ -198,6 +281,7 @@ fg_survey *fg_survey_new(fg_time timeout, bool check_icrc)
     *survey = (fg_survey){timeout, check_icrc, .totals.earliest = FG_NEVER};
     if (!fg_table_init(&survey->flows, FG_SURVEY_MAX_FLOWS, sizeof(flow), FG_NEVER) ||
         !fg_table_init(&survey->hosts, FG_SURVEY_MAX_FLOWS, sizeof(host), FG_NEVER) ||
+        !fg_table_init(&survey->tuples, FG_SURVEY_MAX_FLOWS, sizeof(five_tuple), FG_NEVER) ||
         !fg_table_init(&survey->pairs, FG_SURVEY_MAX_FLOWS, sizeof(host_pair), FG_NEVER)) {
         fg_survey_free(survey);
         return NULL;
@@ -212,6 +296,7 @@ void fg_survey_free(fg_survey *survey)
     fg_table_destroy(&survey->flows);
     fg_table_destroy(&survey->hosts);
     fg_table_destroy(&survey->pairs);
+    fg_table_destroy(&survey->tuples);
     free(survey);
 }
 

@@ -75,6 +75,17 @@ def pcapng(packets, interfaces=((1, 9),), order="<", offset=0):
     return b"".join(data)
 
 
+def erf(time, frame, extensions=0, kind=2):
+    """A record as a DAG card writes it, with the FCS and padding."""
+    seconds, rest = divmod(time, 10**9)
+    more = [bytes([0x11 | 0x80 * (n + 1 < extensions)]) + bytes(7) for n in range(extensions)]
+    body = b"".join(more) + bytes(2) + frame + b"FCS!"
+    body += bytes(-len(body) % 8)
+    lengths = struct.pack(">HHH", 16 + len(body), 0, len(frame) + 4)
+    stamp = struct.pack("<II", (rest << 32) // 10**9, seconds)
+    return stamp + bytes([kind | 0x80 * bool(extensions), 4]) + lengths + body
+
+
 def cooked(frame, direction=0):
     """As `tcpdump -i any` saves a frame, with link type 113."""
     return struct.pack(">HHH8s", direction, 1, 6, frame[6:12]) + frame[12:]

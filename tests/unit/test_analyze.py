@@ -11,7 +11,7 @@ from scapy.layers.l2 import Ether
 from native.base.errors import BadInput
 from native.binding.packet import parse
 from native.binding.survey import MAX_FLOWS
-from tests.support import COMMAND, MS, ROOT, US, ack, cnp, flowgap, flowgap_json, roce
+from tests.support import COMMAND, MS, ROOT, US, ack, cnp, flowgap, flowgap_json, pfc, roce
 from tests.unit.captures import SEND, analyzed, pcap, records, saved
 
 PACKETS = records(SEND)
@@ -95,6 +95,7 @@ def test_retransmissions_in_real_captures(shared):
         flows = analyzed(path)["flows"]
         assert sum(flow["retransmissions"] for flow in flows) == repeated
         assert repeated == {"write_lossy": 248, "write_lat": 1}.get(path.stem, 0)
+        assert ("Heavy" in "".join(analyzed(path)["findings"])) == (path.stem == "write_lossy")
         assert sum(flow["naks"] for flow in flows) == 5 * (path.stem == "write_lossy")
 
 
@@ -109,6 +110,62 @@ def test_a_nak_goes_to_the_flow_that_it_answers(analyze):
     found = analyze(writes(10, 11, qp=1) + writes(9000, 9002, qp=2) + answers)
     assert [flow["naks"] for flow in found["flows"]] == [0, 1]
     assert (found["naks"], found["rnr_naks"], found["cnps"]) == (2, 1, 1)
+
+
+def test_our_own_reports_and_receipts_are_not_cnps(analyze):
+    ours = [roce(0, qp, 0x81, payload=[form] + [0] * 15) for qp, form in ((0, 0x73), (18, 0x72))]
+    assert analyze([*ours, cnp()])["cnps"] == 1
+
+
+def test_rate_and_source_port(analyze):
+    frames = writes(1, 2, payload=1192) + writes(3, sport=50000)
+    [flow] = analyze(frames)["flows"]
+    assert (len(frames[0]), flow["rate_gbps"]) == (1250, 1.0)
+    assert (flow["source_port"], flow["port_changes"]) == (50000, 1)
+    assert (flow["flowlets"], flow["switch_flowlets"]) == (1, 2)
+
+
+def test_qps_on_one_port_hide_each_others_gaps(analyze):
+    def turns(ports):
+        return [roce(n, qp=n // 20 % 2, sport=ports[n // 20 % 2]) for n in range(120)]
+
+    apart, shared = analyze(turns([50000, 50001])), analyze(turns([50000, 50000]))
+    assert [(at["flowlets"], at["switch_flowlets"]) for at in apart["flows"]] == [(3, 3)] * 2
+    assert [(at["flowlets"], at["switch_flowlets"]) for at in shared["flows"]] == [(3, 1)] * 2
+    [flowlets] = apart["findings"]
+    assert "something to work with: it sees 6 flowlets in 2 flows" in flowlets
+    ports, flowlets = shared["findings"]
+    assert "2 QPs" in ports and "port 50000" in ports and "nothing to work with" in flowlets
+
+
+MARKED = roce(3)[:15] + b"\x03" + roce(3)[16:]
+GLOBAL_PAUSE = pfc(0)[:14] + b"\0\1\xff\xff" + bytes(42)
+
+
+@pytest.mark.parametrize(
+    ("frames", "finding"),
+    [
+        (writes(1, 2, 3, 1, 2, 3), "Heavy retransmission: 3 of 6 data packets (50%)"),
+        (writes(*range(300), 298, 299), "Some retransmission: 2 of 302"),
+        (writes(1, 3, 2), "Reordering: 1 of 3"),
+        ([*writes(1, 2), ack(2, syndrome=0x2C)], "1 RNR NAK:"),
+        ([*writes(1, 2), MARKED, cnp()], "1 CNP told senders to slow down, and 1 of 3"),
+        ([*writes(1, 2), MARKED], "but no CNP was captured"),
+        ([*writes(1, 2), pfc(9), pfc(0), pfc(9, 5)], "2 pause frames stopped priority 3, 5"),
+        ([*writes(1, 2), GLOBAL_PAUSE], "1 pause frame stopped the whole link"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_findings(tmp_path, frames, finding):
+    unnumbered = [f if f[12:14] != b"\x08\0" else f[:18] + bytes(2) + f[20:] for f in frames]
+    found, flowlets = analyzed(saved(tmp_path, pcap(enumerate(unnumbered))))["findings"]
+    assert finding in found and "nothing to work with" in flowlets
+
+
+def test_one_late_gap_is_little_to_work_with(tmp_path):
+    packets = [(n * US + MS * (n > 8), roce(n)) for n in range(10)]
+    [found] = analyzed(saved(tmp_path, pcap(packets)))["findings"]
+    assert "little to work with" in found and "90% of the bytes" in found
 
 
 def test_copies_that_cannot_be_told_from_retransmissions_draw_a_warning(analyze):
@@ -160,8 +217,11 @@ def test_the_limit_on_flows(tmp_path):
 
 def test_table_and_plot(tmp_path):
     done = flowgap("analyze", SEND, "--check-icrc", "--plot", tmp_path / "gaps.svg")
-    row = done.stdout.splitlines()[-1].split()
-    assert row[:4] + row[-4:] == ["192.0.2.2", "192.0.2.1", "19", "80", "37", "0", "0", "0"]
+    [row] = [line.split() for line in done.stdout.splitlines() if line.startswith("192.")]
+    data = [Ether(frame) for _, frame in PACKETS if parse(frame).kind == "data"]
+    assert row[:5] == ["192.0.2.2", "192.0.2.1", "19", str(data[0].sport), "80"]
+    assert row[-4:] == ["37", "0", "0", "0"]
+    assert "has something to work with" in done.stdout
     assert "90 right, 0 wrong" in done.stdout
     assert "192.0.2.1, QP 19" in (tmp_path / "gaps.svg").read_text(encoding="utf-8")
 

@@ -2,28 +2,32 @@
 
 import gzip
 import json
+import signal
 import subprocess
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scapy.contrib.erspan import ERSPAN_II, ERSPAN_III, ERSPAN_PlatformSpecific
-from scapy.layers.inet import IP
+from scapy.layers.inet import IP, UDP
 from scapy.layers.inet6 import IPv6
 from scapy.layers.l2 import GRE, Ether
+from scapy.layers.vxlan import VXLAN
 
 from hostagent.capture.shaping import shape
 from hostagent.config import AgentConfig
 from native.base.errors import BadInput
-from native.binding.capture import open_capture
+from native.binding.capture import open_capture, read_frames
 from native.binding.survey import Survey
-from tests.support import COMMAND, ROOT, US
-from tests.unit.captures import SEND, analyzed, block, cooked, pcap, pcapng, records, saved
+from tests.support import COMMAND, FIXTURES, MS, ROOT, US
+from tests.unit.captures import SEND, analyzed, block, cooked, erf, pcap, pcapng, records, saved
 
 PACKETS = records(SEND)
 OUTER = Ether(src="02:00:00:00:02:01", dst="02:00:00:00:02:02")
 TUNNEL = OUTER / IP(src="203.0.113.1", dst="203.0.113.2")
 TYPE_III = GRE(seqnum_present=1, proto=0x22EB)
+IN_VXLAN = TUNNEL / UDP(sport=50000, dport=4789) / VXLAN(flags=8, vni=5)
+YEAR_2121 = 4_766_000_000 * 10**9
 
 
 def essence(found):
@@ -56,7 +60,29 @@ def test_every_file_matches_tshark(shared):
             assert bool(ours["warnings"]) == ("cut_short" in name or "rocev1" in name), name
 
 
+# Those that tshark reads too.
+OPERATORS_FORMS = {
+    "GRE": lambda: wrapped(TUNNEL / GRE(proto=0x6558)),
+    "GRE with every field": lambda: wrapped(
+        TUNNEL / GRE(chksum_present=1, key_present=1, seqnum_present=1, proto=0x6558)
+    ),
+    "IP in GRE, cooked": lambda: pcap(
+        [
+            (t, cooked(bytes(TUNNEL / GRE(proto=int.from_bytes(f[12:14])) / f[14:])))
+            for t, f in PACKETS
+        ],
+        113,
+    ),
+    "VXLAN": lambda: wrapped(IN_VXLAN),
+    "a mirror of VXLAN": lambda: wrapped(TUNNEL / TYPE_III / ERSPAN_III() / IN_VXLAN),
+    "ERF": lambda: b"".join(erf(t, f, n % 3) for n, (t, f) in enumerate(PACKETS)),
+    "ERF in a pcap file": lambda: pcap([(t - t % 10**9, erf(t, f)) for t, f in PACKETS], 197),
+    "the year 2121": lambda: pcapng([(t - PACKETS[0][0] + YEAR_2121, f, 0) for t, f in PACKETS]),
+}
 FORMS = {
+    **OPERATORS_FORMS,
+    "SONiC on NVIDIA": lambda: wrapped(TUNNEL / GRE(proto=0x8949) / bytes(22)),
+    "ERF with metadata": lambda: erf(0, bytes(18), kind=27) + OPERATORS_FORMS["ERF"](),
     "microseconds, big-endian": lambda: pcap(PACKETS, order=">", tick=1000),
     "FCS in the link type": lambda: pcap([(t, f + b"FCS!") for t, f in PACKETS], 0x24000001),
     "raw IP": lambda: pcap([(t, f[14:]) for t, f in PACKETS], 101),
@@ -93,6 +119,40 @@ def test_forms(tmp_path, form):
     found = analyzed(saved(tmp_path, FORMS[form]()))
     assert essence(found) == (90, [(19, 80, 37, 0)])
     assert (found["packets"], found["warnings"]) == (121, [])
+
+
+@pytest.mark.tool("tshark")
+def test_tshark_finds_the_same_in_tunnels_and_erf(tmp_path):
+    for form, make in OPERATORS_FORMS.items():
+        path = saved(tmp_path, make(), "in.erf" if form == "ERF" else "in.pcap")
+        fields = ["frame.time_epoch", "infiniband.bth.destqp", "infiniband.bth.psn"]
+        command = ["tshark", "-n", "-r", path, "-Y", "infiniband", "-T", "fields"]
+        lines = subprocess.check_output(command + [f"-e{name}" for name in fields], text=True)
+        theirs = [line.replace(".", "").split() for line in lines.splitlines()]
+        ours = [[frame.time, frame.flow.qp, frame.psn] for frame in read_frames(path)]
+        assert ours == [[int(time), int(qp, 0), int(psn)] for time, qp, psn in theirs], form
+
+
+@pytest.mark.parametrize("form", [*OPERATORS_FORMS, "SONiC on NVIDIA"])
+def test_shaping_a_form_gives_the_plain_captures_flowlets(tmp_path, form):
+    config = AgentConfig(policy="hf2t", timeout=50 * MS, max_delay=10**9, threshold=200 * US)
+    path = saved(tmp_path, FORMS[form]())
+    with open_capture(path) as capture, (tmp_path / "out").open("wb") as output:
+        shaped = shape(capture, Survey(capture, config.timeout), config, output)
+    found = analyzed(tmp_path / "out", config.timeout, check_icrc=True)
+    assert (essence(found), found["icrc"]) == ((90, [(19, 80, 7, 0)]), {"checked": 90, "bad": 0})
+    assert len(shaped.warnings) == ("ERF" in form or "2121" in form)
+
+
+def test_plain_gre():
+    assert essence(analyzed(FIXTURES / "faults" / "gre.pcap"))[0] == 5
+
+
+def test_a_tunnel_that_hides_its_packets_is_named(tmp_path):
+    cut_off = pcap([(t, bytes(IN_VXLAN / f)) for t, f in PACKETS], snap=48)
+    assert analyzed(saved(tmp_path, cut_off))["not_roce"] == {"snapped": 121}
+    later_fragment = OUTER / IP(src="203.0.113.1", dst="203.0.113.2", frag=9) / GRE(proto=0x6558)
+    assert analyzed(saved(tmp_path, wrapped(later_fragment)))["not_roce"] == {"other": 121}
 
 
 TWICE = {
@@ -132,11 +192,13 @@ def test_a_file_cut_short_gives_its_whole_packets(tmp_path, pack):
     ("data", "message"),
     [
         (b"", "is empty"),
-        (b"time,qp\n1,2\n", "not a pcap"),
+        (b"time,qp,psn\n1,2,3\n", "not a pcap"),
         (pcap([])[:10], "inside its header"),
         (b"\x1f\x8b" + bytes(range(40)), "not a sound gzip"),
         (pcap(PACKETS[:3]) + b"\xff" * 40, "damaged after packet 3"),
         (pcap(PACKETS[:3]) + bytes(40), "damaged after packet 3"),
+        (erf(*PACKETS[0]) + bytes(40), "damaged after packet 1"),
+        (pcapng([(2 * YEAR_2121, PACKETS[0][1], 0)]), "stamped outside the years"),
         (pcapng([]) + block(3, bytes(64)), "no timestamps"),
         (pcapng([], []) + block(6, bytes(64)), "damaged after packet 0"),
         (pcapng([], [(1, 9)] * 4097), "more than 4096 interfaces"),
@@ -153,6 +215,8 @@ SEEDS = [
     pcap(PACKETS[22:28], snap=70),
     pcapng([(t, cooked(f), 0) for t, f in SMALL], [(113, 9)]),
     pcap([(t, bytes(TUNNEL / TYPE_III / ERSPAN_III() / f)) for t, f in SMALL]),
+    pcap([(t, bytes(TUNNEL / GRE(proto=0x8949) / bytes(22) / IN_VXLAN / f)) for t, f in SMALL]),
+    b"".join(erf(t, f, 1) for t, f in SMALL),
 ]
 
 
@@ -182,3 +246,13 @@ def test_a_pipe(tmp_path):
     assert essence(run("analyze", "-")) == (90, [(19, 80, 37, 0)])
     run("shape", "-", tmp_path / "out.pcap.gz", "--policy", "off")
     assert records(tmp_path / "out.pcap.gz") == PACKETS
+
+
+def test_ctrl_c_ends_a_live_capture_with_its_result():
+    command = [*COMMAND, "analyze", "-", "--json"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, cwd=ROOT) as live:
+        live.stdin.write(pcap(PACKETS))  # more than a pipe holds, so it is being read
+        live.stdin.flush()
+        live.send_signal(signal.SIGINT)
+        assert json.loads(live.stdout.read())["roce_packets"] > 0
+    assert live.returncode == 0

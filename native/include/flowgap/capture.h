@@ -1,4 +1,4 @@
-/* The one reader of pcap and pcapng files. Its owner fills the buffer; the reader walks the
+/* The one reader of pcap, pcapng and ERF files. Its owner fills the buffer; the reader walks the
  * records in it and presents each as a parsed Ethernet frame, whatever its link type. */
 #pragma once
 #include "flowgap/packet.h"
@@ -7,12 +7,14 @@
 #define FG_CAPTURE_MAX_FRAME 0x40000 /* libpcap's own limit */
 #define FG_CAPTURE_MAX_INTERFACES 4096
 #define FG_LINK_ETHERNET 1
+#define FG_LINK_ERF 197
 
 enum fg_capture_fault {
     FG_CAPTURE_SOUND,
     FG_CAPTURE_UNKNOWN_FORMAT,
     FG_CAPTURE_DAMAGED,
     FG_CAPTURE_UNTIMED,
+    FG_CAPTURE_OUT_OF_TIME,
     FG_CAPTURE_TOO_MANY_INTERFACES,
 };
 
@@ -22,7 +24,7 @@ enum fg_seen {
     FG_SEEN_ROCEV1,
     FG_SEEN_INFINIBAND,
     FG_SEEN_PERFTEST_SETUP,
-    FG_SEEN_VXLAN,
+    FG_SEEN_VXLAN,   /* with none of the others inside */
     FG_SEEN_SNAPPED, /* before the end of its headers */
     FG_SEEN_MALFORMED,
     FG_SEEN_UNKNOWN_LINK,
@@ -38,7 +40,7 @@ typedef struct {
     uint8_t seen;
     const uint8_t *raw; /* as in the file */
     uint32_t raw_stored, raw_length;
-    const uint8_t *frame; /* as Ethernet; from its network header on, it is the end of `raw` */
+    const uint8_t *frame; /* as Ethernet; from IP on it is the end of `raw`, except in ERF */
     uint32_t stored, length;
     fg_headers headers;
 } fg_record;
@@ -49,7 +51,7 @@ typedef struct {
     uint64_t seen[FG_SEEN_KINDS];
     fg_time resolution; /* the coarsest that an interface with RoCEv2 declares */
     uint16_t link_type; /* the first packet's */
-    bool mixed_links;
+    bool mixed_links, has_erf;
 } fg_capture_totals;
 
 typedef struct {

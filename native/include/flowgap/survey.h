@@ -14,6 +14,12 @@ typedef struct {
     uint64_t out_of_order;    /* of a new PSN, behind a later one */
     uint64_t naks;            /* sent back to this flow's sender */
     fg_time shortest_gap, longest_gap;
+    fg_time first, last;
+    uint32_t last_length;
+    uint16_t source_port; /* the latest */
+    uint64_t port_changes;
+    /* A switch tells flowlets by the 5-tuple, which QPs may share and an agent may change. */
+    uint64_t switch_flowlets, largest_flowlet; /* the second in bytes */
 } fg_flow_survey;
 
 typedef struct {
@@ -24,6 +30,9 @@ typedef struct {
 
 typedef struct {
     uint64_t naks, rnr_naks, cnps;
+    uint64_t ecn_marks;        /* on data packets */
+    uint64_t pauses;           /* PFC and global pause frames, but for those that only resume */
+    uint8_t paused_priorities; /* a bit for each that PFC paused */
     uint64_t icrc_checked, icrc_bad;
     uint64_t first_bad_icrc; /* the packet's number, from 1 */
     uint64_t backward_gaps;  /* data packets stamped before an earlier one of their flow */

@@ -1,0 +1,121 @@
+"""What a capture shows of the network that it came from, in plain sentences."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from native.base.units import DURATION, SIZE
+from native.binding.survey import Flow, Survey
+
+HEAVY_RESENDING = 0.01  # of the data packets
+MOSTLY = 0.5  # of the bytes
+
+
+def findings(survey: Survey) -> list[str]:
+    """The last is about flowlets, if there is any data."""
+    topics = _resending, _reordering, _slow_receivers, _congestion, _pauses, _shared_ports
+    return [text for topic in (*topics, _flowlets) for text in topic(survey)]
+
+
+def _counted(count: int, thing: str) -> str:
+    return f"{count:,} {thing}{'s' * (count != 1)}"
+
+
+def _of_data(count: int, survey: Survey) -> str:
+    packets = sum(flow.data_packets for flow in survey.flows)
+    return f"{count:,} of {packets:,} data packets ({100 * count / packets:.3g}%)"
+
+
+def _named(flow: Flow) -> str:
+    return f"{flow.src} to {flow.dst}, QP {flow.qp}"
+
+
+def _resending(survey: Survey) -> Iterator[str]:
+    flows, totals = survey.flows, survey.totals
+    if not (resent := sum(flow.retransmissions for flow in flows)):
+        if totals.naks:
+            yield f"{_counted(totals.naks, 'NAK')}, but no packet was seen twice here."
+        return
+    heavy = resent > 1 and resent >= HEAVY_RESENDING * sum(flow.data_packets for flow in flows)
+    worst = max(flows, key=lambda flow: flow.retransmissions)
+    where = f", the most from {_named(worst)}" if len(flows) > 1 else ""
+    if totals.naks:
+        cause = f"{_counted(totals.naks, 'NAK')} came back, as after loss or reordering."
+    elif totals.rnr_naks:
+        cause = "RNR NAKs ask for that."
+    else:
+        cause = "No NAK was captured, so a timeout is the likely cause."
+    title = "Heavy retransmission" if heavy else "Some retransmission"
+    yield f"{title}: {_of_data(resent, survey)} were sent again{where}. {cause}"
+
+
+def _reordering(survey: Survey) -> Iterator[str]:
+    if late := sum(flow.out_of_order for flow in survey.flows):
+        yield (
+            f"Reordering: {_of_data(late, survey)} came behind a later PSN. They were overtaken, "
+            "or lost before the capture point and sent again."
+        )
+
+
+def _slow_receivers(survey: Survey) -> Iterator[str]:
+    if count := survey.totals.rnr_naks:
+        yield f"{_counted(count, 'RNR NAK')}: a receiving program had posted no buffer in time."
+
+
+def _congestion(survey: Survey) -> Iterator[str]:
+    cnps, marks = survey.totals.cnps, survey.totals.ecn_marks
+    marked = f"{_of_data(marks, survey)} carry an ECN mark" if marks else ""
+    if cnps:
+        slowed = f"{_counted(cnps, 'CNP')} told senders to slow down"
+        yield f"Congestion: {slowed}{marked and ', and '}{marked}."
+    elif marks:
+        yield (
+            f"Congestion: {marked}, but no CNP was captured. If both directions are here, the "
+            "receivers do not use DCQCN."
+        )
+
+
+def _pauses(survey: Survey) -> Iterator[str]:
+    if count := survey.totals.pauses:
+        paused = [str(at) for at in range(8) if survey.totals.paused_priorities >> at & 1]
+        what = f"priority {', '.join(paused)}" if paused else "the whole link"
+        yield (
+            f"Flow control: {_counted(count, 'pause frame')} stopped {what}, as a buffer was "
+            "filling. Some gaps may be these pauses."
+        )
+
+
+def _shared_ports(survey: Survey) -> Iterator[str]:
+    tuples = Counter((flow.src, flow.dst, flow.source_port) for flow in survey.flows)
+    if sharing := sum(count for count in tuples.values() if count > 1):
+        [((src, dst, port), most)] = tuples.most_common(1)
+        yield (
+            f"Shared source ports: {sharing:,} QPs have another's addresses and port, such as "
+            f"{most:,} from {src} to {dst} on port {port}. A switch that hashes the 5-tuple "
+            "puts them on one path, and sees a gap only when they are all silent."
+        )
+
+
+def _flowlets(survey: Survey) -> Iterator[str]:
+    flows = survey.flows
+    if all(flow.data_packets == 1 for flow in flows):
+        return
+    switch = f"A flowlet switch with a timeout of {DURATION.format(survey.timeout)}"
+    flowlets, size = sum(flow.switch_flowlets for flow in flows), sum(flow.bytes for flow in flows)
+    pinned = sum(flow.largest_flowlet for flow in flows) / size
+    if flowlets == len(flows):
+        yield (
+            f"{switch} has nothing to work with: it sees no gap that long, so each flow keeps "
+            "its first path. `flowgap tune` shows what an agent or another timeout would give."
+        )
+        return
+    seen = (
+        f"{flowlets:,} flowlets in {_counted(len(flows), 'flow')}, "
+        f"of {SIZE.approximate(size / flowlets)} on average"
+    )
+    if pinned > MOSTLY:
+        yield (
+            f"{switch} has little to work with: it sees {seen}, but {pinned:.0%} of the bytes "
+            "are in their flow's largest."
+        )
+    else:
+        yield f"{switch} has something to work with: it sees {seen}, and can move each."
