@@ -10,7 +10,6 @@ from pydantic import Field, model_validator
 from hostagent.bridge import bridged, check_bridgeable
 from hostagent.config import AgentConfig, make_agent, reconfigure
 from native.base.errors import BadInput
-from native.base.interfaces import find_interface
 from native.binding.agent import CUT_LOG, FABRIC, HOST, Agent, Cut
 from native.binding.loop import Loop
 from native.binding.packet import Pool
@@ -57,10 +56,14 @@ class AgentDaemon(Daemon[AgentDaemonConfig, Agent]):
 
     def _open(self) -> None:
         config = self.config
-        names = [find_interface(name).name for name in (config.host, config.fabric)]
-        check_bridgeable(names)
+        names = [config.host, config.fabric]
+        bridgeable = len(self._kernel_interfaces(names)) == len(names)
+        if bridgeable:
+            check_bridgeable(names)
         self._open_ports(names, "roce_while_alive")
-        self._undo.enter_context(bridged(names, carries_traffic=self.ports[HOST].leaves_the_rest))
+        if bridgeable:
+            carries_traffic = self.ports[HOST].leaves_the_rest
+            self._undo.enter_context(bridged(names, carries_traffic))
 
         # A thread sends on a queue of its own on each side.
         most = config.threads or min(len(os.sched_getaffinity(0)), MAX_THREADS)

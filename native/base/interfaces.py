@@ -45,6 +45,10 @@ class Interface:
     running: bool  # up, with a carrier
 
 
+def has_interface(name: str) -> bool:
+    return any(name == known for _, known in socket.if_nameindex())
+
+
 def find_interface(name: str) -> Interface:
     try:
         index = socket.if_nametoindex(name)

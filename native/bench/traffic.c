@@ -67,10 +67,10 @@ static void send_packet(fg_traffic *traffic, fg_device *device, uint32_t index,
         body[0] = FG_SYNDROME_ACK;
     fg_roce_finish(packet);
     /* A frame that finds no room even then is missed at the other end. */
-    if (!device->ops->send(device, packet) && device->ops->flush(device))
-        device->ops->send(device, packet);
+    if (!device->ops->send(device, traffic->pool, packet) &&
+        !(device->ops->flush(device) && device->ops->send(device, traffic->pool, packet)))
+        fg_pool_give(traffic->pool, packet);
     traffic->counts.sent++;
-    fg_pool_give(traffic->pool, packet);
 }
 
 void fg_traffic_offer(fg_traffic *traffic, fg_device *near, fg_device *far, uint32_t packets)

@@ -58,7 +58,7 @@ def dpdk_port(beside: FFI) -> FFI:
     ffi.set_source(
         "native._dpdk",
         INCLUDES + '#include "dpdk/port.h"\n',
-        sources=[str(DPDK / "port.c")],
+        sources=sorted(map(str, DPDK.glob("*.c"))),
         depends=HEADERS,
         include_dirs=[str(INCLUDE), str(NATIVE), *found["include_dirs"]],
         library_dirs=found["library_dirs"],

@@ -1,13 +1,18 @@
 """The DPDK port."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from functools import cache
 from itertools import count, takewhile
+from typing import Any
 
-from native.base.errors import RunFailed
-from native.base.interfaces import Interface, receive_queues
+from native.base.console import warn
+from native.base.errors import BadInput, RunFailed
+from native.base.interfaces import Interface
 from native.binding import extension as binding
+from native.binding.dpdk_device import Device, device_on, find_device
+from native.binding.extension import CData
 from native.binding.port import Port, PortUnavailable, Take
 
 try:
@@ -20,39 +25,85 @@ except ImportError as error:
 
 # A daemon shares nothing with other DPDK processes, and several may run at once.
 _OWN_ARGUMENTS = ("flowgap", "--no-shconf", "--no-telemetry", "--log-level=warning")
+_REMEDY = "name another in dpdk.devices"
+_PCI_REMEDY = "bind it to vfio-pci; without an IOMMU, dpdk.eal must also give it huge pages"
 
 
 class DpdkPort(Port):
-    """Takes every frame. An interface that is not in `devices` gets DPDK's AF_XDP driver."""
+    """Takes every frame."""
 
     kind = "dpdk"
 
     def __init__(
         self,
-        interface: Interface,
+        interface: Interface | Device,
         take: Take,
         frames: int,
         eal: Sequence[str],
         devices: Mapping[str, str],
+        start: bool = True,
     ) -> None:
-        super().__init__(interface.name)
+        device = interface if isinstance(interface, Device) else device_on(interface, devices)
+        super().__init__(device.port)
         _start_eal(tuple(eal))
-        queues = receive_queues(interface.name)
-        # Busy polling would cost a system call for each look at an empty ring.
-        options = f"iface={interface.name},queue_count={queues},busy_budget=0"
-        devargs = devices.get(interface.name, f"net_af_xdp{interface.index},{options}")
-        name = devargs.partition(",")[0]
+        self._device = device
+        self._c = lib.fg_dpdk_find(
+            device.name.encode(), device.devargs.encode(), device.queues, device.mtu
+        )
+        if not self._c:
+            raise self._failure("find", _PCI_REMEDY if device.is_pci else _REMEDY)
+        self._mbufs: list[CData] = []
+        self._resources.callback(self._mbufs.clear)  # the last port to let go frees them
+        self._resources.callback(lib.fg_dpdk_close, self._c)
+        if start:
+            with ExitStack() as undo:
+                self._start_together([undo.enter_context(self)])
+                undo.pop_all()
+
+    @classmethod
+    def open_each(
+        cls, names: Sequence[str], take: Take, frames: int, one_loop: bool, **options: Any
+    ) -> Iterator[Port]:
+        eal = options.pop("eal")
+        devices = [find_device(name, **options) for name in names]
+        for device in devices:
+            if [other.name for other in devices].count(device.name) > 1:
+                raise BadInput(f"the device {device.name} is named twice; each port needs its own")
+        if pci := [device.devargs for device in devices if device.is_pci]:
+            # Named ones only, or DPDK would take every NIC that it can.
+            eal = [word for word in eal if word != "--no-pci"] + [f"--allow={one}" for one in pci]
+        ports = []
+        for device in devices:
+            ports.append(cls(device, take, frames, eal, {}, start=False))
+            yield ports[-1]
+        cls._start_together(ports)
+
+    @staticmethod
+    def _start_together(ports: Sequence["DpdkPort"]) -> None:
+        mbufs = lib.fg_mbufs_new([port._c for port in ports], len(ports))
+        if not mbufs:
+            raise ports[0]._failure("make buffers for", "raise -m in dpdk.eal, or lower dpdk.mtu")
+        mbufs = ffi.gc(mbufs, lib.fg_mbufs_free)
+        for port in ports:
+            port._start(mbufs)
+
+    def _start(self, mbufs: CData) -> None:
+        self._mbufs.append(mbufs)
         parse = binding.ffi.addressof(binding.lib, "fg_parse")
         step = ffi.new("const char **", ffi.NULL)
-        port = lib.fg_dpdk_open(name.encode(), devargs.encode(), queues, interface.mtu, parse, step)
-        if not port:
-            raise PortUnavailable(
-                f"DPDK cannot {ffi.string(step[0]).decode()} the device {name} on "
-                f"{interface.name} ({os.strerror(ffi.errno)}); name another in dpdk.devices"
-            )
-        self._resources.callback(lib.fg_dpdk_close, port)
-        found = takewhile(bool, (lib.fg_dpdk_queue(port, number) for number in count()))
+        if not lib.fg_dpdk_start(self._c, mbufs, parse, step):
+            raise self._failure(ffi.string(step[0]).decode(), "check its options and dpdk.mtu")
+        if self._device.is_pci and (mtu := lib.fg_dpdk_mtu(self._c)) < self._device.mtu:
+            warn(f"{self._device.name} takes an MTU of only {mtu}; longer frames will be lost")
+        found = takewhile(bool, (lib.fg_dpdk_queue(self._c, number) for number in count()))
         self.queues = list(map(self._adopt, found))
+
+    def _failure(self, step: str, remedy: str) -> PortUnavailable:
+        device, cause = self._device, os.strerror(ffi.errno)
+        place = "" if device.port == device.devargs else f" on {device.port}"
+        return PortUnavailable(
+            f"DPDK cannot {step} the device {device.name}{place} ({cause}); {remedy}"
+        )
 
 
 @cache

@@ -1,7 +1,8 @@
 """What every kind of port has: an interface, and a device for each of its receive queues."""
 
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from typing import ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 from native.binding.extension import CData, enum_names, ffi, lib, owned
 
@@ -16,7 +17,7 @@ class PortUnavailable(OSError):
 
 
 class Port:
-    """Close a port only when its loop will not run again."""
+    """Close a port only when its loop will not run again: its buffers hold the node's packets."""
 
     kind: ClassVar[str]
     # Whether the kernel gets only the frames that the port does not take. If not, a port that is to
@@ -31,6 +32,17 @@ class Port:
         self._devices: list[CData] = []
         self._resources = ExitStack()
         self._last_losses = dict.fromkeys(LOSSES, 0)
+
+    @classmethod
+    def open_each(
+        cls, names: Sequence[str], take: Take, frames: int, one_loop: bool, **options: Any
+    ) -> Iterator["Port"]:
+        """The caller closes those that it was given, also if a later one fails."""
+        from native.base.interfaces import find_interface  # slow to load
+
+        make: Any = cls
+        for interface in list(map(find_interface, names)):
+            yield make(interface, take, frames, **options)
 
     def __enter__(self) -> Self:
         return self
@@ -57,6 +69,15 @@ class Port:
         """Frames that were left to the kernel while the loop was stuck."""
         self.losses()
         return sum(queue.bypassed for queue in self.queues)
+
+    def copied(self) -> int:
+        """Frames that came in, and could not stay in the port's buffers."""
+        return sum(queue.copied for queue in self.queues)
+
+    @property
+    def mode(self) -> str | None:
+        """Of a kind that has several."""
+        return None
 
     def share(self, threads: int) -> list[list[CData]]:
         """Each thread's devices, such that it sees all frames between some pairs of addresses."""

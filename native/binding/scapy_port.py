@@ -67,6 +67,7 @@ class ScapyPort(Port):
             if frame and (packet := self._parse(device, pool, frame)):
                 packet.time = int(seconds * 1e9) + to_monotonic if seconds else 0
                 packets[count] = packet
+                device.copied += 1
                 count += 1
         return count
 
@@ -84,7 +85,7 @@ class ScapyPort(Port):
         lib.fg_packet_release(pool, packet)
         return None
 
-    def _send(self, device: CData, packet: CData) -> bool:
+    def _send(self, device: CData, pool: CData, packet: CData) -> bool:
         try:
             self._scapy.send(ffi.buffer(packet.data, packet.stored)[:])
         except BlockingIOError:
@@ -92,6 +93,7 @@ class ScapyPort(Port):
         except OSError as error:
             down = error.errno in (errno.ENETDOWN, errno.ENXIO)
             device.losses[lib.FG_LOSS_INTERFACE_DOWN if down else lib.FG_LOSS_TX_DROPPED] += 1
+        lib.fg_packet_release(pool, packet)
         return True
 
     def _count(self, device: CData) -> None:

@@ -3,14 +3,17 @@
 import errno
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 from native.base.errors import RunFailed
-from native.base.interfaces import Interface, promiscuous, receive_queues
-from native.binding.extension import CData, ffi, lib
+from native.base.interfaces import Interface, find_interface, promiscuous, receive_queues
+from native.binding.extension import CData, ffi, lib, owned
 from native.binding.port import Port, PortUnavailable, Take
 
 _TAGGED_HEADER = 22
+# The kernel keeps a record of every shared buffer for each socket, which grows as the square.
+_MOST_SHARING = 8
 # The kernel frees a queue some time after the socket that had it was closed.
 _BUSY_SECONDS = 2.0
 _HINTS = {
@@ -25,23 +28,48 @@ class XdpPort(Port):
     kind = "af_xdp"
     leaves_the_rest = True
 
-    def __init__(self, interface: Interface, take: Take, frames: int) -> None:
+    def __init__(
+        self,
+        interface: Interface,
+        take: Take,
+        frames: int,
+        zero_copy: bool = True,
+        memory: Sequence[CData] = (),
+    ) -> None:
+        """`memory` has each queue's buffers, if they are shared with other ports."""
         super().__init__(interface.name)
+        self._memory = list(memory or _memory_for([interface], frames)[0])
+        self._resources.callback(self._memory.clear)  # the last port to let go frees it
         try:
-            self._open(interface, take, frames)
+            self._open(interface, take, zero_copy)
         except BaseException:
             self.close()
             raise
 
-    def _open(self, interface: Interface, take: Take, frames: int) -> None:
-        queues = receive_queues(interface.name)
+    @classmethod
+    def open_each(
+        cls, names: Sequence[str], take: Take, frames: int, one_loop: bool, **options: Any
+    ) -> Iterator[Port]:
+        interfaces = list(map(find_interface, names))
+        together = _MOST_SHARING if one_loop else 1
+        for first in range(0, len(interfaces), together):
+            group = interfaces[first : first + together]
+            for interface, memory in zip(group, _memory_for(group, frames), strict=True):
+                yield cls(interface, take, frames, memory=memory, **options)
+
+    @property
+    def mode(self) -> str:
+        return "zero copy" if all(queue.zero_copy for queue in self.queues) else "copy"
+
+    def _open(self, interface: Interface, take: Take, zero_copy: bool) -> None:
         taken = getattr(lib, f"FG_TAKE_{take.upper()}")
-        xdp = self._step(lib.fg_xdp_new, interface.index, queues, taken)
+        xdp = self._step(lib.fg_xdp_new, interface.index, len(self._memory), taken)
         self._resources.callback(lib.fg_xdp_free, xdp)
-        for queue in range(queues):
-            device = self._step(lib.fg_xsk_new, xdp, queue, frames, interface.mtu + _TAGGED_HEADER)
-            self.queues.append(self._adopt(device))
         self._step(lib.fg_xdp_attach, xdp)
+        longest = interface.mtu + _TAGGED_HEADER
+        for queue, umem in enumerate(self._memory):
+            device = self._step(lib.fg_xsk_new, xdp, queue, umem, longest, zero_copy)
+            self.queues.append(self._adopt(device))
         self._resources.enter_context(promiscuous(interface))
 
     def _step(self, function: Callable[..., CData], *arguments: object) -> CData:
@@ -62,3 +90,13 @@ class XdpPort(Port):
                 )
             time.sleep(0.005)
         return result
+
+
+def _memory_for(interfaces: Sequence[Interface], frames: int) -> list[list[CData]]:
+    """For each queue of each interface. Queues of one number have one thread, so they share."""
+    counts = [receive_queues(interface.name) for interface in interfaces]
+    shared = [
+        owned(lib.fg_umem_new(sum(count > queue for count in counts), frames), lib.fg_umem_free)
+        for queue in range(max(counts))
+    ]
+    return [shared[:count] for count in counts]

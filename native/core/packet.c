@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "core/util.h"
+_Static_assert(offsetof(fg_packet, data) == sizeof(fg_packet), "for fg_lend");
 
 fg_pool *fg_pool_new(uint32_t capacity, uint32_t room)
 {

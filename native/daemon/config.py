@@ -46,12 +46,16 @@ class LinkConfig(Settings):
 
 class DpdkConfig(Settings):
     eal: tuple[str, ...] = ("--no-huge", "--no-pci", "-m", "512")
-    devices: dict[str, str] = Field(default_factory=dict)  # DPDK's devargs, by interface
+    devices: dict[str, str] = Field(default_factory=dict)  # DPDK's devargs, by port
+    # Of every device. Without them, its kernel interface's; or else one queue, and jumbo frames.
+    queues: Annotated[int, Field(ge=1, le=64)] | None = None
+    mtu: Annotated[int, Field(ge=576, le=9216)] | None = None
 
 
 class DaemonConfig(Settings):
     port: Annotated[str, one_of(PORT_KINDS)] = "auto"
     seed: Annotated[int, Field(ge=0, lt=2**64)] = 0
+    zero_copy: bool = True  # AF_XDP asks for it
     dpdk: DpdkConfig = DpdkConfig()
 
 

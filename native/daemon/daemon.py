@@ -10,9 +10,16 @@ from typing import Any, ClassVar, Generic, TypeVar
 
 from native.base.console import note, warn
 from native.base.errors import BadInput, RunFailed, suggestion
-from native.base.interfaces import brought_up, find_interface, offloads_off, refuse_if_addressed
+from native.base.interfaces import (
+    Interface,
+    brought_up,
+    find_interface,
+    offloads_off,
+    refuse_if_addressed,
+)
 from native.base.overrides import flattened, overridden
 from native.base.settings import validate
+from native.binding.dpdk_device import is_device
 from native.binding.port import Port, Take
 from native.daemon.config import DaemonConfig
 from native.daemon.control import Document
@@ -74,7 +81,7 @@ class Daemon(ABC, Generic[Config, NodeType]):
         old, new = (
             dict(flattened(each.model_dump()), dpdk=each.dpdk) for each in (self.config, config)
         )
-        for key in ("port", "seed", "dpdk", *self.fixed):
+        for key in ("port", "seed", "zero_copy", "dpdk", *self.fixed):
             if old[key] != new[key]:
                 raise BadInput(f"{key} cannot change while the {self.name} runs; restart it")
 
@@ -114,6 +121,7 @@ class Daemon(ABC, Generic[Config, NodeType]):
                 {"interface": port.interface}
                 | combined([part["ports"][number] for part in parts])
                 | {"losses": port.losses(), "bypassed": port.bypassed()}
+                | {"mode": port.mode, "copied": port.copied()}
                 for number, port in enumerate(self.ports)
             ]
             algorithm = self.workers[0].node.choice.algorithm
@@ -171,9 +179,16 @@ class Daemon(ABC, Generic[Config, NodeType]):
                 self._carriers[name] = index, found.running
                 note(f"{name} is up" if found.running else f"{name} is down; its frames are lost")
 
+    def _kernel_interfaces(self, names: Sequence[str]) -> list[Interface]:
+        """Those of the names that are not DPDK's devices alone."""
+        devices = [name for name in names if is_device(name, self.config.dpdk.devices)]
+        if devices and self.config.port != "dpdk":
+            raise BadInput(f"there is no interface '{devices[0]}'; a DPDK device needs --port dpdk")
+        return [find_interface(name) for name in names if name not in devices]
+
     def _open_ports(self, names: Sequence[str], take: Take) -> None:
         check_distinct(names)
-        interfaces = [find_interface(name) for name in names]
+        interfaces = self._kernel_interfaces(names)
         if unknown := self.config.dpdk.devices.keys() - set(names):
             raise BadInput(f"dpdk.devices.{min(unknown)}: {suggestion(min(unknown), names)}")
         for interface in interfaces:
@@ -182,8 +197,11 @@ class Daemon(ABC, Generic[Config, NodeType]):
             self._undo.enter_context(offloads_off(interface.name))
             self._undo.enter_context(brought_up(interface))
             self._carriers[interface.name] = interface.index, True
-        options = dict(self.config.dpdk) if self.config.port == "dpdk" else {}
-        self.ports = open_ports(names, self.config.port, take, **options)
+        kind = self.config.port
+        options: dict[str, Any] = {} if kind == "scapy" else {"zero_copy": self.config.zero_copy}
+        if kind == "dpdk":
+            options = dict(self.config.dpdk)
+        self.ports = open_ports(names, kind, take, one_loop=True, **options)
         for port in self.ports:
             self._undo.enter_context(port)
 

@@ -16,7 +16,7 @@ from native.daemon.control import Document
 MAX_FLOWS = 100
 
 _TIMES = ("delay_total", "delay_max", "threshold", "late_p50", "late_p99", "late_max", "skipped")
-_GAUGE_WORDS = ("held", "queued", "buffered", "max", "threshold", "late", "busy")
+_GAUGE_WORDS = ("held", "queued", "buffered", "max", "threshold", "late", "busy", "zero")
 _KINDS = {table: kind for kind, table in TABLES.items()}
 _UNITS = {"time": ("_seconds", 1e9), "size": ("_bytes", 1), "rate": ("_bits_per_second", 1)}
 
@@ -70,6 +70,7 @@ def _samples(status: Document) -> Iterator[Sample]:
     yield from ((key, {}, value) for key, value in status["timing"].items() if key != "paused")
     for port in status["ports"]:
         labels = {"interface": port.pop("interface")}
+        yield "port_zero_copy", labels, int(port.pop("mode") == "zero copy")
         for cause, count in port.pop("losses").items():
             yield "port_losses", labels | {"cause": cause}, count
         yield from ((f"port_{key}", labels, value) for key, value in port.items())

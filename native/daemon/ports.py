@@ -23,20 +23,24 @@ def open_ports(
     kind: str = "auto",
     take: Take = "all",
     frames: int = 4096,
+    one_loop: bool = False,
     **options: object,
 ) -> list[Port]:
     """Ports of one kind, in the calling thread's namespace. "auto" falls back to Scapy, aloud.
 
-    `frames`, a power of two, is how many each queue can buffer while the loop is busy. The
-    `options` are those of one kind alone.
+    `frames`, a power of two, is how many each queue can buffer while the loop is busy. Ports share
+    their buffers if queues of the same number are to have `one_loop`. The `options` are those of
+    one kind alone.
     """
     try:
-        return _open_all(interfaces, "af_xdp" if kind == "auto" else kind, take, frames, **options)
+        first = "af_xdp" if kind == "auto" else kind
+        return _open_all(interfaces, first, take, frames, one_loop, **options)
     except PortUnavailable as error:
         if kind != "auto":
-            raise RunFailed(f"{error}; or try --port scapy") from None
+            other = "" if kind == "dpdk" else "; or try --port scapy"
+            raise RunFailed(f"{error}{other}") from None
         reason = str(error)
-    ports = _open_all(interfaces, "scapy", take, frames)
+    ports = _open_all(interfaces, "scapy", take, frames, one_loop)
     warn(f"{reason}; falling back to the Scapy port, which is far slower")
     for port in ports:
         port.fallback = reason
@@ -54,18 +58,15 @@ def check_distinct(names: Sequence[str]) -> None:
 
 
 def _open_all(
-    names: Sequence[str], kind: str, take: Take, frames: int, **options: object
+    names: Sequence[str], kind: str, take: Take, frames: int, one_loop: bool, **options: object
 ) -> list[Port]:
-    from native.base.interfaces import NEEDS_PRIVILEGE, find_interface
+    from native.base.interfaces import NEEDS_PRIVILEGE
 
     check_distinct(names)
-    interfaces = [find_interface(name) for name in names]
-    port_class = resolve_name(_KINDS[kind])
+    each = resolve_name(_KINDS[kind]).open_each(names, take, frames, one_loop, **options)
     with ExitStack() as opened:
         try:
-            ports = [
-                opened.enter_context(port_class(one, take, frames, **options)) for one in interfaces
-            ]
+            ports: list[Port] = list(map(opened.enter_context, each))
         except PermissionError:
             raise RunFailed(f"no permission to open {names[0]}; {NEEDS_PRIVILEGE}") from None
         opened.pop_all()

@@ -73,7 +73,9 @@ def _reload(daemon: Daemon[Any, Any], load: Callable[[], Any]) -> None:
 
 def _announce(daemon: Daemon[Any, Any]) -> None:
     interfaces = ", ".join(port.interface for port in daemon.ports)
-    note(f"{daemon.name} ready on {interfaces} ({daemon.ports[0].kind})")
+    modes = [f"{port.interface} in {port.mode} mode" for port in daemon.ports if port.mode]
+    how = f"({daemon.ports[0].kind})" + (f": {', '.join(modes)}" if modes else "")
+    note(f"{daemon.name} ready on {interfaces} {how}")
     if address := os.environ.get("NOTIFY_SOCKET"):  # sd_notify(3)
         with suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as manager:
             manager.sendto(b"READY=1", "\0" + address[1:] if address[0] == "@" else address)

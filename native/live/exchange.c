@@ -128,12 +128,14 @@ static unsigned filter_receive(fg_device *device, fg_pool *pool, fg_packet **pac
     return kept;
 }
 
-static bool filter_send(fg_device *device, const fg_packet *packet)
+static bool filter_send(fg_device *device, fg_pool *pool, fg_packet *packet)
 {
     fg_device *queue = ((station *)device)->queue;
     bool echo = packet->headers.kind == FG_KIND_PFC && ((station *)device)->thread &&
                 !memcmp(packet->data + FG_MAC_BYTES, NO_ADDRESS, FG_MAC_BYTES);
-    return echo || queue->ops->send(queue, packet);
+    if (echo)
+        fg_pool_give(pool, packet);
+    return echo || queue->ops->send(queue, pool, packet);
 }
 
 static bool filter_flush(fg_device *device)

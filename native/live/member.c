@@ -155,11 +155,12 @@ static void emit(fg_outlet *outlet, fg_pool *pool, fg_time now)
     fg_device *device = outlet->device;
     bool room = true;
     while (room && outlet->leaving.head && outlet->leaving.head->time <= now) {
+        fg_packet *packet = fg_queue_pop(&outlet->leaving);
         /* What is in the device's way may only need sending. */
-        room = device->ops->send(device, outlet->leaving.head) ||
-               (device->ops->flush(device) && device->ops->send(device, outlet->leaving.head));
-        if (room)
-            fg_pool_give(pool, fg_queue_pop(&outlet->leaving));
+        room = device->ops->send(device, pool, packet) ||
+               (device->ops->flush(device) && device->ops->send(device, pool, packet));
+        if (!room)
+            fg_queue_insert(&outlet->leaving, &outlet->leaving.head, packet);
         outlet->unflushed = true;
     }
     if (outlet->unflushed)

@@ -79,7 +79,7 @@ fg_xdp *fg_xdp_new(unsigned interface, unsigned queues, enum fg_take take, const
     fg_xdp *xdp = malloc(sizeof *xdp);
     if (!xdp)
         return NULL;
-    *xdp = (fg_xdp){interface, queues, take, -1, -1, -1, -1, NULL};
+    *xdp = (fg_xdp){interface, queues, take, -1, -1, -1, -1, NULL, false};
     if (make_maps(xdp) && load_program(xdp))
         return xdp;
     int error = errno;
@@ -110,9 +110,10 @@ static int make_link(const fg_xdp *xdp, unsigned flags)
 bool fg_xdp_attach(fg_xdp *xdp, const char **step)
 {
     *step = "attach the XDP program";
-    xdp->link = make_link(xdp, 0);
-    /* A driver may refuse, for its MTU or its queues, what the kernel's generic hook can do. */
-    if (xdp->link < 0 && errno != EBUSY && errno != EEXIST)
+    xdp->link = make_link(xdp, XDP_FLAGS_DRV_MODE);
+    xdp->native = xdp->link >= 0;
+    /* A driver may lack XDP, or refuse it for its MTU or its queues. */
+    if (!xdp->native && errno != EBUSY && errno != EEXIST)
         xdp->link = make_link(xdp, XDP_FLAGS_SKB_MODE);
     return xdp->link >= 0;
 }

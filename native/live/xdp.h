@@ -18,6 +18,7 @@ struct fg_xdp {
     enum fg_take take;
     int socket_map, state_map, program, link;
     fg_queue_state *states;
+    bool native; /* the driver runs it, and not the kernel's generic hook */
 };
 
 /* Sends a queue's frames to this socket. */

@@ -1,9 +1,8 @@
-/* An AF_XDP socket in copy mode (Documentation/networking/af_xdp.rst in Linux).
+/* An AF_XDP socket (Documentation/networking/af_xdp.rst in Linux).
  *
- * Each socket has its own UMEM, in chunks: the first are for receiving and the rest for sending.
- * Frames are copied to and from pool packets, so a chunk goes straight back to the kernel, and a
- * node may hold any number of packets without starving the ring. A frame longer than a chunk is a
- * chain of descriptors. */
+ * A frame is lent to the node in the chunk that it came in, and that chunk is put on the ring of
+ * the socket that sends it. The frame is copied instead if no chunk can be spared, so a node may
+ * hold any number without starving the ring; and if it is a chain of several chunks. */
 #include <errno.h>
 #include <linux/if_xdp.h>
 #include <stdlib.h>
@@ -12,8 +11,8 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "core/packet.h"
 #include "live/clock.h"
+#include "live/umem.h"
 #include "live/xdp.h"
 
 /* Linux 6.6 */
@@ -28,10 +27,8 @@
 #endif
 
 enum {
-    CHUNK = 2048,
-    RX_ROOM = CHUNK - 256, /* the kernel keeps XDP_PACKET_HEADROOM */
-    TX_CHUNKS = 256,
-    PREFETCH_AHEAD = 2,
+    RX_ROOM = FG_CHUNK - 256, /* the kernel keeps XDP_PACKET_HEADROOM */
+    PREFETCH_AHEAD = 4,
     RING_AHEAD = 16,
     DELIVERY_TIME = 200000, /* from a frame's stamp until it is in the ring, at most */
 };
@@ -47,15 +44,12 @@ typedef struct {
 
 typedef struct {
     fg_device device;
-    uint8_t *umem;
-    size_t umem_size;
+    fg_umem *umem;
     ring rx, fill, tx, completion;
     const fg_queue_state *state;
     uint64_t stamps_taken;
     uint32_t longest;
     bool down;
-    unsigned spare_count;
-    uint64_t spare[TX_CHUNKS]; /* a stack, since frames complete in any order */
 } xsk;
 
 static uint32_t acquire(const uint32_t *index)
@@ -102,17 +96,17 @@ static void skip_lost_stamps(xsk *self, uint64_t stamped)
 }
 
 /* The kernel publishes a chain whole. NULL if the frame is lost. */
-static fg_packet *take_frame(xsk *self, fg_pool *pool, fg_time stamp)
+static fg_packet *copy_frame(xsk *self, fg_pool *pool)
 {
     fg_packet *packet = fg_pool_take(pool);
     uint32_t length = 0;
     for (bool more = true; more;) {
         const struct xdp_desc *piece = next_descriptor(&self->rx);
         if (packet && length + piece->len <= pool->room)
-            memcpy(packet->data + length, self->umem + piece->addr, piece->len);
+            memcpy(packet->data + length, self->umem->memory + piece->addr, piece->len);
         length += piece->len;
         more = piece->options & XDP_PKT_CONTD;
-        *next_address(&self->fill) = piece->addr;
+        *next_address(&self->fill) = piece->addr & -(uint64_t)FG_CHUNK;
     }
     if (!packet || length > pool->room) {
         self->device.losses[packet ? FG_LOSS_TOO_LONG : FG_LOSS_NO_BUFFER]++;
@@ -120,19 +114,37 @@ static fg_packet *take_frame(xsk *self, fg_pool *pool, fg_time stamp)
             fg_pool_give(pool, packet);
         return NULL;
     }
-    packet->time = stamp;
+    self->device.copied++;
     packet->length = packet->stored = length;
-    fg_parse(packet->data, length, length, &packet->headers);
     return packet;
 }
 
-/* The kernel wrote the frame from another core, or long ago, so it is not in the cache. Nor are
+static const struct xdp_desc *descriptor_at(const ring *ring, uint32_t index)
+{
+    return (const struct xdp_desc *)ring->entries + (index & ring->mask);
+}
+
+static fg_packet *lend_frame(xsk *self)
+{
+    const struct xdp_desc *piece = descriptor_at(&self->rx, self->rx.next);
+    uint8_t *frame = self->umem->memory + piece->addr;
+    uint32_t headroom = piece->addr % FG_CHUNK, tailroom = FG_CHUNK - headroom - piece->len;
+    fg_packet *packet = piece->options & XDP_PKT_CONTD ? NULL
+                                                       : fg_lend(&self->umem->lender, frame, frame,
+                                                                 piece->len, headroom, tailroom);
+    if (packet) {
+        self->rx.next++;
+        *next_address(&self->fill) = fg_umem_take(self->umem);
+    }
+    return packet;
+}
+
+/* The frame was written by another core or the NIC, or long ago, so it is not in the cache. Nor are
  * the descriptors and stamps that follow. */
 static void prefetch_frame(const xsk *self, uint32_t index)
 {
-    const struct xdp_desc *pieces = self->rx.entries, *piece = &pieces[index & self->rx.mask];
-    fg_prefetch_once(self->umem + piece->addr, piece->len);
-    __builtin_prefetch(&pieces[(index + RING_AHEAD) & self->rx.mask]);
+    fg_prefetch_lent(self->umem->memory + descriptor_at(&self->rx, index)->addr);
+    __builtin_prefetch(descriptor_at(&self->rx, index + RING_AHEAD));
     __builtin_prefetch(&self->state->stamps[(self->stamps_taken + RING_AHEAD) % FG_STAMPS]);
 }
 
@@ -147,8 +159,13 @@ static unsigned receive_frames(fg_device *device, fg_pool *pool, fg_packet **pac
     while (self->rx.next != end && count < most) {
         if (end - self->rx.next > PREFETCH_AHEAD)
             prefetch_frame(self, self->rx.next + PREFETCH_AHEAD);
-        if ((packets[count] = take_frame(self, pool, take_stamp(self, stamps))))
-            count++;
+        fg_time stamp = take_stamp(self, stamps);
+        fg_packet *packet = lend_frame(self);
+        if (!packet && !(packet = copy_frame(self, pool)))
+            continue;
+        packet->time = stamp;
+        fg_parse(packet->data, packet->stored, packet->length, &packet->headers);
+        packets[count++] = packet;
     }
     publish(self->rx.consumer, self->rx.next);
     publish(self->fill.producer, self->fill.next);
@@ -160,7 +177,7 @@ static unsigned receive_frames(fg_device *device, fg_pool *pool, fg_packet **pac
 static void reclaim(xsk *self)
 {
     for (uint32_t end = acquire(self->completion.producer); self->completion.next != end;)
-        self->spare[self->spare_count++] = *next_address(&self->completion);
+        fg_umem_give(self->umem, *next_address(&self->completion));
     publish(self->completion.consumer, self->completion.next);
 }
 
@@ -172,8 +189,9 @@ static void kick(xsk *self)
     self->device.losses[FG_LOSS_TX_DROPPED] += error == EBUSY;
 }
 
-/* One call sends only so many frames, so this goes on for as long as calls get somewhere. Frames
- * that found the interface down stay in the ring, and leave first when it is back. */
+/* In copy mode one call sends only so many frames, so this goes on for as long as calls get
+ * somewhere. With zero copy the call wakes the driver, which does the rest by itself. Frames that
+ * found the interface down stay in the ring, and leave first when it is back. */
 static bool flush_frames(fg_device *device)
 {
     xsk *self = (xsk *)device;
@@ -182,34 +200,46 @@ static bool flush_frames(fg_device *device)
     for (uint32_t before = taken - 1; taken != self->tx.next && taken != before;) {
         kick(self);
         before = taken;
-        taken = acquire(self->tx.consumer);
+        taken = device->zero_copy ? self->tx.next : acquire(self->tx.consumer);
     }
     reclaim(self);
     return taken == self->tx.next || self->down;
 }
 
-static bool send_frame(fg_device *device, const fg_packet *packet)
+static void send_copy(xsk *self, const fg_packet *packet)
 {
-    xsk *self = (xsk *)device;
-    if (self->down)
-        kick(self);
-    if (self->down || packet->stored > self->longest) {
-        device->losses[self->down ? FG_LOSS_INTERFACE_DOWN : FG_LOSS_TOO_LONG]++;
-        return true;
-    }
-    if (self->spare_count * CHUNK < packet->stored)
-        return false;
-    for (uint32_t done = 0; done < packet->stored; done += CHUNK) {
+    for (uint32_t done = 0; done < packet->stored; done += FG_CHUNK) {
         uint32_t left = packet->stored - done;
         struct xdp_desc piece = {
-            .addr = self->spare[--self->spare_count],
-            .len = (uint32_t)fg_min(left, CHUNK),
-            .options = left > CHUNK ? XDP_PKT_CONTD : 0,
+            .addr = fg_umem_take(self->umem),
+            .len = (uint32_t)fg_min(left, FG_CHUNK),
+            .options = left > FG_CHUNK ? XDP_PKT_CONTD : 0,
         };
         /* GCC would turn a memcpy of bounded length into `rep movs`, which is far slower. */
-        memmove(self->umem + piece.addr, packet->data + done, piece.len);
+        memmove(self->umem->memory + piece.addr, packet->data + done, piece.len);
         *next_descriptor(&self->tx) = piece;
     }
+}
+
+static bool send_frame(fg_device *device, fg_pool *pool, fg_packet *packet)
+{
+    xsk *self = (xsk *)device;
+    fg_umem *umem = self->umem;
+    if (self->down)
+        kick(self);
+    uint32_t room = umem->tx_frames - (self->tx.next - self->completion.next);
+    if (self->down || packet->stored > self->longest) {
+        device->losses[self->down ? FG_LOSS_INTERFACE_DOWN : FG_LOSS_TOO_LONG]++;
+    } else if (room * FG_CHUNK < packet->stored) {
+        return false;
+    } else if (packet->lent && fg_loan_of(packet)->lender == &umem->lender) {
+        uint64_t address = (uint64_t)((uint8_t *)fg_loan_end(packet) - umem->memory);
+        *next_descriptor(&self->tx) = (struct xdp_desc){.addr = address, .len = packet->stored};
+        return true;
+    } else {
+        send_copy(self, packet);
+    }
+    fg_pool_give(pool, packet);
     return true;
 }
 
@@ -233,8 +263,6 @@ static void destroy(fg_device *device)
         if (rings[index]->mapped)
             munmap(rings[index]->mapping, rings[index]->mapped);
     close(device->fd);
-    if (self->umem != MAP_FAILED)
-        munmap(self->umem, self->umem_size);
     free(self);
 }
 
@@ -259,81 +287,98 @@ static bool map_ring(int fd, ring *ring, int option, unsigned entries,
     return true;
 }
 
-static bool make_rings(xsk *self, unsigned frames)
+static bool make_rings(xsk *self)
 {
     int fd = self->device.fd;
     struct xdp_umem_reg umem;
     memset(&umem, 0, sizeof umem); /* newer kernels give its padding a meaning */
-    umem.addr = (uintptr_t)self->umem;
-    umem.len = self->umem_size;
-    umem.chunk_size = CHUNK;
+    umem.addr = (uintptr_t)self->umem->memory;
+    umem.len = self->umem->size;
+    umem.chunk_size = FG_CHUNK;
+    unsigned rx = self->umem->rx_frames, tx = self->umem->tx_frames;
     struct xdp_mmap_offsets at;
     socklen_t size = sizeof at;
     /* The fill ring has room to spare, as the kernel is slow to say what it has taken. */
-    if (setsockopt(fd, SOL_XDP, XDP_UMEM_REG, &umem, sizeof umem) ||
-        getsockopt(fd, SOL_XDP, XDP_MMAP_OFFSETS, &at, &size) ||
-        !map_ring(fd, &self->rx, XDP_RX_RING, frames, &at.rx, XDP_PGOFF_RX_RING) ||
-        !map_ring(fd, &self->tx, XDP_TX_RING, TX_CHUNKS, &at.tx, XDP_PGOFF_TX_RING) ||
-        !map_ring(fd, &self->fill, XDP_UMEM_FILL_RING, 2 * frames, &at.fr,
-                  XDP_UMEM_PGOFF_FILL_RING) ||
-        !map_ring(fd, &self->completion, XDP_UMEM_COMPLETION_RING, TX_CHUNKS, &at.cr,
-                  XDP_UMEM_PGOFF_COMPLETION_RING))
-        return false;
-    for (uint64_t chunk = 0; chunk < frames; chunk++)
-        *next_address(&self->fill) = chunk * CHUNK;
-    publish(self->fill.producer, self->fill.next);
-    for (uint64_t chunk = frames; self->spare_count < TX_CHUNKS; chunk++)
-        self->spare[self->spare_count++] = chunk * CHUNK;
-    return true;
+    return !setsockopt(fd, SOL_XDP, XDP_UMEM_REG, &umem, sizeof umem) &&
+           !getsockopt(fd, SOL_XDP, XDP_MMAP_OFFSETS, &at, &size) &&
+           map_ring(fd, &self->rx, XDP_RX_RING, rx, &at.rx, XDP_PGOFF_RX_RING) &&
+           map_ring(fd, &self->tx, XDP_TX_RING, tx, &at.tx, XDP_PGOFF_TX_RING) &&
+           map_ring(fd, &self->fill, XDP_UMEM_FILL_RING, 2 * rx, &at.fr,
+                    XDP_UMEM_PGOFF_FILL_RING) &&
+           map_ring(fd, &self->completion, XDP_UMEM_COMPLETION_RING, tx, &at.cr,
+                    XDP_UMEM_PGOFF_COMPLETION_RING);
 }
 
-/* Without XDP_USE_SG long frames vanish, so an older kernel will do only if none can come. */
-static bool bind_queue(xsk *self, unsigned interface, unsigned queue, unsigned longest_frame)
+static void fill(xsk *self, unsigned chunks)
 {
-    /* With XDP_USE_NEED_WAKEUP, poll(2) would send too, and its drops would go uncounted. */
-    struct sockaddr_xdp address = {AF_XDP, XDP_COPY | XDP_USE_SG, interface, queue, 0};
-    self->longest = FG_FRAME_ROOM;
-    if (!bind(self->device.fd, (struct sockaddr *)&address, sizeof address))
-        return true;
-    if (errno != EINVAL || longest_frame > RX_ROOM)
-        return false;
-    address.sxdp_flags = XDP_COPY;
-    self->longest = CHUNK;
+    while (chunks--)
+        *next_address(&self->fill) = fg_umem_take(self->umem);
+    publish(self->fill.producer, self->fill.next);
+}
+
+/* With XDP_USE_NEED_WAKEUP, poll(2) would send too, and its drops would go uncounted. */
+static bool bind_as(xsk *self, const fg_xdp *xdp, unsigned queue, uint16_t flags)
+{
+    struct sockaddr_xdp address = {AF_XDP, flags, xdp->interface, queue, 0};
+    self->longest = flags & XDP_USE_SG ? FG_FRAME_ROOM : FG_CHUNK;
+    self->device.zero_copy = flags & XDP_ZEROCOPY;
     return !bind(self->device.fd, (struct sockaddr *)&address, sizeof address);
 }
 
-static bool set_up(xsk *self, fg_xdp *xdp, unsigned queue, unsigned frames, unsigned longest_frame,
-                   const char **step)
+/* Without XDP_USE_SG long frames vanish. Older kernels lack it, and many drivers with zero copy. */
+static bool bind_queue(xsk *self, const fg_xdp *xdp, unsigned queue, bool chains, bool zero_copy)
 {
-    *step = "open an AF_XDP socket";
-    self->umem_size = (size_t)(frames + TX_CHUNKS) * CHUNK;
-    self->umem =
-        mmap(NULL, self->umem_size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    self->device.fd = socket(AF_XDP, SOCK_RAW | SOCK_CLOEXEC, 0);
-    if (self->umem == MAP_FAILED || self->device.fd < 0)
-        return false;
-    madvise(self->umem, self->umem_size, MADV_HUGEPAGE); /* for fewer TLB misses, if granted */
-    *step = "lock memory for an AF_XDP socket";
-    if (!make_rings(self, frames))
-        return false;
-    /* One call may then send the whole ring. An older kernel keeps to 32 frames. */
-    setsockopt(self->device.fd, SOL_XDP, XDP_MAX_TX_SKB_BUDGET, &(int){TX_CHUNKS}, sizeof(int));
-    *step = "bind an AF_XDP socket";
-    return bind_queue(self, xdp->interface, queue, longest_frame) &&
-           fg_xdp_direct(xdp, queue, self->device.fd);
+    if (zero_copy && xdp->native) {
+        if (bind_as(self, xdp, queue, XDP_ZEROCOPY | (chains ? XDP_USE_SG : 0)))
+            return true;
+        if (errno == EBUSY)
+            return false;
+    }
+    return bind_as(self, xdp, queue, XDP_COPY | XDP_USE_SG) ||
+           (errno == EINVAL && !chains && bind_as(self, xdp, queue, XDP_COPY));
 }
 
-fg_device *fg_xsk_new(fg_xdp *xdp, unsigned queue, unsigned frames, unsigned longest_frame,
-                      const char **step)
+static bool set_up(xsk *self, fg_xdp *xdp, unsigned queue, bool chains, bool zero_copy,
+                   const char **step)
+{
+    fg_umem *umem = self->umem;
+    *step = "open an AF_XDP socket";
+    if ((self->device.fd = socket(AF_XDP, SOCK_RAW | SOCK_CLOEXEC, 0)) < 0)
+        return false;
+    *step = "lock memory for an AF_XDP socket";
+    if (!make_rings(self))
+        return false;
+    fill(self, umem->rx_frames);
+    *step = "bind an AF_XDP socket";
+    if (!bind_queue(self, xdp, queue, chains, zero_copy)) {
+        for (uint32_t at = 0; at < umem->rx_frames; at++)
+            fg_umem_give(umem, ((uint64_t *)self->fill.entries)[at]);
+        return false;
+    }
+    if (self->device.zero_copy) {
+        /* The NIC has no other buffers, and needs some for the bridge's frames while a hung loop
+         * leaves the receive ring full. */
+        umem->lender.spare -= umem->rx_frames / 8;
+        fill(self, umem->rx_frames / 8);
+    }
+    /* One call may then send the whole ring. An older kernel keeps to 32 frames. */
+    setsockopt(self->device.fd, SOL_XDP, XDP_MAX_TX_SKB_BUDGET, &umem->tx_frames, sizeof(int));
+    self->stamps_taken = stamped(self);
+    return fg_xdp_direct(xdp, queue, self->device.fd);
+}
+
+fg_device *fg_xsk_new(fg_xdp *xdp, unsigned queue, fg_umem *umem, unsigned longest_frame,
+                      bool zero_copy, const char **step)
 {
     xsk *self = calloc(1, sizeof *self);
     if (!self)
         return NULL;
     self->device.ops = &OPS;
+    self->umem = umem;
     self->state = &xdp->states[queue];
     if (xdp->take == FG_TAKE_ROCE_WHILE_ALIVE)
         self->device.alive_until = &xdp->states[queue].alive_until;
-    if (set_up(self, xdp, queue, frames, longest_frame, step))
+    if (set_up(self, xdp, queue, longest_frame > RX_ROOM, zero_copy, step))
         return &self->device;
     int error = errno;
     destroy(&self->device);

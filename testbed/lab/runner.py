@@ -149,7 +149,7 @@ def _ports(
     try:
         for node, own in names.items():
             with namespaces[node].entered():
-                ports[node] = open_ports(own, kind, frames=_FRAMES)
+                ports[node] = open_ports(own, kind, frames=_FRAMES, one_loop=True)
         yield ports
     finally:
         # Closing one is mostly a wait for the kernel's other cores, and the waits can overlap.

@@ -64,7 +64,7 @@ class Forwarder:
     def __init__(self, rig, pool=None, config=None, **options):
         rig.line()
         self.left, self.right = rig.wires()
-        self.ports = rig.ports("host", "fabric", **options)
+        self.ports = rig.ports("host", "fabric", **{"one_loop": True} | options)
         self.node = make_agent(config or AgentConfig(policy="off"), pool or Pool())
         self.loop = Loop([self.node])
         for number, port in enumerate(self.ports):
@@ -134,8 +134,8 @@ def test_the_agent_keeps_order_whether_its_link_is_free_or_busy(rig):
     forwarder.left.send(*frames[20:])
     arrived = forwarder.right.receive(60, forwarder.step)
     for qp in 17, 18:
-        assert [one for one in arrived if parse(one).qp == qp] == [
-            one for one in frames if parse(one).qp == qp
+        assert [one.psn for one in map(parse, arrived) if one.qp == qp] == [
+            one.psn for one in map(parse, frames) if one.qp == qp
         ]
     assert forwarder.right.times[-1] - start >= 40 * 0.0005
 
@@ -220,11 +220,27 @@ def test_the_memory_of_a_burst_is_given_back(rig):
     forwarder.run_until(lambda: process.memory_info().rss < peak - 8 * 2**20)
 
 
-def test_an_empty_pool_is_counted(rig):
-    forwarder = Forwarder(rig, pool=Pool(16))
+def test_held_frames_fill_the_ports_buffers_and_then_the_pool(rig):
+    forwarder = Forwarder(rig, pool=Pool(16), frames=64)  # the two ports can spare 64 buffers
     forwarder.loop.set_ingress(forwarder.node, HOST, Link(delay=3600 * SECOND))
-    forwarder.left.send(*numbered(50))
-    forwarder.run_until(lambda: forwarder.ports[HOST].losses()["no_buffer"] == 34)
+    for _ in range(5):
+        forwarder.left.send(*numbered(20))
+        forwarder.step()
+    forwarder.run_until(lambda: forwarder.ports[HOST].losses()["no_buffer"] == 100 - 64 - 16)
+    assert forwarder.ports[HOST].copied() == 16
+
+
+@pytest.mark.parametrize("one_loop", [True, False])
+def test_buffers_come_back_from_frames_that_are_sent_or_lost(rig, one_loop):
+    forwarder = Forwarder(rig, frames=64, one_loop=one_loop)
+    frames, node = numbered(30, payload=1024), forwarder.node
+    for turn in range(1, 13):
+        node.set_link(FABRIC, Link(down=True))
+        forwarder.left.send(*frames)
+        forwarder.run_until(lambda: node.port_counters(FABRIC).lost == 30 * turn)  # noqa: B023
+        node.set_link(FABRIC, Link())
+        assert forwarder.carry(frames) == frames
+    assert [(port.mode, port.copied()) for port in forwarder.ports] == 2 * [("copy", 0)]
 
 
 @pytest.mark.parametrize("kind", KINDS)

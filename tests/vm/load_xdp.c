@@ -77,7 +77,7 @@ int main(int count, char **frames)
             putchar(takes(xdp, frames[at]) ? 'T' : '-');
         putchar('\n');
     }
-    if (!fg_xsk_new(xdp, 0, 512, 1522, &step) || !fg_xdp_attach(xdp, &step))
+    if (!fg_xdp_attach(xdp, &step) || !fg_xsk_new(xdp, 0, fg_umem_new(1, 512), 1522, true, &step))
         return fail(step);
     puts("attached");
 }

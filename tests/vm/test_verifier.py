@@ -22,7 +22,7 @@ from tests.switches import FAR, FAR6, NEAR, NEAR6, NEAR_MAC, global_pause, with_
 from tests.vm.unit_file import capabilities, only, service
 
 pytestmark = [pytest.mark.root, pytest.mark.tool("cc", "setpriv", "unshare")]
-SOURCES = ["live/program.c", "live/xdp.c", "live/xsk.c", "core/parse.c"]
+SOURCES = ["live/program.c", "live/xdp.c", "live/xsk.c", "live/umem.c", "core/parse.c"]
 
 
 def with_options(words, transport):

@@ -21,11 +21,12 @@ typedef struct fg_device fg_device;
 
 typedef struct {
     /* Gives up to `most` parsed packets without blocking. The `time` of each is when it arrived,
-     * on CLOCK_MONOTONIC, or 0 if that is not known. */
+     * on CLOCK_MONOTONIC, or 0 if that is not known. They are the pool's only where the device
+     * cannot lend its own buffers. */
     unsigned (*receive)(fg_device *device, fg_pool *pool, fg_packet **packets, unsigned most);
-    /* Copies a frame for sending, or counts its loss. False if there is no room for it yet. */
-    bool (*send)(fg_device *device, const fg_packet *packet);
-    /* Sends what was copied. False if some of it has yet to leave. */
+    /* Takes a packet for sending, or counts its loss. False if there is no room for it yet. */
+    bool (*send)(fg_device *device, fg_pool *pool, fg_packet *packet);
+    /* Sends what was taken. False if some of it has yet to leave. */
     bool (*flush)(fg_device *device);
     /* Optional. Brings the counts up to date with the kernel's. */
     void (*count)(fg_device *device);
@@ -37,6 +38,8 @@ struct fg_device {
     int fd; /* readable when frames wait; with -1 the loop never sleeps */
     /* Optional. The loop keeps this time in the future for as long as it runs. */
     fg_time *alive_until;
+    bool zero_copy;    /* AF_XDP: the NIC itself reads and writes the buffers */
+    uint64_t copied;   /* frames that came in, and could not stay in their buffers */
     uint64_t bypassed; /* frames left to the kernel because that time had passed */
     uint64_t losses[FG_LOSS_KINDS];
 };
@@ -53,13 +56,21 @@ typedef struct fg_xdp fg_xdp;
 
 /* Where these fail they set errno, and name the step that failed in `step`. */
 fg_xdp *fg_xdp_new(unsigned interface, unsigned queues, enum fg_take take, const char **step);
-/* Once each queue has its socket. */
+/* Before its sockets, since only a driver that runs the program itself can do zero copy. */
 bool fg_xdp_attach(fg_xdp *xdp, const char **step);
 /* After its sockets. */
 void fg_xdp_free(fg_xdp *xdp);
-/* An AF_XDP socket whose receive ring has `frames` buffers, a power of two. */
-fg_device *fg_xsk_new(fg_xdp *xdp, unsigned queue, unsigned frames, unsigned longest_frame,
-                      const char **step);
+
+/* The buffers of so many AF_XDP sockets, which one thread uses. A frame goes from one of them to
+ * another without a copy. Each has a receive ring of `frames`, a power of two. */
+typedef struct fg_umem fg_umem;
+
+fg_umem *fg_umem_new(unsigned sockets, unsigned frames);
+/* After its sockets, and with it go the packets that it has lent. */
+void fg_umem_free(fg_umem *umem);
+/* It falls back to copy mode where `zero_copy` cannot be had. */
+fg_device *fg_xsk_new(fg_xdp *xdp, unsigned queue, fg_umem *umem, unsigned longest_frame,
+                      bool zero_copy, const char **step);
 
 /* Hands frames between the threads that serve one interface, so that each pair of addresses is
  * seen by one of them, in both directions. */

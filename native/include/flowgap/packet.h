@@ -65,8 +65,9 @@ typedef struct fg_packet {
     uint32_t length;  /* of the frame on the wire, without preamble and FCS */
     uint32_t stored;  /* bytes in `data`: fewer where the payload is left out */
     uint16_t ingress; /* in a switch: the port whose share of the buffer it uses */
-    bool cut;         /* in an agent: a pause is to precede it */
-    bool ordered;     /* it is counted among a queue's READ responses */
+    bool cut : 1;     /* in an agent: a pause is to precede it */
+    bool ordered : 1; /* it is counted among a queue's READ responses */
+    bool lent;        /* it lies in a port's buffer, and not in a pool: see core/packet.h */
     uint32_t own_qp;  /* from an endpoint: which of its connections, which no header tells */
     fg_headers headers;
     uint8_t data[];

@@ -1,0 +1,29 @@
+/* The memory of AF_XDP sockets, in chunks. A chunk is spare, in a socket's ring, or lent.
+ *
+ * Each socket registers all of it as a UMEM of its own. With XDP_SHARED_UMEM they would all have to
+ * be in one mode, yet an agent often stands between a veth and a NIC. */
+#pragma once
+#include "core/packet.h"
+#include "flowgap/device.h"
+
+#define FG_CHUNK 2048
+
+struct fg_umem {
+    fg_lender lender; /* its `spare` leaves enough to fill every ring */
+    uint8_t *memory;
+    size_t size;
+    uint32_t rx_frames, tx_frames; /* of each socket */
+    uint32_t count;
+    uint32_t chunks[]; /* the spare ones, the warmest last */
+};
+
+/* These two speak of offsets into the memory, as the rings do. */
+static inline uint64_t fg_umem_take(fg_umem *umem)
+{
+    return (uint64_t)umem->chunks[--umem->count] * FG_CHUNK;
+}
+
+static inline void fg_umem_give(fg_umem *umem, uint64_t within)
+{
+    umem->chunks[umem->count++] = (uint32_t)(within / FG_CHUNK);
+}
