@@ -43,6 +43,8 @@ static inline void fg_node_sent(fg_node *node, unsigned port, fg_time left)
         node->ops->sent(node, port, left);
 }
 
+void fg_port_set_link(fg_port *port, const fg_link *link);
+
 /* Starts a frame on the link, at `free_at` or later, and returns when it ends. Frames sent back
  * to back carry the rounding over, so the rate is exact. */
 static inline fg_time fg_link_occupy(fg_port *port, uint32_t length, fg_time start)

@@ -36,12 +36,16 @@ void fg_node_fault(fg_node *node, const char *fault, int64_t value)
     }
 }
 
+void fg_port_set_link(fg_port *port, const fg_link *link)
+{
+    port->link = *link;
+    port->byte_time = link->rate ? 8e9 / (double)link->rate : 0;
+    port->byte_ticks = link->rate ? (UINT64_C(8000000000) << FG_TICK_BITS) / link->rate : 0;
+}
+
 void fg_node_set_link(fg_node *node, unsigned port, const fg_link *link, fg_time now)
 {
-    node->ports[port].link = *link;
-    node->ports[port].byte_time = link->rate ? 8e9 / (double)link->rate : 0;
-    node->ports[port].byte_ticks =
-        link->rate ? (UINT64_C(8000000000) << FG_TICK_BITS) / link->rate : 0;
+    fg_port_set_link(&node->ports[port], link);
     if (node->ops->link_changed)
         node->ops->link_changed(node, port, now);
 }

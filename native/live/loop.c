@@ -17,6 +17,7 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
+#include "core/driver.h"
 #include "core/histogram.h"
 #include "live/member.h"
 
@@ -268,9 +269,7 @@ void fg_loop_share_link(fg_loop *loop, unsigned node, unsigned port, fg_shared_l
 
 void fg_loop_set_ingress(fg_loop *loop, unsigned node, unsigned port, const fg_link *link)
 {
-    fg_port *ingress = &loop->members[node].outlets[port].ingress;
-    ingress->link = *link;
-    ingress->byte_time = link->rate ? 8e9 / (double)link->rate : 0;
+    fg_port_set_link(&loop->members[node].outlets[port].ingress, link);
 }
 
 void fg_loop_mirror(fg_loop *loop, unsigned node, unsigned port, fg_tap *tap)

@@ -136,14 +136,15 @@ def test_a_pause_stops_every_thread_and_is_relayed_once(rig):
     left, right = rig.wires()
     # A whole pause then lasts half a minute.
     agent = rig.agent(threads=2, fabric_link={"rate": "1Mbps"}, agent={"policy": "off"})
-    right.send(pfc(0xFFFF))
+    pause, resume = pfc(0xFFFF, priority=0), pfc(0, priority=0)
+    right.send(pause)
     wait_for(lambda: agent.status()["counters"]["received"] == 2)
     left.send(*(roce(src=f"192.0.2.{host}", sport=host) for host in range(10, 30)))
     wait_for(lambda: agent.status()["counters"]["held"] == 20)
     assert right.waiting() == []
-    right.send(pfc(0))
+    right.send(resume)
     right.receive(20)
-    assert left.receive(2) == [pfc(0xFFFF), pfc(0)]
+    assert left.receive(2) == [pause, resume]
     assert agent.status()["stats"]["pfc_relayed"] == 2
 
 

@@ -148,12 +148,12 @@ def test_a_late_loop_obeys_a_pause_from_where_it_came_among_the_data(rig):
     for frame in frames:
         time.sleep(0.002)
         if frame is frames[5]:
-            forwarder.right.send(pfc(0xFFFF))
+            forwarder.right.send(pfc(0xFFFF, priority=0))
         forwarder.left.send(frame)
     forwarder.run_until(lambda: forwarder.node.stats().data_packets == 11)
     # Or more, if the loop was over 100 ms late and took all as having come at once.
     assert forwarder.node.counters().held >= 5
-    forwarder.right.send(pfc(0))
+    forwarder.right.send(pfc(0, priority=0))
     assert forwarder.right.receive(10, forwarder.step) == frames
 
 
