@@ -2,23 +2,47 @@
 
 import platform
 from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from native.base.console import JsonFlag, print_json, print_table
+from native.base.errors import RunFailed, blaming
+
+if TYPE_CHECKING:
+    from testbed.lab.doctor import Finding
 
 app = typer.Typer()
 
 
 @app.command()
-def doctor(as_json: JsonFlag = False) -> None:
+def doctor(
+    require: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="CHECK,...",
+            help="Fail unless these checks are ok, such as af-xdp,tcpreplay. May be repeated.",
+        ),
+    ] = None,
+    as_json: JsonFlag = False,
+) -> None:
     """Try what flowgap needs of this machine, and say how to fix what is missing."""
-    from testbed.lab.doctor import examine
+    from testbed.lab.doctor import chosen, examine
 
     findings = list(examine())
+    with blaming("--require"):
+        required = chosen(findings, (name for text in require or () for name in text.split(",")))
+    unmet = [each for each in required if each.state != "ok"]
     if as_json:
-        print_json({"kernel": platform.release(), "checks": list(map(asdict, findings))})
-        return
+        checks, names = list(map(asdict, findings)), [each.name for each in unmet]
+        print_json({"kernel": platform.release(), "checks": checks, "unmet": names})
+    else:
+        _print(findings)
+    if unmet:
+        raise RunFailed("; ".join(f"{each.name} is required, but {each.state}" for each in unmet))
+
+
+def _print(findings: list["Finding"]) -> None:
     print_table(
         ["Check", "State", "Needed for", "Detail"],
         ([each.name, each.state, each.needed_for, each.detail] for each in findings),

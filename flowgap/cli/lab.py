@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 
-_Name = Annotated[
+LabName = Annotated[
     str | None, typer.Option("--name", metavar="NAME", help="Which lab, if several are up.")
 ]
 _Which = Annotated[str | None, typer.Argument(metavar="NAME", help="The same as --name.")]
@@ -28,6 +28,9 @@ def up(
         str | None, typer.Option("--name", metavar="NAME", help="By default, the scenario's.")
     ] = None,
     port: Annotated[str, typer.Option(metavar="KIND", help="auto, af_xdp or scapy.")] = "auto",
+    events: Annotated[
+        bool, typer.Option("--events", help="Play the scenario's events, from when the lab is up.")
+    ] = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Start a lab of namespaces that stays up for your own tools. Needs root."""
@@ -38,7 +41,7 @@ def up(
 
     scenario = load_scenario(source, overrides)
     lab = standing_lab(
-        scenario, name_for(scenario.name) if name is None else check_name(name), port
+        scenario, name_for(scenario.name) if name is None else check_name(name), port, events
     )
     resolved = scenario.resolved()
     if as_json:
@@ -59,7 +62,7 @@ def execute(
     command: Annotated[
         list[str] | None, typer.Argument(metavar="-- CMD", help="By default, your shell.")
     ] = None,
-    name: _Name = None,
+    name: LabName = None,
 ) -> None:
     """Run a command on a host of a lab, where the other hosts go by their names."""
     from testbed.lab.entry import become
@@ -72,9 +75,12 @@ def execute(
 @app.command()
 def status(
     which: _Which = None,
-    name: _Name = None,
+    name: LabName = None,
     watch: Annotated[
-        bool, typer.Option("--watch", help="Show it again each second, until Ctrl-C.")
+        bool,
+        typer.Option(
+            "--watch", help="Show it again each second; with --json, as a line each time."
+        ),
     ] = False,
     as_json: JsonFlag = False,
 ) -> None:
@@ -83,8 +89,6 @@ def status(
     from testbed.lab.state import choose_record, require_root, standing_records
     from testbed.lab.status import describe_faults, keep_printing, print_report, reports
 
-    if watch and as_json:
-        raise BadInput("--json prints one document, so it cannot go with --watch; choose one")
     name = which or name
     require_root()
     if name is None and not watch and len(records := standing_records()) != 1:
@@ -92,7 +96,7 @@ def status(
         return
     record = choose_record(name)
     if watch:
-        keep_printing(record)
+        keep_printing(record, as_json)
         return
     report = next(reports(Daemons(record), first_wait=0.25, wait=0))
     if as_json:
@@ -108,7 +112,9 @@ def status(
 
 @app.command()
 @scenario_options(without=("flows", "scheduler", "recovery", "seed", "topology", "cc", "plugin"))
-def change(overrides: Overrides, name: _Name = None, as_json: JsonFlag = False) -> None:
+def change(
+    overrides: Overrides, which: _Which = None, name: LabName = None, as_json: JsonFlag = False
+) -> None:
     """Change the policy, timeout or balancer of a running lab, without losing a packet."""
     from native.base.units import DURATION
     from testbed.lab.daemons import Daemons
@@ -118,7 +124,7 @@ def change(overrides: Overrides, name: _Name = None, as_json: JsonFlag = False) 
 
     if not overrides:
         raise BadInput("nothing to change; give an option such as --policy off or --timeout 20ms")
-    record = choose_record(name)
+    record = choose_record(which or name)
     tables = Daemons(record).change(overrides)
     if doubt := timeout_doubt(min(DURATION.parse(table["timeout"]) for table in tables.values())):
         warn(doubt)
@@ -131,7 +137,7 @@ def change(overrides: Overrides, name: _Name = None, as_json: JsonFlag = False) 
 @app.command()
 def down(
     which: _Which = None,
-    name: _Name = None,
+    name: LabName = None,
     every: Annotated[bool, typer.Option("--all", help="Remove every lab that is up.")] = False,
     as_json: JsonFlag = False,
 ) -> None:

@@ -30,6 +30,11 @@ def print_json(document: Mapping[str, Any]) -> None:
     print(json.dumps({"format": JSON_FORMAT, **document}, indent=2, allow_nan=False))
 
 
+def print_json_line(document: Mapping[str, Any]) -> None:
+    """One of a series."""
+    print(json.dumps({"format": JSON_FORMAT, **document}, allow_nan=False), flush=True)
+
+
 def note(message: str) -> None:
     print(printable(message), file=sys.stderr, flush=True)
 

@@ -7,6 +7,8 @@ from typing import Any, ClassVar, Literal, Self
 from native.binding.extension import CData, enum_names, ffi, lib, owned
 
 LOSSES = enum_names("enum fg_loss", "FG_LOSS_")[: lib.FG_LOSS_KINDS]
+# Of frames that came over the link, but never reached the node.
+UNSEEN = ("no_buffer", "rx_ring_full", "rx_dropped")
 
 # "roce" is RoCEv2 and PFC. "roce_while_alive" leaves them to the kernel too once the loop stops.
 Take = Literal["all", "roce", "roce_while_alive"]

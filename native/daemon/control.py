@@ -1,23 +1,32 @@
-"""A daemon's control socket: one line of JSON in, one out. Only its owner can connect."""
+"""A daemon's control socket: one line of JSON in, one out. Only its owner can connect.
+
+A capture is answered with a line at a time, each followed by as many `bytes` of pcap records as it
+says. Once the client has shut its side, the next is the `last`.
+"""
 
 import json
 import os
+import select
 import socket
 import time
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from subprocess import Popen
 from threading import Thread
-from typing import Any, Self
+from typing import Any, BinaryIO, Self
 
 from native.base.errors import BadInput, FlowgapError, RunFailed
 
 Document = dict[str, Any]
+Chunk = tuple[Document, bytes | memoryview]
+Stream = AbstractContextManager[Callable[[], Chunk]]
+Handler = Callable[[Document], Document | Stream]
 
 MAX_REQUEST_BYTES = 16 * 2**20
 _MAX_PATH_BYTES = 107
 _PATIENCE = 10.0  # seconds, on either side
+_CHUNK_SECONDS = 0.05
 
 
 class Control:
@@ -48,24 +57,49 @@ class Control:
                     raise
                 time.sleep(0.02)
 
+    def capture(self, interfaces: Sequence[str], over: Callable[[], bool]) -> Iterator[Chunk]:
+        """Counts so far and new pcap records, from the first chunk on and until it is `over`."""
+        with self._asking({"command": "capture", "interfaces": interfaces}) as (connection, stream):
+            while True:
+                head = _result(stream)
+                if len(records := stream.read(head["bytes"])) < head["bytes"]:
+                    raise ConnectionError("it hung up")
+                yield head, records
+                if head["last"]:
+                    return
+                if over():
+                    connection.shutdown(socket.SHUT_WR)
+
     def _ask(self, request: Document) -> Document:
+        with self._asking(request) as (_, stream):
+            return _result(stream)
+
+    @contextmanager
+    def _asking(self, request: Document) -> Iterator[tuple[socket.socket, BinaryIO]]:
         try:
             with socket.socket(socket.AF_UNIX) as connection:
                 connection.settimeout(_PATIENCE)
                 connection.connect(str(self.path))
                 connection.sendall(json.dumps(request, default=str).encode() + b"\n")
                 with connection.makefile("rb") as stream:
-                    answer = json.loads(stream.readline())
+                    yield connection, stream
         except PermissionError:
             raise RunFailed(f"{self.path}: only the daemon's owner may use it; try sudo") from None
-        except (OSError, ValueError) as error:
-            cause = (error.strerror or error) if isinstance(error, OSError) else "it hung up"
+        except OSError as error:
             raise RunFailed(
-                f"no daemon answers at {self.path} ({cause}); start one with --control"
+                f"no daemon answers at {self.path} ({error.strerror or error}); "
+                "start one with --control"
             ) from None
-        if "error" in answer:
-            raise (BadInput if answer["exit_code"] == 2 else RunFailed)(answer["error"])
-        return dict(answer["result"])
+
+
+def _result(stream: BinaryIO) -> Document:
+    try:
+        answer = json.loads(stream.readline())
+    except ValueError:
+        raise ConnectionError("it hung up") from None
+    if "error" in answer:
+        raise (BadInput if answer["exit_code"] == 2 else RunFailed)(answer["error"])
+    return dict(answer["result"])
 
 
 class ControlServer:
@@ -92,10 +126,10 @@ class ControlServer:
         self._listener.shutdown(socket.SHUT_RDWR)
         self._listener.close()
 
-    def serve(self, handle: Callable[[Document], Document]) -> None:
+    def serve(self, handle: Handler) -> None:
         Thread(target=self._accept, args=(handle,), daemon=True).start()
 
-    def _accept(self, handle: Callable[[Document], Document]) -> None:
+    def _accept(self, handle: Handler) -> None:
         with suppress(OSError):  # the listener was shut down
             while True:
                 connection, _ = self._listener.accept()
@@ -120,15 +154,40 @@ def _clear_the_way(path: Path) -> None:
     raise RunFailed(f"--control {path}: another daemon is using it; stop that one first")
 
 
-def _converse(connection: socket.socket, handle: Callable[[Document], Document]) -> None:
+def _converse(connection: socket.socket, handle: Handler) -> None:
     connection.settimeout(_PATIENCE)
     with suppress(OSError), connection, connection.makefile("rb") as stream:
         line = stream.readline(MAX_REQUEST_BYTES)
         try:
-            answer: Document = {"result": handle(_parse_request(line))}
+            answer = handle(_parse_request(line))
+            if isinstance(answer, dict):
+                _say(connection, result=answer)
+            else:
+                _pour(connection, answer)
         except FlowgapError as error:
-            answer = {"error": str(error), "exit_code": error.exit_code}
-        connection.sendall(json.dumps(answer).encode() + b"\n")
+            _say(connection, error=str(error), exit_code=error.exit_code)
+
+
+def _say(connection: socket.socket, **answer: object) -> None:
+    connection.sendall(json.dumps(answer).encode() + b"\n")
+
+
+def _pour(connection: socket.socket, stream: Stream) -> None:
+    def send(chunk: Chunk, last: bool) -> None:
+        head, records = chunk
+        _say(connection, result=head | {"bytes": len(records), "last": last})
+        if records:  # after the last line, the client may be gone
+            connection.sendall(records)
+
+    connection.settimeout(None)  # the reader may pause for as long as it likes
+    waiting = select.poll()
+    waiting.register(connection, select.POLLIN)
+    with stream as take:
+        send(take(), last=False)
+        while not waiting.poll(1000 * _CHUNK_SECONDS):
+            send(take(), last=False)
+        rest = take()
+    send(rest, last=True)  # only now, so that the client can start another at once
 
 
 def _parse_request(line: bytes) -> Document:

@@ -2,8 +2,9 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import ExitStack
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import asdict
 from threading import RLock
 from typing import Any, ClassVar, Generic, TypeVar
@@ -20,9 +21,10 @@ from native.base.interfaces import (
 from native.base.overrides import flattened, overridden
 from native.base.settings import validate
 from native.binding.dpdk_device import is_device
-from native.binding.port import Port, Take
+from native.binding.mirror import Mirror
+from native.binding.port import UNSEEN, Port, Take
 from native.daemon.config import DaemonConfig
-from native.daemon.control import Document
+from native.daemon.control import Chunk, Document
 from native.daemon.ports import check_distinct, open_ports
 from native.daemon.worker import NodeType, Result, Worker
 
@@ -57,6 +59,7 @@ class Daemon(ABC, Generic[Config, NodeType]):
         self._lock = RLock()
         self._stopped = False
         self._carriers: dict[str, tuple[int, bool]] = {}
+        self._captured: set[str] = set()
 
     @abstractmethod
     def _open(self) -> None:
@@ -159,6 +162,39 @@ class Daemon(ABC, Generic[Config, NodeType]):
             self._check_change(config)
             self._everywhere(lambda worker: self._apply(config, worker))
             self.config = config
+
+    @contextmanager
+    def capture(self, interfaces: Sequence[str]) -> Iterator[Callable[[], Chunk]]:
+        """Gives a function that takes what these ports have newly sent and received."""
+        names = [port.interface for port in self.ports]
+        with self._lock:
+            if unknown := set(interfaces) - set(names):
+                raise BadInput(f"no port is on {min(unknown)}; {suggestion(min(unknown), names)}")
+            if len(self.workers) > 1:
+                raise RunFailed(f"only a {self.name} with one thread can capture")
+            if self._captured.intersection(interfaces):
+                raise RunFailed("a capture of that port is running already; end it first")
+            numbers = list(map(names.index, interfaces))
+            before = self._unseen(numbers)
+            (mirror,) = self._everywhere(lambda worker: Mirror(worker.loop, worker.node, numbers))
+            self._captured.update(interfaces)
+
+        def take() -> Chunk:
+            with self._lock:
+                ((records, frames, unread),) = self._everywhere(lambda _: mirror.take())
+                missed = self._unseen(numbers) + Counter(unread=unread) - before
+            return {"frames": frames, "missed": dict(missed)}, records
+
+        try:
+            yield take
+        finally:
+            with self._lock:
+                self._captured.difference_update(interfaces)
+                self._everywhere(lambda _: mirror.close())
+
+    def _unseen(self, numbers: Iterable[int]) -> Counter[str]:
+        counts = [self.ports[number].losses() for number in numbers]
+        return Counter({cause: sum(each[cause] for each in counts) for cause in UNSEEN})
 
     def check(self) -> None:
         """Raises if its algorithm has failed."""

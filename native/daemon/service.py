@@ -12,7 +12,7 @@ from typing import Any
 
 from native.base.console import note, print_json, warn
 from native.base.errors import BadInput
-from native.daemon.control import ControlServer, Document
+from native.daemon.control import ControlServer, Document, Stream
 from native.daemon.daemon import Daemon
 from native.daemon.report import print_status
 
@@ -81,10 +81,12 @@ def _announce(daemon: Daemon[Any, Any]) -> None:
             manager.sendto(b"READY=1", "\0" + address[1:] if address[0] == "@" else address)
 
 
-def _answer(daemon: Daemon[Any, Any], request: Document) -> Document:
+def _answer(daemon: Daemon[Any, Any], request: Document) -> Document | Stream:
     match request:
         case {"command": "change", "changes": dict(changes)}:
             return daemon.change(changes, dry_run=bool(request.get("dry_run")))
+        case {"command": "capture", "interfaces": list(interfaces)}:
+            return daemon.capture(list(map(str, interfaces)))
         case {"command": "status"}:
             limits = {key: request[key] for key in ("flows", "cuts") if key in request}
             if all(isinstance(limit, int) and limit >= 0 for limit in limits.values()):

@@ -5,24 +5,25 @@ and meets no daemon before the leaf, so the leaf emulates that link on the way i
 """
 
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from native.binding.node import Link
 from native.daemon.config import LinkConfig
 from softswitch.daemon_config import route_table
 from testbed.lab.layout import AGENT_INTERFACES, interfaces
-from testbed.scenario.scenario import Scenario
 from testbed.topology.network import agent_name
+
+if TYPE_CHECKING:
+    from testbed.scenario.scenario import Scenario
 
 # How long a daemon that shares its cores may take to obey a pause.
 _PAUSE_LATENESS = 200_000_000
 
 
-def daemon_files(scenario: Scenario, port: str) -> Iterator[tuple[str, str, dict[str, Any]]]:
+def daemon_files(scenario: "Scenario", port: str) -> Iterator[tuple[str, str, dict[str, Any]]]:
     """Each daemon's node, command and settings."""
     network = scenario.network
     for host in network.hosts:
-        paced = _link(Link(host.link.rate, cut_through=True))
         yield (
             agent_name(host.name),
             "agent",
@@ -30,8 +31,7 @@ def daemon_files(scenario: Scenario, port: str) -> Iterator[tuple[str, str, dict
                 "port": port,
                 "seed": scenario.agent_seed(host),
                 **dict(zip(("host", "fabric"), AGENT_INTERFACES, strict=True)),
-                "host_link": paced,
-                "fabric_link": paced,
+                **agent_links(host.link),
                 "lab": True,
                 "agent": scenario.agent_of(host).model_dump(
                     mode="json", exclude={"hosts", "placement"}
@@ -51,18 +51,25 @@ def daemon_files(scenario: Scenario, port: str) -> Iterator[tuple[str, str, dict
                 "seed": scenario.seed,
                 "number": routes.number,
                 "ports": [
-                    {
-                        "interface": interface,
-                        "host": faces_host,
-                        "link": _link(place.link),
-                        "ingress": _link(place.link if faces_host else Link()),
-                    }
+                    {"interface": interface, "host": faces_host}
+                    | port_links(place.link, faces_host)
                     for interface, place, faces_host in ports
                 ],
                 "routes": route_table(routes, names[name]),
                 "switch": config.model_dump(mode="json"),
             },
         )
+
+
+def agent_links(link: Link) -> dict[str, Any]:
+    """For the agent of a host that has this link."""
+    paced = _link(Link(link.rate, cut_through=True))
+    return {"host_link": paced, "fabric_link": paced}
+
+
+def port_links(link: Link, faces_host: bool) -> dict[str, Any]:
+    """For a switch's port on this link."""
+    return {"link": _link(link), "ingress": _link(link if faces_host else Link())}
 
 
 def _link(link: Link) -> dict[str, Any]:

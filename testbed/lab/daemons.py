@@ -1,8 +1,9 @@
 """Talks to the daemons of a lab, whichever process started them."""
 
+import os
 from collections import Counter
-from collections.abc import Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ import psutil
 
 from native.base.errors import BadInput, RunFailed
 from native.daemon.control import Control, Document
+from testbed.lab.namespace import Namespace
 from testbed.lab.state import Record, find_process
 from testbed.topology.network import agent_name
 
@@ -35,9 +37,23 @@ class Daemons:
         found = {node: self._fault(node) for node in self.record.daemons}
         return {node: fault for node, fault in found.items() if fault}
 
-    def check(self) -> None:
-        if faults := self.faults():
+    def check(self, nodes: Iterable[str] | None = None) -> None:
+        """Raises unless these daemons, or all, can forward."""
+        faults = self.faults()
+        if faults := {node: faults[node] for node in nodes or faults if node in faults}:
             raise RunFailed(describe(faults))
+
+    @contextmanager
+    def beside(self, node: str) -> Iterator[None]:
+        """Moves this thread to a daemon's namespace, which need not have a name."""
+        try:
+            if not (process := find_process(self.record.daemons[node])):
+                raise ProcessLookupError
+            descriptor = os.open(f"/proc/{process.pid}/ns/net", os.O_RDONLY)
+        except (ProcessLookupError, FileNotFoundError):
+            raise RunFailed(describe({node: "has died"})) from None
+        with Namespace(descriptor) as namespace, namespace.entered():
+            yield
 
     def snapshot(self, **limits: int) -> Document:
         """The status of the `agents`, by host, and of the `switches`. All must answer."""

@@ -1,14 +1,15 @@
 """What this machine can do, found by trying, and how to get what it lacks."""
 
+import re
 import shutil
 import statistics
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from native.base.errors import FlowgapError
+from native.base.errors import BadInput, FlowgapError, suggestion
 from native.base.interfaces import find_interface, netlink
 from native.base.units import DURATION
 from testbed.lab.layout import HOST_MTU, SMALL_MTU
@@ -52,6 +53,19 @@ def examine() -> Iterator[Finding]:
     packages = " ".join(missing_packages(["ib_write_bw"]))
     yield _judge("guests", "vm", packages and "packages", f"sudo apt-get install {packages}")
     yield from _rdma_nics()
+
+
+def chosen(findings: Iterable[Finding], names: Iterable[str]) -> list[Finding]:
+    """Letter case does not matter, and a space may be written as - or _."""
+
+    def plain(name: str) -> str:
+        return re.sub(r"[\s_-]+", "-", name.strip().lower())
+
+    known, wanted = {plain(each.name): each for each in findings}, dict.fromkeys(map(plain, names))
+    for name in wanted:
+        if name not in known:
+            raise BadInput(f"there is no check '{name}'; {suggestion(name, known)}")
+    return [known[name] for name in wanted]
 
 
 def _judge(name: str, needed_for: str, lack: str | None, fix: str) -> Finding:

@@ -18,6 +18,7 @@ from testbed.lab.daemon_files import daemon_files
 from testbed.lab.daemons import Daemons
 from testbed.lab.layout import HOST_MTU, interfaces
 from testbed.lab.limits import check_runs_live, doubts
+from testbed.lab.links import save_network
 from testbed.lab.probe import choose_port, require_namespaces
 from testbed.lab.removal import remove_abandoned
 from testbed.lab.sandbox import Sandbox, new_sandbox, python_module
@@ -46,7 +47,7 @@ class Lab(Daemons):
         """The process, and all that it starts, ends with the lab."""
         return self._sandbox.popen(node, args, **options)
 
-    def start(self, guests: Collection[str]) -> None:
+    def start(self, guests: Collection[str], events: bool = False) -> None:
         namespaces, network = self._sandbox.namespaces, self.scenario.network
         self._describe()
         (self.directory / "daemons").mkdir()
@@ -54,11 +55,10 @@ class Lab(Daemons):
         bridge_agents(namespaces, network)
         set_up_hosts(namespaces, network, guests, self.mtu)
         files = daemon_files(self.scenario, self.port)
-        self._launch(
-            {node: self._job(node, command, settings) for node, command, settings in files}
-        )
-        for node in self.record.daemons:
-            self._await(node)
+        jobs = {node: self._job(node, command, settings) for node, command, settings in files}
+        with self._launch(jobs, _timetable(self.scenario) if events else []):
+            for node in self.record.daemons:
+                self._await(node)
 
     def _describe(self) -> None:
         record, network = self.record, self.scenario.network
@@ -71,6 +71,7 @@ class Lab(Daemons):
         record.switches = {
             name: [port.peer for port in ports] for name, ports in network.switches.items()
         }
+        save_network(record, network)
         lines = ["127.0.0.1 localhost", "::1 localhost", f"127.0.1.1 {os.uname().nodename}"]
         for host in network.hosts:
             lines += [f"{host.ipv4} {host.name}", f"{host.ipv6} {host.name}"]
@@ -89,27 +90,33 @@ class Lab(Daemons):
             "control": str(self.control(node).path),
         }
 
-    def _launch(self, jobs: dict[str, dict[str, Any]]) -> None:
+    @contextmanager
+    def _launch(
+        self, jobs: dict[str, dict[str, Any]], events: list[dict[str, Any]]
+    ) -> Iterator[None]:
+        """The controller starts its work when the block ends."""
         plan, log = self.directory / "launcher.json", self.directory / "launcher.log"
         sources = [asdict(each.source) for each in plugins() if each.source]
-        plan.write_text(json.dumps({"plugins": sources, "jobs": list(jobs.values())}))
+        orders = {"plugins": sources, "jobs": list(jobs.values()), "events": events}
+        plan.write_text(json.dumps({"name": self.record.name, **orders}))
         with log.open("wb") as errors:
             launcher = self.popen(
                 next(iter(jobs)),  # inside the lab, so that it goes with it
                 **python_module("testbed.lab.launcher", plan),
                 pass_fds=[job["namespace"] for job in jobs.values()],
-                stdin=subprocess.DEVNULL,
+                stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=errors,
             )
-        assert launcher.stdout
-        with launcher.stdout as numbers:
+        assert launcher.stdin and launcher.stdout
+        with launcher.stdin, launcher.stdout as numbers:
             pids = list(map(int, numbers.readline().split()))
-        if len(pids) != len(jobs):
-            said = log.read_text().strip().rpartition("\n")[2] or "their launcher was killed"
-            raise RunFailed(f"the lab's daemons could not start: {said}")
-        self.record.daemons = dict(zip(jobs, map(identify, pids), strict=True))
-        self.record.save()
+            if len(pids) != len(jobs):
+                said = log.read_text().strip().rpartition("\n")[2] or "their launcher was killed"
+                raise RunFailed(f"the lab's daemons could not start: {said}")
+            self.record.daemons = dict(zip(jobs, map(identify, pids), strict=True))
+            self.record.save()
+            yield
 
     def _await(self, node: str) -> None:
         deadline = time.monotonic() + _START_SECONDS
@@ -120,40 +127,52 @@ class Lab(Daemons):
         raise RunFailed(f"the daemon of {node} did not start in {_START_SECONDS} s")
 
 
+def _timetable(scenario: Scenario) -> list[dict[str, Any]]:
+    return [
+        {
+            "at": event.at,
+            "link": event.link,
+            "change": event.model_dump(mode="json", exclude={"at", "link"}, exclude_none=True),
+        }
+        for event in sorted(scenario.events_in_force, key=lambda event: event.at)
+        if event.link
+    ]
+
+
 @contextmanager
 def temporary_lab(
-    scenario: Scenario, port: str = "auto", guests: Collection[str] = ()
+    scenario: Scenario, port: str = "auto", guests: Collection[str] = (), events: bool = False
 ) -> Iterator[Lab]:
     """Nothing is left when the block ends, or when this process is killed.
 
     The hosts named in `guests` have no address, but a tap for a virtual machine.
     """
-    port, mtu = _prepare(scenario, port)
+    port, mtu = _prepare(scenario, port, events)
     with new_sandbox(f"tmp-{os.urandom(4).hex()}", interfaces(scenario.network)) as sandbox:
         lab = Lab(sandbox, scenario, port, mtu)
-        lab.start(guests)
+        lab.start(guests, events)
         yield lab
 
 
-def standing_lab(scenario: Scenario, name: str, port: str = "auto") -> Lab:
-    """Once it has started, it stays until it is removed."""
-    port, mtu = _prepare(scenario, port)
+def standing_lab(scenario: Scenario, name: str, port: str = "auto", events: bool = False) -> Lab:
+    """Once it has started, it stays until it is removed. It plays its `events` if asked to."""
+    port, mtu = _prepare(scenario, port, events)
     with new_sandbox(name, interfaces(scenario.network)) as sandbox:
         sandbox.publish()
         lab = Lab(sandbox, scenario, port, mtu)
-        lab.start(guests=())
+        lab.start((), events)
         sandbox.keep()
     return lab
 
 
-def _prepare(scenario: Scenario, port: str) -> tuple[str, int]:
+def _prepare(scenario: Scenario, port: str, events: bool) -> tuple[str, int]:
     with blaming("--port"):
         port = known_name(port, PORT_KINDS)
     if port == "dpdk":
         raise BadInput("--port: dpdk needs a core for each daemon, so a lab uses af_xdp or scapy")
     check_runs_live(scenario)
     require_namespaces()
-    for doubt in doubts(scenario):
+    for doubt in doubts(scenario, events):
         warn(doubt)
     remove_abandoned()
     return choose_port(port, HOST_MTU)

@@ -1,9 +1,9 @@
-"""Starts a lab's daemons by forking, and stays to note how each one ends.
+"""Starts a lab's daemons by forking, and stays to note how each one ends and to be the controller.
 
 Loading Python's libraries takes most of a daemon's start-up and memory, so they share one load.
-The argument is a JSON file of plug-ins and jobs. A job is a namespace's descriptor, the kind of
-daemon, and the paths of its settings, control socket and log. Standard output gets the daemons'
-process numbers, in one line.
+The argument is a JSON file of the lab's name, plug-ins, jobs and events. A job is a namespace's
+descriptor, the kind of daemon, and the paths of its settings, control socket and log. Standard
+output gets the daemons' process numbers, in one line.
 """
 
 import json
@@ -13,6 +13,7 @@ import sys
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from threading import Thread
 from typing import Any
 
 import native.binding.xdp_port  # noqa: F401  (the daemons would each load it)
@@ -24,12 +25,18 @@ from native.daemon.config import load_config
 from native.daemon.daemon import Daemon
 from native.daemon.service import serve
 from softswitch.daemon import SwitchDaemon
+from testbed.lab.controller import control, listen
 from testbed.lab.namespace import Namespace
 
 _DAEMONS: dict[str, type[Daemon[Any, Any]]] = {"agent": AgentDaemon, "switch": SwitchDaemon}
 
 
-def _launch(plugins: list[dict[str, str]], jobs: list[dict[str, Any]]) -> None:
+def _launch(
+    name: str,
+    plugins: list[dict[str, str]],
+    jobs: list[dict[str, Any]],
+    events: list[dict[str, Any]],
+) -> None:
     with exit_on_error():
         for source in plugins:
             load_source(Source(**source))
@@ -42,6 +49,7 @@ def _launch(plugins: list[dict[str, str]], jobs: list[dict[str, Any]]) -> None:
             _become_daemon(job)
             return
         logs[pid] = Path(job["log"])
+    Thread(target=control, args=(name, listen(namespaces), events), daemon=True).start()
     _close(namespaces)
     signal.signal(signal.SIGTERM, signal.SIG_IGN)  # it leaves last, so that it leaves no zombie
     print(*logs, flush=True)

@@ -39,17 +39,25 @@ def check_size(scenario: Scenario) -> None:
         )
 
 
-def doubts(scenario: Scenario) -> Iterator[str]:
-    """What a lab cannot do as the scenario says."""
+def doubts(scenario: Scenario, events: bool = False) -> Iterator[str]:
+    """What a lab cannot do as the scenario says. `events` is whether it is to play them."""
     if doubt := timeout_doubt(min(scenario.agent.timeout, scenario.switch.timeout)):
         yield doubt
     if (rate := max(cable.link.rate for cable in scenario.network.cables)) > HIGHEST_RATE:
         yield (
-            f"a lab's rates are wall-clock, so the CPU will limit its {RATE.format(rate)} links; "
-            "try --set topology.rate=100Mbps, or `flowgap run --live`, which slows time"
+            f"{rate_doubt(rate)}; try --set topology.rate=100Mbps, or `flowgap run --live`, which "
+            "slows time"
         )
-    if scenario.events:
-        yield "a lab ignores the scenario's events; `flowgap run --live` plays them"
+    if scenario.events and not events:
+        yield "this lab ignores the scenario's events; `flowgap up --events` plays them"
+    if events and not scenario.events:
+        yield "the scenario has no events to play"
+    if events and any(event.group for event in scenario.events):
+        yield "a lab has no workload, so it leaves out the events that change a group's weight"
+
+
+def rate_doubt(rate: int) -> str:
+    return f"a lab's rates are wall-clock, so the CPU will limit its {RATE.format(rate)} links"
 
 
 def timeout_doubt(timeout: int) -> str | None:

@@ -6,10 +6,11 @@ from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Any
 
-from native.base.console import describe_counts, note, print_table, warn
+from native.base.console import describe_counts, note, print_json_line, print_table, warn
 from native.base.units import RATE, SIZE, format_us
 from native.daemon.control import Document
 from testbed.lab.daemons import Daemons, describe, drops_of
+from testbed.lab.links import Links, describe_link
 from testbed.lab.state import Record, read_record
 from testbed.topology.network import agent_name
 
@@ -21,11 +22,11 @@ _CLEAR_SCREEN = b"\x1b[H\x1b[J"
 def reports(daemons: Daemons, first_wait: float, wait: float) -> Iterator[Document]:
     """Waits are in seconds."""
     look = partial(daemons.look, flows=_FLOWS_PER_AGENT, cuts=0)
-    after = look()
+    links, after = Links(daemons), look()
     time.sleep(first_wait)
     while True:
         before, after = after, look()
-        yield _report(daemons.record, before, after)
+        yield _report(daemons.record, before, after) | {"links": links.report(after["switches"])}
         time.sleep(wait)
 
 
@@ -41,6 +42,7 @@ def _report(record: Record, before: Document, after: Document) -> Document:
     equipped = [status for host, status in agents.items() if host not in record.without_agent]
     return {
         **overview(record),
+        "time": round(time.time(), 3),
         "port": next((status["port"] for status in running.values()), None),
         "agent": next((status["config"]["agent"] for status in equipped or agents.values()), None),
         "switch": next((status["config"]["switch"] for status in switches.values()), None),
@@ -121,15 +123,18 @@ def describe_faults(report: Document) -> str:
     return describe({each["node"]: each["fault"] for each in report["daemons"] if each["fault"]})
 
 
-def keep_printing(record: Record) -> None:
+def keep_printing(record: Record, as_json: bool = False) -> None:
     """Until the lab is down."""
     for report in reports(Daemons(record), first_wait=0.25, wait=1):
         present = read_record(record.name)
         if not present or present.token != record.token:
             note(f"lab {record.name} is down")
             return
-        sys.stdout.buffer.write(_CLEAR_SCREEN if sys.stdout.isatty() else b"\n")
-        print_report(record, report, with_hosts=False)
+        if as_json:
+            print_json_line(report)
+        else:
+            sys.stdout.buffer.write(_CLEAR_SCREEN if sys.stdout.isatty() else b"\n")
+            print_report(record, report, with_hosts=False)
         sys.stdout.flush()
         if faults := describe_faults(report):
             warn(faults, again=True)
@@ -148,6 +153,9 @@ def print_report(record: Record, report: Document, with_hosts: bool) -> None:
     _print_flows(report["flows"][:_FLOW_ROWS], report["flow_count"])
     print()
     _print_paths([path for path in report["paths"] if path["bytes"]])
+    for link in report["links"]:
+        if link["changed"]:
+            print(describe_link(link))
     for daemon in report["daemons"]:
         if drops := describe_counts(daemon["drops"]):
             print(f"{daemon['node']} dropped {drops}")

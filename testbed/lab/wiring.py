@@ -90,7 +90,7 @@ def make_pairs(namespaces: Mapping[str, Namespace], pairs: Sequence[tuple[End, E
                 ip.link("set", ifname=name, state="up")
     for node, names in made.items():
         with namespaces[node].entered():
-            _await_carrier(names)
+            await_carrier(names)
 
 
 def bridge_agents(namespaces: Mapping[str, Namespace], topology: Topology) -> None:
@@ -152,7 +152,7 @@ def _set_sysctls(values: Mapping[str, int]) -> None:
             path.write_text(str(value))
 
 
-def _await_carrier(names: Sequence[str]) -> None:
+def await_carrier(names: Sequence[str]) -> None:
     deadline = time.monotonic() + _CARRIER_SECONDS
     for name in names:
         while not find_interface(name).running:

@@ -1,0 +1,86 @@
+"""Records a link of a running lab as pcap, in both directions, as one end of it sees them."""
+
+import struct
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+from native.base.console import describe_counts
+from native.base.errors import RunFailed
+from native.binding.agent import HOST
+from native.binding.node import PCAP_HEADER
+from testbed.lab.daemons import Daemons
+from testbed.lab.layout import AGENT_INTERFACES, switch_interface
+from testbed.lab.links import Links
+from testbed.topology.network import agent_name
+
+_RECORD = struct.Struct("=8xI4x")  # a header, of which only the stored length
+
+
+@dataclass
+class LinkCapture:
+    """The counts grow as `chunks` is read."""
+
+    daemons: Daemons
+    link: str
+    node: str  # whose daemon records
+    interfaces: list[str]
+    frames: int = 0
+    missed: dict[str, int] = field(default_factory=dict)
+    cut_short: bool = False
+
+    @classmethod
+    def of(cls, daemons: Daemons, name: str) -> "LinkCapture":
+        """At the first switch that is named. h0:h0-agent is the wire in front of an agent."""
+        record = daemons.record
+        for host in record.hosts:
+            if sorted(name.replace(":", " ").split()) == [host, agent := agent_name(host)]:
+                return cls(daemons, f"{host}:{agent}", agent, [AGENT_INTERFACES[HOST]])
+        a, b = Links(daemons).ends(name)
+        near, far = (a, b) if a in record.switches else (b, a)
+        ports = [port for port, peer in enumerate(record.switches[near]) if peer == far]
+        return cls(daemons, f"{a}:{b}", near, list(map(switch_interface, ports)))
+
+    def chunks(self, over: Callable[[], bool], most: int | None = None) -> Iterator[bytes]:
+        """A pcap file, until it is `over` or has `most` frames. The header comes once it runs."""
+        self.daemons.check([self.node])
+        control, began = self.daemons.control(self.node), False
+        try:
+            for head, records in control.capture(
+                self.interfaces, lambda: self.frames == most or over()
+            ):
+                if not began:
+                    began = True
+                    yield PCAP_HEADER
+                if self.frames == most:
+                    continue
+                frames = head["frames"]
+                if most is not None and frames > most:
+                    frames, records = most, _first(most - self.frames, records)
+                self.frames, self.missed = frames, head["missed"]
+                yield bytes(records)
+        except RunFailed:
+            if not began:
+                raise
+            self.cut_short = True
+
+    def warnings(self) -> Iterator[str]:
+        missed = dict(self.missed)
+        if unread := missed.pop("unread", 0):
+            yield (
+                f"{unread:,} frames are missing from the capture, which was not read fast enough; "
+                "write it to a file on a fast disk"
+            )
+        if missed:
+            yield (
+                f"{sum(missed.values()):,} frames are missing from the capture, as {self.node} "
+                f"fell behind and lost them ({describe_counts(missed)}); lower the link's rate"
+            )
+        if self.cut_short:
+            yield f"the capture ends early, as the daemon of {self.node} has ended or hangs"
+
+
+def _first(count: int, records: bytes | memoryview) -> bytes | memoryview:
+    end = 0
+    for _ in range(count):
+        end += _RECORD.size + _RECORD.unpack_from(records, end)[0]
+    return records[:end]
