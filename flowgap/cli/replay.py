@@ -9,12 +9,13 @@ from flowgap.cli.agent_tables import print_agent_summary, print_cuts
 from flowgap.cli.capture_options import CaptureArgument, TrainFlag
 from flowgap.cli.daemon_options import PortKind
 from flowgap.cli.options import Overrides, scenario_options
-from native.base.console import JsonFlag, describe_counts, note, print_json, warn
+from native.base.console import JsonFlag, describe_counts, note, print_json, print_table, warn
 from native.base.errors import BadInput, RunFailed
 from native.base.files import check_output
 from native.base.units import DURATION, format_us
 
 if TYPE_CHECKING:
+    from testbed.replay.runner import Plan
     from testbed.scenario.scenario import Scenario
 
 app = typer.Typer()
@@ -39,38 +40,54 @@ def replay(
     save: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Save what arrived, as a pcap file.")
     ] = None,
+    fit_only: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE", help="Send nothing, but save what would be sent. Needs no root."
+        ),
+    ] = None,
     json: JsonFlag = False,
 ) -> None:
     """Send a capture through the agents and the fabric of a lab, with tcpreplay. Needs root."""
     from native.binding.capture import open_capture
+    from testbed.replay import runner
+
+    if not SLOWEST <= speed <= FASTEST:
+        raise BadInput(f"--speed {speed:g}: give a factor from {SLOWEST:f} to {FASTEST:,.0f}")
+    if fit_only and (save or train or port):
+        raise BadInput("--fit-only sends nothing, so it cannot go with --save, --train or --port")
+    loaded = _load(scenario, overrides)
+    with open_capture(capture) as opened:
+        if output := save or fit_only:
+            check_output(output, [opened.path, Path(scenario), *loaded.files])
+        plan = runner.Plan.check(opened, loaded, speed)
+        if fit_only:
+            document = runner.save_fitted(plan, loaded, fit_only)
+        else:
+            document = _send(plan, loaded, port or "auto", train, save)
+    for warning in document["warnings"]:
+        warn(warning)
+    (print_json if json else _print_fitted if fit_only else _print)(document)
+
+
+def _send(
+    plan: "Plan", scenario: "Scenario", port: str, train: bool, save: Path | None
+) -> dict[str, Any]:
     from testbed.lab.lab import temporary_lab
     from testbed.lab.probe import namespaces_lack
     from testbed.replay import runner
     from testbed.replay.playing import TCPREPLAY, find_sender
 
-    if not SLOWEST <= speed <= FASTEST:
-        raise BadInput(f"--speed {speed:g}: give a factor from {SLOWEST:f} to {FASTEST:,.0f}")
-    loaded = _load(scenario, overrides)
-    with open_capture(capture) as opened:
-        if save:
-            check_output(save, [opened.path, Path(scenario), *loaded.files])
-        plan = runner.Plan.check(opened, loaded, speed)
-        if lack := namespaces_lack():
-            raise RunFailed(
-                f"{lack}. Without a lab, `flowgap shape CAPTURE OUTPUT` applies the same policy "
-                "offline, and `flowgap analyze` counts flowlets"
-            )
-        if (sender := find_sender()) != TCPREPLAY:
-            warn("tcpreplay is not installed, so the built-in sender is used")
-        with temporary_lab(loaded, port=port or "auto") as lab:
-            note(f"Replaying {opened.name}, which takes {DURATION.approximate(plan.duration)}")
-            document = runner.replay(plan, lab, sender, train, save)
-    for warning in document["warnings"]:
-        warn(warning)
-    if json:
-        print_json(document)
-    else:
-        _print(document)
+    if lack := namespaces_lack():
+        raise RunFailed(
+            f"{lack}. Without a lab, `flowgap shape CAPTURE OUTPUT` applies the same policy "
+            "offline, and `flowgap analyze` counts flowlets"
+        )
+    if (sender := find_sender()) != TCPREPLAY:
+        warn("tcpreplay is not installed, so the built-in sender is used")
+    with temporary_lab(scenario, port) as lab:
+        note(f"Replaying {plan.capture.name}, which takes {DURATION.approximate(plan.duration)}")
+        return runner.replay(plan, lab, sender, train, save)
 
 
 def _load(name: str, overrides: Overrides) -> "Scenario":
@@ -81,6 +98,11 @@ def _load(name: str, overrides: Overrides) -> "Scenario":
     if "policy" in scenario.agent.model_fields_set:
         return scenario
     return load_scenario(name, overrides | {"agent.policy": "hf2t"})
+
+
+def _print_fitted(document: dict[str, Any]) -> None:
+    rows = ([each["host"], each["mac"], f"{each['packets']:,}"] for each in document["senders"])
+    print_table(["Sender", "MAC", "Packets"], rows, f"Wrote {document['file']}\n", labels=2)
 
 
 def _print(document: dict[str, Any]) -> None:
@@ -96,7 +118,11 @@ def _print(document: dict[str, Any]) -> None:
         f"{summary['reordered']:,} reordered"
     )
     print(f"Drops: {describe_counts(summary['drops_by_reason']) or 0}")
-    print(f"Flowlets: {summary['flowlets']:,}")
+    print(
+        f"Flowlets: {summary['flowlets']:,} at the first switch; "
+        f"{summary['flowlets_captured']:,} in the capture, {summary['flowlets_sent']:,} sent, "
+        f"{summary['flowlets_arrived']:,} arrived"
+    )
     used = [f"{path['via']} {path['share']:.0%}" for path in summary["paths"] if path["bytes"]]
     print(f"Paths: {', '.join(used) or 'no data left its leaf'}")
     print_agent_summary(summary)

@@ -1,16 +1,20 @@
 """Fits a capture to a lab: its hosts, its addresses, Ethernet, and a speed."""
 
 from collections import Counter
+from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
+from native.base.errors import BadInput
 from native.binding.capture import Capture, FlowKey, write_header, write_record
 from native.binding.survey import Survey
 from testbed.topology.network import Host, Topology
 
 QP_NUMBERS = 2**24
+# tcpreplay takes a timestamp of 0 for none, and would skip the gap that follows it.
+FIRST_TIMESTAMP = 10**9
 
 
 class Route(NamedTuple):
@@ -98,26 +102,48 @@ class Fitted:
 
 def fit(capture: Capture, placement: Placement, folder: Path, speed: float, mtu: int) -> Fitted:
     """Writes a pcap file for each lab host that sends. Only RoCEv2 is kept."""
-    fitted, files = Fitted(), dict[str, BinaryIO]()
-    origin: int | None = None
+    fitted, files = Fitted(), dict[Path, BinaryIO]()
     with ExitStack() as stack:
-        for frame in capture.read().roce_frames():
-            if len(frame.data) - frame.header_bytes > mtu:
-                fitted.too_large += 1
-                continue
-            origin = frame.time if origin is None else origin
-            due = round((frame.time - origin) / speed)
-            sender, flow, macs = placement.route(frame.flow)
-            if sender.name not in files:
-                path = folder / f"{sender.name}-script.pcap"
-                fitted.scripts[sender.name] = Script(sender, path, max(due, 0))
-                files[sender.name] = stack.enter_context(path.open("wb"))
-                write_header(files[sender.name])
-            script = fitted.scripts[sender.name]
-            fitted.padded += frame.snapped
-            fitted.backward += due < script.end
-            script.end = max(script.end, due)
-            script.packets += 1
-            script.bytes += len(frame.data)
-            write_record(files[sender.name], script.end, frame.refitted(flow, macs))
+        for script, frame in _frames(capture, placement, folder, speed, mtu, fitted):
+            if script.path not in files:
+                files[script.path] = stack.enter_context(script.path.open("wb"))
+                write_header(files[script.path])
+            write_record(files[script.path], FIRST_TIMESTAMP + script.end, frame)
     return fitted
+
+
+def fit_whole(
+    capture: Capture, placement: Placement, file: BinaryIO, speed: float, mtu: int
+) -> Fitted:
+    """As `fit`, but all hosts' frames go to one file, and the scripts have none of their own."""
+    fitted = Fitted()
+    write_header(file)
+    for script, frame in _frames(capture, placement, Path(), speed, mtu, fitted):
+        write_record(file, FIRST_TIMESTAMP + script.end, frame)
+    return fitted
+
+
+def _frames(
+    capture: Capture, placement: Placement, folder: Path, speed: float, mtu: int, fitted: Fitted
+) -> Iterator[tuple[Script, bytearray]]:
+    """Each is due at what is then its script's `end`. `fitted` is kept up to date."""
+    origin: int | None = None
+    for frame in capture.read().roce_frames():
+        if len(frame.data) - frame.header_bytes > mtu:
+            fitted.too_large += 1
+            continue
+        origin = frame.time if origin is None else origin
+        due = round((frame.time - origin) / speed)
+        sender, flow, macs = placement.route(frame.flow)
+        if sender.name not in fitted.scripts:
+            path = folder / f"{sender.name}-script.pcap"
+            fitted.scripts[sender.name] = Script(sender, path, max(due, 0))
+        script = fitted.scripts[sender.name]
+        fitted.padded += frame.snapped
+        fitted.backward += due < script.end
+        script.end = max(script.end, due)
+        script.packets += 1
+        script.bytes += len(frame.data)
+        yield script, frame.refitted(flow, macs)
+    if not fitted.scripts:
+        raise BadInput(f"{capture.name}: all its packets are over the lab's MTU of {mtu}")

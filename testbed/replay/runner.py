@@ -31,9 +31,10 @@ from native.binding.capture import (
 from native.binding.survey import Survey
 from testbed.lab.figures import fabric_figures
 from testbed.lab.lab import Lab
-from testbed.replay.fitting import Fitted, Placement, Script, fit
+from testbed.lab.layout import HOST_MTU
+from testbed.replay.fitting import Fitted, Placement, Script, fit, fit_whole
 from testbed.replay.playing import Recording, play
-from testbed.replay.tally import delivery, timing
+from testbed.replay.tally import delivery, flowlets_in, timing
 from testbed.scenario.scenario import Scenario
 
 MAX_PACKETS = 1_000_000
@@ -70,6 +71,23 @@ class Plan:
         return round((self.survey.totals.latest - self.survey.totals.earliest) / self.speed)
 
 
+def save_fitted(plan: Plan, scenario: Scenario, path: Path) -> dict[str, Any]:
+    """Gives the document that `replay --fit-only --json` prints. It needs no lab."""
+    placement = Placement(scenario.network, plan.survey)
+    with create_capture(path) as file:
+        fitted = fit_whole(plan.capture, placement, file, plan.speed, HOST_MTU)
+    return {
+        "file": str(path),
+        "speed": plan.speed,
+        "hosts": {address: host.name for address, host in placement.hosts.items()},
+        "senders": [
+            {"host": name, "mac": script.host.mac, "packets": script.packets}
+            for name, script in fitted.scripts.items()
+        ],
+        "warnings": [*doubts(plan.survey), *_about_fitting(placement, fitted, HOST_MTU)],
+    }
+
+
 def replay(
     plan: Plan, lab: Lab, sender: str, train: bool = False, save: Path | None = None
 ) -> dict[str, Any]:
@@ -77,8 +95,6 @@ def replay(
     placement = Placement(lab.scenario.network, plan.survey)
     fitted = fit(plan.capture, placement, lab.directory, plan.speed, lab.mtu)
     scripts = list(fitted.scripts.values())
-    if not scripts:
-        raise BadInput(f"{plan.capture.name}: all its packets are over the lab's MTU of {lab.mtu}")
     for script in () if train else scripts:
         _teach_agent(lab, script)
     recording = play(lab, scripts, placement.in_use, sender)
@@ -89,7 +105,9 @@ def replay(
             write_header(file)
             for frame in _arrived(recording):
                 write_record(file, frame.time, frame.data)
-    summary = _traffic(scripts, recording) | _counters(lab.scenario, daemons)
+    summary = _traffic(scripts, recording, lab.scenario.agent.timeout) | _counters(
+        lab.scenario, daemons
+    )
     agents = daemons["agents"]
     thresholds = {host: status["stats"]["threshold"] / 1000 for host, status in agents.items()}
     cuts = [cut_report(Cut(**cut)) for status in agents.values() for cut in status["cuts"]]
@@ -110,6 +128,7 @@ def replay(
             *open_loop_warnings(lab.scenario.agent),
             *_about_fitting(placement, fitted, lab.mtu),
             *_about_playing(lab.scenario, recording, summary),
+            *about_gaps(summary, [flow for status in agents.values() for flow in status["flows"]]),
         ],
         "cuts": cuts,
     }
@@ -134,7 +153,7 @@ def _arrived(recording: Recording) -> Iterator[Frame]:
     return heapq.merge(*frames, key=attrgetter("time"))
 
 
-def _traffic(scripts: list[Script], recording: Recording) -> dict[str, Any]:
+def _traffic(scripts: list[Script], recording: Recording, timeout: int) -> dict[str, Any]:
     planned = chain.from_iterable(read_frames(script.path) for script in scripts)
     sent = sum(script.packets for script in scripts)
     found = delivery(_sent(recording), _arrived(recording))
@@ -143,6 +162,9 @@ def _traffic(scripts: list[Script], recording: Recording) -> dict[str, Any]:
         **found,
         "lost": sent - found["roce_received"],
         **timing(planned, _sent(recording)),
+        "flowlets_captured": flowlets_in((script.path for script in scripts), timeout),
+        "flowlets_sent": flowlets_in((each.sent for each in recording.recorders), timeout),
+        "flowlets_arrived": flowlets_in((each.arrived for each in recording.recorders), timeout),
     }
 
 
@@ -197,3 +219,23 @@ def _about_playing(
                 f"{what} {DURATION.approximate(error)}, which can make or hide a flowlet; use an "
                 "idle machine, or lower --speed and raise --timeout by the same factor"
             )
+
+
+def about_gaps(summary: dict[str, Any], flows: list[dict[str, Any]]) -> Iterator[str]:
+    """Where something other than an agent made or hid a flowlet. `flows` are the agents'."""
+    captured, sent, arrived = (summary[f"flowlets_{at}"] for at in ("captured", "sent", "arrived"))
+    if sent != captured:
+        yield (
+            f"the sender's gaps were not the capture's, which changed the count of flowlets from "
+            f"{captured:,} to {sent:,}; use an idle machine, or a timeout further from those gaps"
+        )
+    left = sent
+    if summary["packets_delayed"] or summary["gaps_injected"]:
+        if sum(flow["packets"] for flow in flows) < summary["data_packets"]:
+            return  # the agents no longer list every flow
+        left = sum(flow["flowlets"] for flow in flows)
+    if arrived != left:
+        yield (
+            f"the gaps that arrived were not those sent, which changed the count of flowlets from "
+            f"{left:,} to {arrived:,}; queues, unequal paths, losses and late timers all move gaps"
+        )

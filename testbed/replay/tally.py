@@ -2,11 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from native.binding.capture import FlowKey, Frame
+from native.binding.capture import FlowKey, Frame, open_capture
+from native.binding.survey import Survey
 from testbed.run.summary import spread
 
 
@@ -68,3 +70,12 @@ def timing(planned: Iterable[Frame], sent: Iterable[Frame]) -> dict[str, Any]:
         latest[frame.flow] = offset
         drift = max(drift, abs(offset - first.setdefault(frame.flow, offset)))
     return {"timing_error_us": _in_microseconds(errors), "drift_us": drift / 1000}
+
+
+def flowlets_in(captures: Iterable[Path], timeout: int) -> int:
+    """As `analyze` counts them."""
+    count = 0
+    for path in captures:
+        with open_capture(path) as capture:
+            count += sum(flow.flowlets for flow in Survey(capture, timeout).flows)
+    return count

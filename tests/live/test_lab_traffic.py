@@ -221,7 +221,7 @@ def test_settings_change_everywhere_under_traffic_and_nothing_is_lost(lab):
     send_roce(lab, 79, range(100))
     wait_for(lambda: lab.agent("h0").status()["stats"]["gaps_injected"])
     lab.change({"agent.policy": "off"})
-    flowgap("change", "--name", lab.record.name, "--timeout", "20ms", "--repath", "none")
+    flowgap("change", lab.record.name, "--timeout", "20ms", "--repath", "none")
     send_roce(lab, 79, range(100, 200))
     deadline = time.monotonic() + 20
     while at_h3() < before + 200 and time.monotonic() < deadline:

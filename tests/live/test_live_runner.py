@@ -74,7 +74,7 @@ def states(report):
 
 
 def test_doctor_finds_what_the_other_tests_rely_on():
-    found = states(flowgap_json("doctor"))
+    found = states(flowgap_json("doctor", "--require", "af_xdp,Virtual-Time"))
     for name in "virtual time", "namespaces", "veth", "bridge", "IPv6", "AF_XDP", "Scapy port":
         assert found[name] == "ok"
 
@@ -87,7 +87,9 @@ def unshared(flags, *arguments):
 
 @pytest.mark.tool("unshare")
 def test_without_root_doctor_works_and_labs_say_what_they_need():
-    report = json.loads(unshared("-U", "doctor", "--json").stdout)
+    done = unshared("-U", "doctor", "--json", "--require", "AF_XDP", "--require", "virtual time")
+    report = json.loads(done.stdout)
+    assert (done.returncode, report["unmet"]) == (1, ["AF_XDP"])
     expected = {"virtual time": "ok", "namespaces": "missing", "AF_XDP": "untested"}
     assert expected.items() <= states(report).items()
     assert all(check["fix"] for check in report["checks"] if check["state"] == "missing")

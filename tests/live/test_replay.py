@@ -15,7 +15,7 @@ from testbed.lab.lab import temporary_lab
 from testbed.replay.playing import TCPREPLAY
 from testbed.replay.runner import Plan, replay
 from testbed.scenario.scenario import load_scenario
-from tests.support import COMMAND, MS, ROOT, flowgap, flowgap_json
+from tests.support import COMMAND, MS, ROOT, flowgap, flowgap_json, roce
 from tests.unit.captures import SEND, long_gaps, pcap, records, saved
 
 pytestmark = pytest.mark.root
@@ -148,3 +148,17 @@ def test_without_root_it_says_what_to_do():
     assert done.returncode == 1
     assert "sudo" in done.stderr
     assert "flowgap shape" in done.stderr
+
+
+@pytest.mark.tool("tcpreplay")
+def test_a_gap_that_the_fabric_closes_is_remarked_on(tmp_path):
+    """A small frame queues behind a large one, which a slow link takes 1.3 s to send."""
+    packets = [(0, roce(0, payload=4000)), (600 * MS, roce(1, payload=0))]
+    slow = '[{between = ["leaf0", "spine0"], rate = "25Kbps"}]'
+    options = ["--set", "topology.spines=1", "--set", f"topology.links={slow}", "--policy", "off"]
+    found = flowgap_json(
+        "replay", saved(tmp_path, pcap(packets)), *SMALL, *options, "--timeout", "300ms"
+    )
+    counts = [found["summary"][f"flowlets_{at}"] for at in ("captured", "sent", "arrived")]
+    assert counts == [2, 2, 1]
+    assert "count of flowlets from 2 to 1" in str(found["warnings"])

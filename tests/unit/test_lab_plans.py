@@ -32,6 +32,8 @@ def test_the_default_lab_suits_the_wall_clock_and_a_data_centre_does_not():
         (["run", "lab", "--live", "--dilation", "nan"], "use a number from 1"),
         (["run", "lab", "--dilation", "10"], "add --live"),
         (["change"], "nothing to change"),
+        (["link", "h0", "--down", "--up"], "either --down or --up"),
+        (["capture", "h0", "-w", "-", "--json"], "both need standard output"),
     ],
 )
 def test_bad_input_is_refused_before_anything_starts(arguments, message):

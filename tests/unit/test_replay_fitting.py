@@ -1,5 +1,6 @@
 """The parts of `replay` that need no lab."""
 
+import subprocess
 from itertools import permutations
 
 import pytest
@@ -11,10 +12,11 @@ from scapy.layers.l2 import Dot1Q, Ether
 from native.binding.capture import FlowKey, Frame, open_capture
 from native.binding.packet import parse
 from native.binding.survey import Survey
-from testbed.replay.fitting import Placement, fit
+from testbed.replay.fitting import FIRST_TIMESTAMP, Placement, fit
+from testbed.replay.runner import about_gaps
 from testbed.replay.tally import delivery, timing
 from testbed.scenario.scenario import load_scenario
-from tests.support import MS, US, ack, flowgap, roce
+from tests.support import MS, US, ack, flowgap, flowgap_json, roce
 from tests.unit.captures import SEND, cooked, pcap, records, saved
 
 NETWORK = load_scenario("lab").network
@@ -26,7 +28,14 @@ def fitted(path, folder, speed=1, mtu=4200):
     with open_capture(path) as capture:
         placement = Placement(NETWORK, Survey(capture, MS))
         result = fit(capture, placement, folder, speed, mtu)
-    return placement, result, {host: records(s.path) for host, s in result.scripts.items()}
+    return (
+        placement,
+        result,
+        {
+            host: [(time - FIRST_TIMESTAMP, frame) for time, frame in records(script.path)]
+            for host, script in result.scripts.items()
+        },
+    )
 
 
 def test_frames_are_those_that_scapy_builds_for_the_lab(tmp_path):
@@ -90,6 +99,40 @@ def test_what_cannot_be_sent_as_it_is_gets_counted(tmp_path):
     _, result, scripts = fitted(saved(tmp_path, pcap([*packets, (0, ack())])), tmp_path)
     assert [time for time, _ in scripts["h0"]] == [0, 3 * MS, 3 * MS]
     assert (result.too_large, result.backward) == (1, 2)
+
+
+@pytest.mark.tool("tshark")
+def test_fit_only_saves_all_that_the_hosts_would_send(tmp_path):
+    path = tmp_path / "fitted.pcap"
+    report = flowgap_json("replay", SEND, "--speed", "0.5", "--fit-only", path)
+    *_, scripts = fitted(SEND, tmp_path, speed=0.5)
+    whole = [(time - FIRST_TIMESTAMP, frame) for time, frame in records(path)]
+    assert sorted(whole) == sorted(packet for script in scripts.values() for packet in script)
+    for _, frame in whole:
+        again = Ether(frame)
+        again[BTH].icrc = None
+        assert bytes(again) == frame
+    command = ["tshark", "-r", path, "-Y", "infiniband", "-T", "fields", "-e", "eth.src"]
+    macs = subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()
+    assert len(macs) == 90
+    assert all(macs.count(each["mac"]) == each["packets"] for each in report["senders"])
+
+
+@pytest.mark.parametrize(
+    ("captured", "sent", "left", "arrived", "changes"),
+    [
+        (2, 2, None, 2, []),
+        (2, 3, None, 3, ["2 to 3"]),
+        (2, 2, None, 1, ["2 to 1"]),
+        (2, 2, 9, 9, []),
+        (2, 3, 9, 8, ["2 to 3", "9 to 8"]),
+    ],
+)
+def test_only_an_agent_changes_the_flowlets_unremarked(captured, sent, left, arrived, changes):
+    summary = {"flowlets_captured": captured, "flowlets_sent": sent, "flowlets_arrived": arrived}
+    summary |= {"gaps_injected": bool(left), "packets_delayed": 0, "data_packets": 50}
+    said = about_gaps(summary, [{"packets": 50, "flowlets": left}])
+    assert [text.partition(" from ")[2].partition(";")[0] for text in said] == changes
 
 
 def frames(*timed_psns):
