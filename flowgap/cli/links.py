@@ -7,6 +7,7 @@ import sys
 import time
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -139,7 +140,7 @@ def capture(
 
 def _write(path: Path, chunks: Iterable[bytes]) -> None:
     """In place, so that the file can be read as it grows, and keeps its frames after a failure."""
-    opener = gzip.open if path.suffix.lower() == ".gz" else open
+    opener = partial(gzip.open, compresslevel=1) if path.suffix.lower() == ".gz" else open
     target = sys.stdout.fileno() if path == _STANDARD_OUTPUT else path
     try:
         with suppress(BrokenPipeError), opener(target, "wb") as file:  # its reader has had enough

@@ -61,6 +61,6 @@ def _tried(action: Callable[[], object], aloud: bool) -> bool:
         action()
     except (FlowgapError, OSError) as error:
         if aloud:
-            warn(f"a link's change did not reach every switch: {error}")
+            warn(f"a link's change did not reach every switch: {error}", again=True)
         return False
     return True

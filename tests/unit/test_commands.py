@@ -46,7 +46,7 @@ def test_each_command_has_examples_and_shows_no_python_type():
 
 def test_the_examples_parse():
     for example in EXAMPLES:
-        name, *words = shlex.split(example.partition(" > ")[0])
+        name, *words = shlex.split(example.partition(" > ")[0].partition(" | ")[0])
         assert not ROOT_COMMAND.commands[name].make_context(name, words).args
 
 
