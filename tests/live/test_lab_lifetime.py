@@ -195,7 +195,7 @@ def test_a_switch_that_dies_is_named_and_nothing_is_left(trial):
 def test_a_temporary_lab_goes_when_its_owner_is_killed(trial, everything):
     owner = trial.start("-c", OWNER, command=[sys.executable])
     trial.names.append(name := owner.stdout.readline().strip())
-    assert "sleep" in [process.name() for process in trial.processes()]
+    wait_for(lambda: "sleep" in [process.name() for process in trial.processes()])
     if everything:
         assert "private to a command" in flowgap("down", name, expect=1).stderr
         doomed = trial.processes()
