@@ -10,7 +10,7 @@ from native.base.console import warn
 from native.base.errors import BadInput
 from native.base.files import read_text
 
-_COMMENT = re.compile(r"(#(?![A-Z/0]+[!?,;])|//).*")  # but not a spreadsheet's #N/A or #REF!
+_COMMENT = re.compile(r"(#(?![A-Z/0]+[!?,;])|//|```).*")  # but not a spreadsheet's #N/A or #REF!
 _STARTS_WITH_NUMBER = re.compile(r"""[\s"+.-]*\d""")
 _ENDS_WITH_NUMBER = re.compile(r"""[\s,;]"?\d[\d.]*"?\s*$""")
 _SPACED = re.compile(r"\d[ \t]+\d")
@@ -27,7 +27,9 @@ class Row:
         return BadInput(f"{self.path}: line {self.number}: {shown}")
 
     def expected(self, form: str) -> BadInput:
-        return self.error(f"expected {form}, not '{' '.join(self.fields)[:80]}'")
+        found = " ".join(self.fields)[:80]
+        commas = "; write 1234.5, not 1,234.5 or 1234,5" if re.search(r"\d,\d", found) else ""
+        return self.error(f"expected {form}, not '{found}'{commas}")
 
     def integers(self, form: str) -> list[int]:
         if not all(field.isdecimal() and len(field) < 19 for field in self.fields):

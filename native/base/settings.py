@@ -1,6 +1,8 @@
 """Settings as users write them, in TOML or on the command line, checked into frozen models."""
 
+import re
 import tomllib
+import unicodedata
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
@@ -84,8 +86,18 @@ def read_toml(path: Path) -> dict[str, Any]:
     try:
         return tomllib.loads(text)
     except ValueError as error:
-        raise BadInput(
-            f'{path}: not valid TOML: {error}. Text and values with units need quotes: "16us"'
-        ) from None
+        raise BadInput(f"{path}: not valid TOML: {error}{_remedy(text, str(error))}") from None
     except RecursionError:
         raise BadInput(f"{path}: nested too deeply; settings need only a few levels") from None
+
+
+def _remedy(text: str, problem: str) -> str:
+    """For the line that tomllib's message names. Text that was pasted brings its own faults."""
+    place = re.search(r"line (\d+), column (\d+)", problem)
+    line = text.split("\n")[int(place[1]) - 1] if place else ""
+    if line.startswith("```"):
+        return ". Remove the ``` lines around it"
+    odd = line[int(place[2]) - 1 :][:1] if place else ""
+    if not odd.isascii() and not odd.isalpha():
+        return f". Retype the {unicodedata.name(odd, ascii(odd)).lower()} there as plain ASCII"
+    return '. Text and values with units need quotes: "16us"'

@@ -61,7 +61,7 @@ class Matrix:
         self._flows: list[tuple[int, int, int, int]] = []
         self._triggers: dict[int, _Trigger] = defaultdict(_Trigger)
         counts: dict[str, int] = {}
-        lines = re.sub("#.*", "", text.lower()).replace("->", " -> ").split("\n")
+        lines = re.sub("(#|```).*", "", text.lower()).replace("->", " -> ").split("\n")
         for row in rows(path, lines):
             word, *rest = row.fields
             if word in _COUNTS and len(rest) == 1:
@@ -70,6 +70,8 @@ class Matrix:
                 self._declare(row)
             elif word != "failure":
                 self._add(row)
+        if not self._flows:
+            raise BadInput(f"{path}: has no connection, such as '0->1 start 0 size 1000000'")
         if counts.get("failures"):
             warn(f"{path}: its failures are left out; give them as [[events]]")
         if (count := counts.get("connections", len(self._flows))) != len(self._flows):

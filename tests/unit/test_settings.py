@@ -83,10 +83,13 @@ def test_toml_as_windows_saves_it(tmp_path):
     [
         ("a = 1".encode("utf-16"), "save it as UTF-8"),
         (b"\ntimeout = 16us", "line 2.*need quotes"),
+        ("a = 1\nb\xa0= 2".encode(), "line 2.*Retype the no-break space"),
+        ("a = \u201c16us\u201d".encode(), "Retype the left double quotation mark"),
+        (b"```toml\na = 1\n```", "Remove the ``` lines"),
         (b"a = " + b"[" * 100_000, "nested"),
         (b"a = " + b"1" * 5000, "not valid TOML.*5000 digits"),
     ],
-    ids=["utf-16", "unquoted", "deep", "long"],
+    ids=["utf-16", "unquoted", "no-break", "curly", "fence", "deep", "long"],
 )
 def test_bad_toml(tmp_path, content, cause):
     (tmp_path / "a.toml").write_bytes(content)

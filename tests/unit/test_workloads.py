@@ -166,3 +166,12 @@ def test_ideal_time_is_base_round_trip_plus_sending_time():
     listed = [{"src": "h0", "dst": dst, "size": "1KB"} for dst in ("h1", "h7")]
     times = IdlePaths(NETWORK, mtu=1000).times(flows(flows=listed), np.array([12_500, 12_500]))
     assert times.tolist() == [2 * 2080 + 1000, 4 * 2080 + 1000]
+
+
+def test_a_pasted_file_keeps_its_fence_and_a_decimal_comma_is_named(tmp_path):
+    path = tmp_path / "sizes.txt"
+    path.write_text("```text\n0 0\n1000 100\n```\n")
+    assert read_cdf(path).mean == 500
+    path.write_text("0;0\n1000;0,5\n2000;1\n")
+    with pytest.raises(BadInput, match=r"line 2: .*write 1234\.5"):
+        read_cdf(path)
