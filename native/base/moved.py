@@ -3,11 +3,16 @@
 import sys
 import warnings
 from collections.abc import Callable
+from functools import wraps
 from importlib import import_module
 from importlib.machinery import ModuleSpec
 from importlib.util import find_spec
 from pkgutil import resolve_name
 from types import ModuleType
+from typing import Any, ParamSpec, TypeVar
+
+_P = ParamSpec("_P")
+_T = TypeVar("_T")
 
 MOVED = {
     "hostagent.analysis": "hostagent.capture.analysis",
@@ -106,6 +111,20 @@ MOVED = {
     "testbed.lab.site:Site": "testbed.lab.sandbox:Sandbox",
     "testbed.lab.site:new_site": "testbed.lab.sandbox:new_sandbox",
 }
+
+
+def formerly(**renamed: str) -> Callable[[Callable[_P, _T]], Callable[_P, _T]]:
+    """Lets a function take a parameter by its old name too, given as old="new"."""
+
+    def decorate(function: Callable[_P, _T]) -> Callable[_P, _T]:
+        @wraps(function)
+        def call(*arguments: Any, **named: Any) -> _T:
+            return function(*arguments, **{renamed.get(key, key): at for key, at in named.items()})
+
+        vars(call)["renamed"] = renamed
+        return call
+
+    return decorate
 
 
 def _follow(old: str) -> ModuleType:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from native.base.errors import RunFailed
+from native.base.moved import formerly
 from testbed.bench.contest import find_peer
 from testbed.bench.harness import HOST, PATIENCE, UPLINKS, Harness, Process
 
@@ -17,6 +18,7 @@ def find() -> str:
     return find_peer(NAME, "DPDK (on Debian, dpdk-dev)")
 
 
+@formerly(stand="harness")
 @contextmanager
 def forwarding(harness: Harness) -> Iterator[Process]:
     command = [find(), "--no-huge", "--no-pci", "--no-shconf", "--no-telemetry", "-m", "128"]

@@ -46,10 +46,10 @@ class Record:
     kept: bool = False  # it started, and now outlives its owner
     scenario: str = ""
     hosts: dict[str, dict[str, str]] = field(default_factory=dict)  # with addresses and leaf
-    without_agent: list[str] = field(default_factory=list)  # hosts whose daemons stay off
     switches: dict[str, list[str]] = field(default_factory=dict)  # with each port's neighbour
     published: dict[str, int] = field(default_factory=dict)  # nodes, with their namespaces' cookies
     daemons: dict[str, str] = field(default_factory=dict)  # nodes, with their processes
+    without_agent: list[str] = field(default_factory=list)  # hosts whose daemons stay off
 
     @property
     def directory(self) -> Path:

@@ -7,7 +7,7 @@ from importlib import import_module
 
 import pytest
 
-from native.base.moved import MOVED
+from native.base.moved import MOVED, formerly
 from native.daemon.ports import has_dpdk
 from tests.support import FIXTURES, ROOT
 
@@ -41,6 +41,10 @@ def test_an_old_path_gives_the_new_module_itself():
     sys.modules.pop("testbed.runner", None)
     with pytest.warns(DeprecationWarning, match="testbed.runner is now testbed.run.runner"):
         assert import_module("testbed.runner") is import_module("testbed.run.runner")
+
+
+def test_a_parameter_goes_by_its_old_name_too():
+    assert formerly(site="sandbox")(lambda sandbox, mtu: (sandbox, mtu))(site=1, mtu=2) == (1, 2)
 
 
 def test_no_stub_stands_at_an_old_path():
