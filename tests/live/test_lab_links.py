@@ -237,13 +237,13 @@ def test_a_capture_stops_at_its_count_and_says_what_it_missed(lab, running, tmp_
     assert len(tshark(path, "frame.number")) == counted.frames == 5
 
     stalled, over = LinkCapture.of(running, "h0"), Event()
-    chunks, before = stalled.chunks(over.is_set), received()
+    chunks, rounds = stalled.chunks(over.is_set), 2 * BUFFER_BYTES // (4096 * 400) + 1
     next(chunks)
-    for _ in range(2 * BUFFER_BYTES // (4096 * 400) + 1):
+    for _ in range(rounds):
         cross(400)
     over.set()
     assert sum(map(len, chunks)) > BUFFER_BYTES - 5000
-    assert stalled.frames + stalled.missed["unread"] >= received() - before > stalled.frames
+    assert stalled.frames + stalled.missed["unread"] >= 400 * rounds > stalled.frames
     assert "not read fast enough" in next(stalled.warnings())
 
 
