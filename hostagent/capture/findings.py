@@ -7,7 +7,7 @@ from native.base.units import DURATION, SIZE
 from native.binding.survey import Flow, Survey
 
 HEAVY_RESENDING = 0.01  # of the data packets
-MOSTLY = 0.5  # of the bytes
+MOSTLY = 0.5  # of the bytes, or of the packets
 
 
 def findings(survey: Survey) -> list[str]:
@@ -116,6 +116,11 @@ def _flowlets(survey: Survey) -> Iterator[str]:
         yield (
             f"{switch} has little to work with: it sees {seen}, but {pinned:.0%} of the bytes "
             "are in their flow's largest."
+        )
+    elif flowlets > MOSTLY * sum(flow.data_packets for flow in flows):
+        yield (
+            f"{switch} sees {seen}. That is most packets alone, so it would spray them, and may "
+            "reorder them; try a longer --timeout."
         )
     else:
         yield f"{switch} has something to work with: it sees {seen}, and can move each."

@@ -21,11 +21,26 @@ static void check(const fg_record *record)
     assert(!__asan_region_is_poisoned((void *)record->frame, record->stored));
 }
 
+/* Alone; or as the body of a pcapng file's interface or packet block, which chance seldom finds. */
+static size_t make_file(uint8_t *file, const uint8_t *input, size_t size)
+{
+    uint32_t body = (uint32_t)size / 4 * 4, length = body + 12;
+    uint32_t head[] = {0x0a0d0d0a, 28, 0x1a2b3c4d, 1, 0, 0, 28, 1, 20, 1, 0, 20, 1, length};
+    if (size % 4 < 2) {
+        memcpy(file, input, size);
+        return size;
+    }
+    head[12] = size % 4 == 2 ? 1 : 6;
+    memcpy(file, head, sizeof head);
+    memcpy(file + sizeof head, input, body);
+    memcpy(file + sizeof head + body, &length, sizeof length);
+    return sizeof head + body + sizeof length;
+}
+
 static void read_file(const uint8_t *input, size_t size)
 {
     fg_reader *reader = fg_reader_new();
-    memcpy(reader->buffer, input, size);
-    reader->end = size;
+    reader->end = size = make_file(reader->buffer, input, size);
     ASAN_POISON_MEMORY_REGION(reader->buffer + size, FG_CAPTURE_BUFFER - size);
     for (fg_record record; fg_reader_next(reader, &record);) {
         assert(record.raw + record.raw_stored <= reader->buffer + size);

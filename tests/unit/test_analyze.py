@@ -168,6 +168,11 @@ def test_one_late_gap_is_little_to_work_with(tmp_path):
     assert "little to work with" in found and "90% of the bytes" in found
 
 
+def test_a_timeout_under_the_packets_spacing_is_named(tmp_path):
+    [found] = analyzed(saved(tmp_path, pcap([(n * MS, roce(n)) for n in range(10)])))["findings"]
+    assert "spray them" in found
+
+
 def test_copies_that_cannot_be_told_from_retransmissions_draw_a_warning(analyze):
     found = analyze(writes(1, 1, 2, 2, 3, 3))
     assert "captured twice" in found["warnings"][0]
