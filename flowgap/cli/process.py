@@ -25,8 +25,8 @@ class GuardedOutput:
             vars(sys.stdout)["write"] = self._write  # a second wrapper would buffer on its own
 
     def _write(self, text: str) -> int:
-        self._pass_on(printable(text))
         self.used |= bool(text)
+        self._pass_on(printable(text))
         return len(text)
 
 
@@ -39,7 +39,8 @@ def failing_in_json(words: Sequence[str], output: GuardedOutput) -> Iterator[Non
         wanted = "--json" in takewhile(lambda word: word != "--", words)
         if ending.code and wanted and not output.used:
             error = {"message": _reason(ending), "exit_code": ending.code}
-            print_json({"error": error})
+            with suppress(OSError):  # nobody may be reading
+                print_json({"error": error})
         raise
 
 

@@ -6,6 +6,7 @@ import resource
 import shlex
 import signal
 import subprocess
+import sys
 import time
 
 import pytest
@@ -102,6 +103,16 @@ def test_a_failed_command_prints_its_error_as_json(words, message):
     error = json.loads(done.stdout)["error"]
     assert message in error["message"] and error["exit_code"] == 2
     assert "\x1b" not in done.stderr
+
+
+@pytest.mark.parametrize("name", ["reference", "unknown"])
+def test_a_closed_pipe_gives_no_traceback(name):
+    reader, writer = os.pipe()
+    os.close(reader)
+    command = [sys.executable, "-u", "-m", "flowgap", "scenarios", name, "--json"]
+    done = subprocess.run(command, stdout=writer, stderr=subprocess.PIPE, cwd=ROOT, check=False)
+    os.close(writer)
+    assert done.returncode in (1, 2) and b"Traceback" not in done.stderr
 
 
 def test_a_full_disk_is_named_and_spoils_no_other_output(tmp_path):
