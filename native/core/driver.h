@@ -15,6 +15,14 @@ static inline void fg_node_prefetch(const fg_node *node, unsigned port, fg_packe
         node->ops->prefetch(node, port, packets, count);
 }
 
+static inline void fg_node_warm(const fg_node *node)
+{
+    fg_prefetch_between(node, &node->choice);
+    fg_prefetch(node->ports, node->port_count * sizeof *node->ports);
+    if (node->ops->warm)
+        node->ops->warm(node);
+}
+
 static inline void fg_node_receive(fg_node *node, unsigned port, fg_packet *packet, fg_time now)
 {
     node->counters.received++;
@@ -29,11 +37,12 @@ static inline fg_packet *fg_node_transmit(fg_node *node, unsigned port, fg_time 
         fg_node_set_ready(node, port, false);
         return NULL;
     }
+    fg_port *out = &node->ports[port];
     node->counters.sent++;
-    node->ports[port].packets++;
-    node->ports[port].bytes += packet->length;
-    if (node->ports[port].tap)
-        fg_tap_record(node->ports[port].tap, packet, now);
+    out->packets++;
+    out->bytes += packet->length;
+    if (out->tap)
+        fg_tap_record(out->tap, packet, now);
     return packet;
 }
 

@@ -14,12 +14,20 @@ enum {
 
 static uint8_t *put_ipv4(uint8_t *ip, const fg_envelope *envelope, uint8_t tos, uint32_t udp_bytes)
 {
-    fg_put32(ip, 0x45u << 24 | (uint32_t)tos << 16 | (FG_IPV4_BYTES + udp_bytes));
-    fg_put32(ip + 4, DONT_FRAGMENT);
-    fg_put32(ip + 8, HOP_LIMIT << 24 | FG_PROTOCOL_UDP << 16);
-    memcpy(ip + 12, envelope->src.bytes + 12, 4);
-    memcpy(ip + 16, envelope->dst.bytes + 12, 4);
-    fg_put16(ip + 10, fg_checksum_finish(fg_checksum_add(0, ip, FG_IPV4_BYTES)));
+    const uint32_t words[] = {
+        0x45u << 24 | (uint32_t)tos << 16 | (FG_IPV4_BYTES + udp_bytes),
+        DONT_FRAGMENT,
+        HOP_LIMIT << 24 | FG_PROTOCOL_UDP << 16,
+        fg_get32(envelope->src.bytes + 12),
+        fg_get32(envelope->dst.bytes + 12),
+    };
+    uint64_t sum = 0; /* of the words, since reading the header back would stall */
+#pragma GCC unroll 5
+    for (unsigned at = 0; at < FG_COUNT(words); at++) {
+        fg_put32(ip + 4 * at, words[at]);
+        sum += words[at];
+    }
+    fg_put16(ip + 10, fg_checksum_finish((uint32_t)((sum >> 16) + (sum & 0xffff))));
     return ip + FG_IPV4_BYTES;
 }
 

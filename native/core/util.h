@@ -18,6 +18,11 @@ static inline void fg_prefetch(const void *start, size_t size)
         __builtin_prefetch((const char *)start + at);
 }
 
+static inline void fg_prefetch_between(const void *start, const void *end)
+{
+    fg_prefetch(start, (size_t)((const char *)end - (const char *)start) + FG_CACHE_LINE - 1);
+}
+
 /* For what is read only once, and need not push other things out of the cache. */
 static inline void fg_prefetch_once(const void *start, size_t size)
 {

@@ -97,12 +97,12 @@ FG_ALWAYS_INLINE void serve_port(fg_worker *worker, fg_member *member, unsigned 
 FG_ALWAYS_INLINE int next_unserved(const fg_member *member)
 {
     const fg_node *node = member->node;
-    unsigned word = 0;
-    do {
-        uint64_t unserved = node->ready[word] & ~member->ports[word].busy;
-        if (unserved)
+    uint64_t unserved = node->ready[0] & ~member->ports[0].busy;
+    if (unserved)
+        return __builtin_ctzll(unserved);
+    for (unsigned word = 1; __builtin_expect(64 * word < member->port_count, 0); word++)
+        if ((unserved = node->ready[word] & ~member->ports[word].busy))
             return (int)(64 * word) + __builtin_ctzll(unserved);
-    } while (64 * ++word < member->port_count);
     return -1;
 }
 
@@ -208,6 +208,10 @@ void fg_worker_run(fg_worker *worker, uint32_t number)
     worker->now = worker->wheel.start;
     worker->group = number;
     worker->group_due = FG_NEVER;
+    for (const fg_member *member = group->first; member; member = member->next) {
+        fg_prefetch(member->wires, member->port_count * sizeof *member->wires);
+        fg_node_warm(member->node);
+    }
     for (fg_member *member = group->first; member; member = member->next)
         resume(worker, member);
     fg_worker_read_mail(worker, number);

@@ -162,12 +162,10 @@ class _Run:
         return now
 
     def _run_until(self, until: int) -> None:
-        # A budget can run out amid the events of the last instant, so a slice ends on a call that
-        # began there.
-        last = False
-        while not last:
-            last = self._driver.now >= until
-            last |= not self._driver.run(until, _TAPPED_BUDGET if self._taps else _BUDGET)
+        more = True
+        while more:
+            more = self._driver.run(until, _TAPPED_BUDGET if self._taps else _BUDGET)
+            more &= self._driver.now < until
             for tap in self._taps:
                 tap.flush()
             self._fabric.check_plugins()

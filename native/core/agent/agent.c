@@ -12,7 +12,7 @@
 static inline void publish(fg_agent *agent, fg_time now)
 {
     fg_time deadline = fg_min(fg_timers_next(&agent->timers), agent->renew_nic_pause);
-    fg_time flows_due = fg_hold_next(agent);
+    fg_time flows_due = agent->held_packets ? fg_hold_next(agent) : FG_NEVER;
     uint64_t ready = (uint64_t)(flows_due <= now) << FG_AGENT_FABRIC;
     deadline = fg_min(deadline, fg_timers_next(&agent->resequencer.timers));
     ready |= (uint64_t)!fg_list_is_empty(&agent->resequencer.turns) << FG_AGENT_HOST;
@@ -27,7 +27,9 @@ static inline void publish(fg_agent *agent, fg_time now)
 
 static void count_gap(fg_agent *agent, fg_flow *flow, fg_time gap)
 {
-    flow->gaps[fg_histogram_bucket(gap, FG_FLOW_GAP_BITS)]++;
+    if (++flow->gaps[fg_histogram_bucket(gap, FG_FLOW_GAP_BITS)] == UINT32_MAX)
+        for (unsigned bucket = 0; bucket < FG_FLOW_GAP_BUCKETS; bucket++)
+            flow->gaps[bucket] /= 2;
     agent->gaps[fg_histogram_bucket(gap, FG_HOST_GAP_BITS)]++;
     const fg_agent_settings *settings = &agent->settings;
     if (++agent->gap_count >= settings->training && !agent->stats.threshold)
@@ -102,7 +104,8 @@ static void receive(fg_node *node, unsigned port, fg_packet *packet, fg_time now
     } else {
         fg_side_pass(agent, FG_AGENT_FABRIC, packet);
     }
-    fg_side_regulate_nic(agent, now);
+    if (agent->settings.pause_nic_at)
+        fg_side_regulate_nic(agent, now);
     publish(agent, now);
 }
 
@@ -111,6 +114,16 @@ static void prefetch(const fg_node *node, unsigned port, fg_packet *const *packe
     const fg_agent *agent = (const fg_agent *)node;
     const fg_table *table = port == FG_AGENT_HOST ? &agent->flows : &agent->pairings.ways_back;
     fg_table_prefetch(table, fg_flow_key, packets, count);
+}
+
+static void warm(const fg_node *node)
+{
+    const fg_agent *agent = (const fg_agent *)node;
+    fg_prefetch_between(&agent->settings, agent->sides[0].responders);
+    fg_prefetch_between(&agent->sides[1], agent->sides[1].responders);
+    fg_prefetch_between(&agent->patience, agent->gaps);
+    for (unsigned used = agent->classes_used; used; used &= used - 1)
+        __builtin_prefetch(agent->classes[__builtin_ctz(used)].bounds.heap);
 }
 
 static fg_packet *next_for_fabric(fg_agent *agent, fg_time now)
@@ -213,6 +226,7 @@ static void destroy(fg_node *node)
 
 static const fg_node_ops ops = {
     .prefetch = prefetch,
+    .warm = warm,
     .receive = receive,
     .transmit = transmit,
     .sent = sent,

@@ -95,7 +95,7 @@ struct fg_flow {
     fg_tuple *tuple;      /* the last that it sent on; the entry may since have been reused */
     fg_progress progress;
     _Alignas(8) uint8_t state[FG_POLICY_STATE_BYTES];
-    uint64_t gaps[FG_FLOW_GAP_BUCKETS];
+    uint32_t gaps[FG_FLOW_GAP_BUCKETS]; /* all are halved before one overflows */
 };
 
 /* How many READ responses wait, with the ACKs behind them, and in which priority's queue. */

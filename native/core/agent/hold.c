@@ -236,8 +236,6 @@ static fg_flow *next_in_turn(const fg_agent *agent)
 
 fg_time fg_hold_next(const fg_agent *agent)
 {
-    if (!agent->held_packets)
-        return FG_NEVER;
     if (next_in_turn(agent))
         return FG_LONG_AGO;
     const fg_flow *flow = longest_waiting(agent);

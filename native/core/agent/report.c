@@ -55,5 +55,6 @@ void fg_agent_flow(const fg_node *node, uint32_t index, fg_flow_report *report)
         .rtt = flow->progress.rtt,
         .paired = flow->progress.pairing.way_back,
     };
-    memcpy(report->gaps, flow->gaps, sizeof report->gaps);
+    for (unsigned bucket = 0; bucket < FG_FLOW_GAP_BUCKETS; bucket++)
+        report->gaps[bucket] = flow->gaps[bucket];
 }

@@ -34,7 +34,7 @@ static void acknowledge(fg_endpoint *endpoint, fg_sender *sender, const fg_packe
     if (!confirmed)
         return;
     for (uint64_t at = requester->acked; requester->selective && at < end; at++)
-        fg_marks_put(&requester->arrived, at, false);
+        fg_marks_put(requester->arrived, at, false);
     bool read = is_read(requester, requester->acked);
     time_round_trip(requester, end, now);
     requester->acked = end;
@@ -82,7 +82,7 @@ static void take_selective_nak(fg_sender *sender, const fg_packet *packet, fg_ti
     uint32_t body = fg_roce_body(&packet->headers);
     uint64_t arrived = number_of(sender, fg_get32(packet->data + body));
     if (arrived < requester->highest) {
-        fg_marks_put(&requester->arrived, arrived, true);
+        fg_marks_put(requester->arrived, arrived, true);
         time_round_trip(requester, arrived + 1, now);
         requester->lost = fg_max(requester->lost, arrived);
         seek_repair(requester);

@@ -15,7 +15,7 @@ static fg_time data_pause(const fg_endpoint *endpoint, const fg_egress *egress)
 }
 
 /* The earliest that each source of packets may use the link, in the order that they are served. */
-static fg_time replies_at(const fg_egress *egress)
+static inline fg_time replies_at(const fg_egress *egress)
 {
     return egress->replies.head ? egress->pauses.until[FG_REPLY_PRIORITY] : FG_NEVER;
 }
@@ -43,7 +43,7 @@ static inline fg_time settle_port(fg_endpoint *endpoint, unsigned port, fg_time 
 }
 
 /* Tells the driver what the endpoint needs next. */
-static void settle(fg_endpoint *endpoint, fg_time now)
+static inline void settle(fg_endpoint *endpoint, fg_time now)
 {
     fg_time send_at = settle_port(endpoint, 0, now);
     if (endpoint->settings.bonded)
@@ -185,13 +185,25 @@ static void destroy(fg_node *node)
     fg_timers_destroy(&endpoint->ack_timers);
     fg_tasks_destroy(&endpoint->tasks);
     fg_slab_destroy(&endpoint->senders);
+    fg_slab_destroy(&endpoint->annexes);
     fg_slab_destroy(&endpoint->earlies);
     free(endpoint->qps);
     free(endpoint->echoes);
     free(endpoint);
 }
 
+static void warm(const fg_node *node)
+{
+    const fg_endpoint *endpoint = (const fg_endpoint *)node;
+    fg_prefetch_between(&endpoint->settings, &endpoint->reordering);
+    fg_prefetch(endpoint->timers.heap, 2 * FG_CACHE_LINE);
+    __builtin_prefetch(endpoint->egress->scheduler.groups);
+    __builtin_prefetch(&endpoint->plan.streams[endpoint->started]);
+    __builtin_prefetch(&endpoint->plan.results[endpoint->started]);
+}
+
 static const fg_node_ops OPS = {
+    .warm = warm,
     .receive = receive,
     .transmit = transmit,
     .advance = advance,
@@ -235,6 +247,7 @@ fg_endpoint *fg_endpoint_new(fg_pool *pool, const fg_endpoint_settings *settings
         !fg_timers_init(&endpoint->ack_timers, count) ||
         !fg_tasks_init(&endpoint->tasks, &endpoint->plan, &endpoint->stats.tasks_left) ||
         !fg_slab_init(&endpoint->senders, count, sizeof(fg_sender)) ||
+        !fg_slab_init(&endpoint->annexes, FG_MAX_ANNEXES * count, sizeof(fg_annex)) ||
         !fg_slab_init(&endpoint->earlies, settings->selective ? count : 0, sizeof(fg_early))) {
         fg_node_free(&endpoint->node);
         return NULL;

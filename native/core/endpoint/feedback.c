@@ -79,7 +79,7 @@ void fg_feedback_acknowledged(fg_endpoint *endpoint, fg_sender *sender, const fg
         return;
     const fg_requester *requester = &sender->requester;
     uint32_t psn = fg_psn_add(sender->qp->connection.psn, (int64_t)requester->acked - 1);
-    report(endpoint, sender, answer, &sender->probes, psn, packets * fg_mean_payload(requester),
+    report(endpoint, sender, answer, sender->probes, psn, packets * fg_mean_payload(requester),
            now);
 }
 
@@ -88,7 +88,7 @@ void fg_feedback_responded(fg_endpoint *endpoint, fg_sender *sender, uint32_t ps
     fg_responses *responses = &sender->responses;
     responses->in_flight++;
     responses->last = psn;
-    fg_feedback_time(endpoint, sender, &responses->probes, psn, now);
+    fg_feedback_time(endpoint, sender, responses->probes, psn, now);
 }
 
 /* Those before it have left the network too, whether or not their receipts came. */
@@ -102,7 +102,7 @@ void fg_feedback_take_receipt(fg_endpoint *endpoint, fg_sender *sender, const fg
     uint32_t packets = (uint32_t)fg_max(1, (int64_t)responses->in_flight - later);
     responses->in_flight -= packets;
     if (endpoint->cc->on_ack)
-        report(endpoint, sender, receipt, &responses->probes, receipt->headers.psn,
+        report(endpoint, sender, receipt, responses->probes, receipt->headers.psn,
                (uint64_t)packets * responses->size, now);
     fg_sender_review(endpoint, sender, now);
 }

@@ -29,6 +29,8 @@ void fg_requester_start(fg_endpoint *endpoint, uint32_t index, fg_time now)
     requester->window = settings->window ? settings->window : FG_PSN_HALF;
     requester->reads = stream->operation & 0xaaaaaaaa;
     requester->selective = settings->selective && !requester->reads;
+    if (requester->selective && !requester->arrived)
+        requester->arrived = fg_slab_take(&endpoint->annexes);
 
     fg_scheduler_remove(fg_scheduler_of(endpoint, sender), &sender->turn);
     sender->turn.urgent =
@@ -100,7 +102,7 @@ static void time_out(const fg_endpoint_settings *settings, fg_requester *request
     requester->repair = requester->acked;
     requester->lost = requester->highest;
     /* If the oldest packet is marked, it is the ACK that was lost: draw another. */
-    fg_marks_put(&requester->arrived, requester->acked, false);
+    fg_marks_put(requester->arrived, requester->acked, false);
 }
 
 void fg_requester_advance(fg_endpoint *endpoint, fg_sender *sender, fg_time now)
@@ -229,9 +231,9 @@ uint32_t fg_requester_transmit(fg_endpoint *endpoint, fg_sender *sender, fg_pack
     /* After going back it is the new copy that is answered, as the receiver dropped the old one.
      * Left untimed, a long retransmission would hold a congestion control to a stale RTT. */
     if (repairing)
-        sender->probes.count = 0;
+        forget_probes(sender);
     else if (piece.ack_request && !reading)
-        fg_feedback_time(endpoint, sender, &sender->probes, piece.psn, now);
+        fg_feedback_time(endpoint, sender, sender->probes, piece.psn, now);
     uint64_t end = number + (reading ? fg_packets_for(piece.remaining, endpoint->settings.mtu) : 1);
     if (repairing) {
         requester->repair = end;

@@ -21,10 +21,16 @@ static inline fg_message_times *log_entry(const fg_endpoint *endpoint, const fg_
     return message < stream->log ? &endpoint->plan.log[stream->log_offset + message] : NULL;
 }
 
+static inline void forget_probes(fg_sender *sender)
+{
+    if (sender->probes)
+        sender->probes->count = 0;
+}
+
 /* The timer runs only while an answer is owed, and starts again with the next request for one. */
 static inline void go_back(fg_requester *requester, uint64_t to)
 {
-    FG_CONTAINER(requester, fg_sender, requester)->probes.count = 0;
+    forget_probes(FG_CONTAINER(requester, fg_sender, requester));
     requester->next = requester->asked = to;
     if (to == requester->acked)
         requester->owed_from = FG_NEVER;
@@ -34,6 +40,6 @@ static inline void seek_repair(fg_requester *requester)
 {
     requester->repair = fg_max(requester->repair, requester->acked);
     while (requester->repair < requester->lost &&
-           fg_marks_get(&requester->arrived, requester->repair))
+           fg_marks_get(requester->arrived, requester->repair))
         requester->repair++;
 }

@@ -154,7 +154,11 @@ static void take_read(fg_endpoint *endpoint, fg_qp *qp, const fg_arrival *arriva
                     .repeated = fg_bth_flags(arrival->packet) & FG_BTH_RESENT ||
                                 arrival->packet->headers.psn != qp->expected};
     fg_sender *sender = fg_sender_of(endpoint, qp, now);
-    sender->serves_reads = true;
+    if (!sender->serves_reads) {
+        sender->serves_reads = true;
+        sender->reads = fg_slab_take(&endpoint->annexes);
+        sender->responses.probes = fg_slab_take(&endpoint->annexes);
+    }
     /* The response will acknowledge all before it. */
     fg_timers_set(&endpoint->ack_timers, &qp->ack_timer, FG_NEVER);
     bool fresh = read.psn == qp->expected;
@@ -171,7 +175,7 @@ static void take_read(fg_endpoint *endpoint, fg_qp *qp, const fg_arrival *arriva
             break;
     }
     if (!fresh && !sender->read_count) /* it has gone back, so no receipt is to be counted on */
-        sender->responses.in_flight = sender->responses.probes.count = 0;
+        sender->responses.in_flight = sender->responses.probes->count = 0;
     /* The requester keeps to the same limit, so it has had the oldest answer already. */
     if (sender->read_count == FG_MAX_READS)
         drop_oldest_read(sender);

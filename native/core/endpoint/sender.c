@@ -32,9 +32,23 @@ fg_sender *fg_sender_of(fg_endpoint *endpoint, fg_qp *qp, fg_time now)
         qp->sender->turn.group = qp->connection.group;
         qp->sender->turn.weight = qp->connection.weight;
         qp->sender->congestion.timer = FG_NEVER;
+        if (endpoint->cc->on_ack)
+            qp->sender->probes = fg_slab_take(&endpoint->annexes);
         fg_sender_tell(endpoint, qp->sender, endpoint->cc->on_start, now);
     }
     return qp->sender;
+}
+
+/* One that serves READs is never given back. */
+static void give_back(fg_endpoint *endpoint, fg_sender *sender)
+{
+    fg_timers_set(&endpoint->timers, &sender->timer, FG_NEVER);
+    sender->qp->sender = NULL;
+    if (sender->requester.arrived)
+        fg_slab_give(&endpoint->annexes, sender->requester.arrived);
+    if (sender->probes)
+        fg_slab_give(&endpoint->annexes, sender->probes);
+    fg_slab_give(&endpoint->senders, sender);
 }
 
 static fg_time pacing_gap(const fg_endpoint *endpoint, const fg_sender *sender, uint32_t length)
@@ -91,9 +105,7 @@ void fg_sender_review(fg_endpoint *endpoint, fg_sender *sender, fg_time now)
         wake = fg_min(wake, sender->send_at);
 
     if (!requester->stream && !sender->serves_reads) {
-        fg_timers_set(&endpoint->timers, &sender->timer, FG_NEVER);
-        sender->qp->sender = NULL;
-        fg_slab_give(&endpoint->senders, sender);
+        give_back(endpoint, sender);
     } else if (wake < fg_timers_when(&endpoint->timers, &sender->timer)) {
         /* Every ACK puts the timeout off. Waking for nothing now and then costs less. */
         fg_timers_set(&endpoint->timers, &sender->timer, wake);

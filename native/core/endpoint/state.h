@@ -28,7 +28,8 @@
 #include "core/util.h"
 
 enum {
-    FG_MAX_READS = 16, /* outstanding per QP, as on ConnectX NICs */
+    FG_MAX_READS = 16,  /* outstanding per QP, as on ConnectX NICs */
+    FG_MAX_ANNEXES = 4, /* of a sender */
     FG_PSN_HALF = 1 << 23,
     FG_REPLY_PRIORITY = 6,
 };
@@ -51,7 +52,7 @@ typedef struct {
     uint32_t reads;  /* the READs among the stream's turns, as bit 2 * turn + 1 */
     uint8_t backoff; /* selective: timeouts since a round trip was last timed */
     bool selective;
-    fg_marks arrived;
+    fg_marks *arrived; /* only if selective */
 } fg_requester;
 
 /* An ACK or a NAK. */
@@ -71,7 +72,7 @@ typedef struct {
     uint32_t in_flight;
     uint32_t last; /* PSN sent */
     uint32_t size; /* what each counts as in the window */
-    fg_probes probes;
+    fg_probes *probes;
 } fg_responses;
 
 typedef struct fg_sender {
@@ -87,14 +88,21 @@ typedef struct fg_sender {
     bool stopped;      /* by an agent that is part of the NIC */
     uint32_t read_count;
     fg_requester requester;
-    fg_read reads[FG_MAX_READS];
-    /* The rest is only for a congestion control that reads ACKs. */
+    fg_read *reads; /* only if it `serves_reads`, as are the probes of `responses` */
+    /* The rest is only for a congestion control that reads ACKs; without one `probes` is NULL. */
     fg_time rtt, echo_at;
     uint64_t round_left; /* bytes */
     fg_telemetry echo;   /* the latest */
-    fg_probes probes;
+    fg_probes *probes;
     fg_responses responses;
 } fg_sender;
+
+/* A large part that few senders need, and so is not in fg_sender itself. */
+typedef union {
+    fg_marks arrived;
+    fg_read reads[FG_MAX_READS];
+    fg_probes probes;
+} fg_annex;
 
 /* What a selective responder has beyond the packet that it expects. */
 typedef struct {
@@ -144,7 +152,7 @@ struct fg_endpoint {
     fg_egress egress[FG_BOND_LINKS];
     fg_timers timers, ack_timers;
     fg_tasks tasks;
-    fg_slab senders, earlies;
+    fg_slab senders, annexes, earlies;
     uint64_t reordering[FG_REORDERING_BUCKETS];
 };
 

@@ -8,8 +8,6 @@
 #include "core/switch/switch.h"
 
 enum {
-    RESERVED = FG_NO_INGRESS + 1, /* as a packet's ingress: it takes nothing from the buffer */
-    RESERVED_PACKETS = 4096,
     RESUME_MARGIN = 3072, /* so that pause and resume do not alternate with each packet */
     /* The frame that trips the pause, the one ahead of the pause and the neighbour's last. */
     HEADROOM_FRAMES = 3,
@@ -84,15 +82,12 @@ static inline void change_queue(fg_switch_port *port, int64_t bytes, fg_time now
     port->stats.queued_bytes = queued + (uint64_t)bytes;
 }
 
-bool fg_buffer_charge(fg_switch *sw, const fg_transit *transit, unsigned egress, unsigned index)
+bool fg_buffer_charge_shared(fg_switch *sw, const fg_transit *transit, unsigned egress,
+                             unsigned index)
 {
     fg_packet *packet = transit->packet;
     const fg_queue *queue = &sw->ports[egress].queues[index];
     bool control = index < FG_CLASS_DATA;
-    if (control && queue->packets < RESERVED_PACKETS) {
-        packet->ingress = RESERVED;
-        return true;
-    }
     if (sw->config.pfc && index < FG_CLASS_ORDINARY && transit->ingress != FG_NO_INGRESS) {
         if (queue->bytes > MAX_QUEUE_BYTES ||
             !charge_ingress(sw, transit->ingress, index % FG_PRIORITIES, packet->length,
@@ -114,11 +109,9 @@ bool fg_buffer_charge(fg_switch *sw, const fg_transit *transit, unsigned egress,
     return true;
 }
 
-void fg_buffer_discharge(fg_switch *sw, const fg_packet *packet, unsigned egress, unsigned index,
-                         fg_time now)
+void fg_buffer_discharge_shared(fg_switch *sw, const fg_packet *packet, unsigned egress,
+                                unsigned index, fg_time now)
 {
-    if (packet->ingress == RESERVED)
-        return;
     change_queue(&sw->ports[egress], -(int64_t)packet->length, now);
     sw->stats.buffered_bytes -= packet->length;
     if (packet->ingress == FG_NO_INGRESS) {

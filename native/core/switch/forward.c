@@ -4,7 +4,7 @@
 #include "core/switch/responses.h"
 
 /* False if the packet has nowhere to go, and is gone. */
-static inline bool find_route(fg_switch *sw, fg_transit *transit)
+FG_ALWAYS_INLINE bool find_route(fg_switch *sw, fg_transit *transit)
 {
     fg_packet *packet = transit->packet;
     transit->target = fg_directory_find(sw->directory, &packet->headers.dst);
@@ -56,8 +56,8 @@ static inline bool meets_storm(const fg_switch *sw, const fg_transit *transit, u
 }
 
 /* False if the packet was dropped. */
-static inline bool add_or_drop(fg_switch *sw, const fg_transit *transit, unsigned egress,
-                               unsigned queue)
+FG_ALWAYS_INLINE bool add_or_drop(fg_switch *sw, const fg_transit *transit, unsigned egress,
+                                  unsigned queue)
 {
     if (meets_storm(sw, transit, egress, queue)) {
         fg_node_drop(&sw->node, transit->packet, FG_DROP_PFC_WATCHDOG);
@@ -79,7 +79,7 @@ static inline unsigned route_control(fg_switch *sw, fg_transit *transit, unsigne
                                                         : fg_hashed_port(transit);
 }
 
-static inline void forward_control(fg_switch *sw, fg_transit *transit)
+FG_ALWAYS_INLINE void forward_control(fg_switch *sw, fg_transit *transit)
 {
     fg_packet *packet = transit->packet;
     unsigned queue, egress = route_control(sw, transit, &queue);
@@ -97,7 +97,7 @@ static inline void forward_control(fg_switch *sw, fg_transit *transit)
         fg_leaf_sees_ack(sw, packet, transit->now);
 }
 
-static inline void forward_buffered(fg_switch *sw, fg_transit *transit)
+FG_ALWAYS_INLINE void forward_buffered(fg_switch *sw, fg_transit *transit)
 {
     fg_packet *packet = transit->packet;
     bool data = packet->headers.kind == FG_KIND_DATA;

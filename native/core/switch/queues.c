@@ -32,7 +32,7 @@ static uint32_t servable(const fg_switch_port *port)
     return port->waiting & ~(port->paused * (uint32_t)IN_EACH_CLASS);
 }
 
-void fg_queues_update_ready(fg_switch *sw, unsigned egress)
+inline void fg_queues_update_ready(fg_switch *sw, unsigned egress)
 {
     const fg_switch_port *port = &sw->ports[egress];
     fg_node_set_ready(&sw->node, egress, servable(port) | port->pfc_due);
@@ -58,7 +58,7 @@ bool fg_queues_add(fg_switch *sw, const fg_transit *transit, unsigned egress, un
     return true;
 }
 
-static inline fg_packet *take(fg_switch *sw, unsigned egress, unsigned index, fg_time now)
+FG_ALWAYS_INLINE fg_packet *take(fg_switch *sw, unsigned egress, unsigned index, fg_time now)
 {
     fg_switch_port *port = &sw->ports[egress];
     fg_packet *packet = fg_queue_pop(&port->queues[index]);

@@ -14,10 +14,14 @@ fg_directory *fg_directory_new(const fg_listing *listings, uint32_t count)
     for (size_t at = 0; at < slots; at++)
         directory->slots[at].host = FG_NO_HOST;
     for (const fg_listing *listing = listings; listing < listings + count; listing++) {
-        directory->slots[fg_directory_slot(directory, &listing->address)] = *listing;
         directory->host_count = (uint32_t)fg_max(directory->host_count, listing->host + 1);
         directory->leaf_count = (uint32_t)fg_max(directory->leaf_count, listing->leaf + 1);
     }
+    /* IPv4 is the more used, so it gets the slots that are tried first. */
+    for (int ipv4 = true; ipv4 >= false; ipv4--)
+        for (const fg_listing *listing = listings; listing < listings + count; listing++)
+            if (fg_address_is_ipv4(&listing->address) == ipv4)
+                directory->slots[fg_directory_slot(directory, &listing->address)] = *listing;
     return directory;
 }
 

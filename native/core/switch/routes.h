@@ -40,7 +40,9 @@ void fg_routes_follow_links(fg_routes *routes, const fg_node *node);
 /* The address's slot, or the empty one where it would go. */
 static inline uint32_t fg_directory_slot(const fg_directory *directory, const fg_address *address)
 {
-    uint32_t at = (uint32_t)fg_mix(address->words[0] * 0x9e3779b97f4a7c15 + address->words[1]);
+    /* Multiples of the golden ratio lie far apart, so addresses that count up seldom collide. */
+    uint64_t number = address->words[0] + __builtin_bswap64(address->words[1]);
+    uint32_t at = fg_scale(number * 0x9e3779b97f4a7c15, directory->mask + 1);
     for (;; at++) {
         const fg_listing *slot = &directory->slots[at & directory->mask];
         if (fg_address_equal(&slot->address, address) || slot->host == FG_NO_HOST)

@@ -67,7 +67,19 @@ static void destroy(fg_node *node)
     free(sw);
 }
 
+static void warm(const fg_node *node)
+{
+    const fg_switch *sw = (const fg_switch *)node;
+    fg_prefetch_between(&sw->config, sw->ports);
+    for (const fg_switch_port *port = sw->ports; port < sw->ports + node->port_count; port++) {
+        fg_prefetch_between(port, &port->held_bytes);
+        __builtin_prefetch(&port->queues[port->last_served]);
+        __builtin_prefetch(&port->shares[port->last_served % FG_PRIORITIES]);
+    }
+}
+
 static const fg_node_ops ops = {
+    .warm = warm,
     .prefetch = fg_switch_prefetch,
     .receive = fg_switch_receive,
     .transmit = fg_queues_transmit,

@@ -31,6 +31,11 @@ enum fg_class {
 
 #define FG_NO_INGRESS FG_MAX_PORTS
 
+enum {
+    FG_RESERVED = FG_NO_INGRESS + 1, /* as a packet's ingress: it takes nothing from the buffer */
+    FG_RESERVED_PACKETS = 4096,      /* at the start of each control queue */
+};
+
 /* The bytes that one priority of an ingress has in the switch. */
 typedef struct {
     uint64_t held, in_headroom;
@@ -141,11 +146,30 @@ void fg_flowlets_refresh(fg_switch *sw, const fg_transit *transit);
 /* report.c */
 void fg_watches_note(fg_switch *sw, const fg_transit *transit, unsigned egress);
 
-/* buffer.c. `index` is that of the packet's queue. */
+/* buffer.c. `index` is that of the packet's queue. A control packet seldom needs more than
+ * the inline forms below. */
+bool fg_buffer_charge_shared(fg_switch *sw, const fg_transit *transit, unsigned egress,
+                             unsigned index);
+void fg_buffer_discharge_shared(fg_switch *sw, const fg_packet *packet, unsigned egress,
+                                unsigned index, fg_time now);
+
 /* False if there is no room. */
-bool fg_buffer_charge(fg_switch *sw, const fg_transit *transit, unsigned egress, unsigned index);
-void fg_buffer_discharge(fg_switch *sw, const fg_packet *packet, unsigned egress, unsigned index,
-                         fg_time now);
+static inline bool fg_buffer_charge(fg_switch *sw, const fg_transit *transit, unsigned egress,
+                                    unsigned index)
+{
+    if (index >= FG_CLASS_DATA || sw->ports[egress].queues[index].packets >= FG_RESERVED_PACKETS)
+        return fg_buffer_charge_shared(sw, transit, egress, index);
+    transit->packet->ingress = FG_RESERVED;
+    return true;
+}
+
+static inline void fg_buffer_discharge(fg_switch *sw, const fg_packet *packet, unsigned egress,
+                                       unsigned index, fg_time now)
+{
+    if (packet->ingress != FG_RESERVED)
+        fg_buffer_discharge_shared(sw, packet, egress, index, now);
+}
+
 /* For all priorities that the port is pausing. */
 void fg_buffer_send_pauses(fg_switch *sw, unsigned ingress, fg_time now);
 

@@ -65,6 +65,8 @@ typedef struct fg_node fg_node;
 typedef struct {
     /* Optional. These packets are about to come on the port, so their state is worth fetching. */
     void (*prefetch)(const fg_node *node, unsigned port, fg_packet *const *packets, unsigned count);
+    /* Optional. The node is about to run, so what most packets need is worth fetching. */
+    void (*warm)(const fg_node *node);
     /* Takes a parsed packet. */
     void (*receive)(fg_node *node, unsigned port, fg_packet *packet, fg_time now);
     /* A ready port is free: gives its next packet, or NULL if it has none after all. */
