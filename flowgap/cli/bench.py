@@ -30,12 +30,18 @@ def virtual(
     rounds: Rounds = 3,
     topology: Annotated[Path | None, typer.Option(metavar="FILE", help="As for `run`.")] = None,
     flows: Annotated[Path | None, typer.Option(metavar="FILE", help="As for `run`.")] = None,
+    size: Annotated[
+        str, typer.Option(metavar="NAME", help="one-flow, or hosts: 32, 128 or 1024.")
+    ] = "32",
+    against: Annotated[
+        Path | None, typer.Option(metavar="PROGRAM", help="Another release's `flowgap`.")
+    ] = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """The CPU time and memory of `run reference`."""
+    """The time and memory of `run reference`."""
     from testbed.bench.virtual import measure
 
-    measure(rounds, topology, flows).show(as_json)
+    measure(rounds, topology, flows, size, against).show(as_json)
 
 
 @bench.command()

@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import time
 from dataclasses import dataclass
 
 from native.base.errors import RunFailed
@@ -15,9 +16,11 @@ FLOWGAP = (sys.executable, "-P", "-m", "flowgap")
 class Cost:
     cpu_seconds: float
     peak_megabytes: float
+    wall_seconds: float = 0.0
 
 
 def cost_of(*command: object) -> Cost:
+    began = time.monotonic()
     with (
         tempfile.TemporaryFile("w+") as errors,
         subprocess.Popen(
@@ -28,4 +31,5 @@ def cost_of(*command: object) -> Cost:
         if status:
             errors.seek(0)
             raise RunFailed(f"a command under measurement failed: {errors.read().strip()}")
-    return Cost(usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 1e6)
+    cpu = usage.ru_utime + usage.ru_stime
+    return Cost(cpu, usage.ru_maxrss * 1024 / 1e6, time.monotonic() - began)

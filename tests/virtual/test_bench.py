@@ -23,6 +23,8 @@ def test_virtual_runs_the_flows_that_it_is_given(tmp_path):
     flows = tmp_path / "one.flows"
     flows.write_text("1\n0 9 3 5000 2.0\n")
     rows = flowgap_json("bench", "virtual", "--rounds", 1, "--flows", flows)["rows"]
-    assert [row["unit"] for row in rows] == ["CPU s", "MB"] * 2
+    assert [row["unit"] for row in rows] == ["CPU s", "MB"] * 3 + ["wall s"] * 2
+    off, _, drain, *_ = rows
+    assert drain["ratio"]["median"] == off["ours"]["median"] / drain["ours"]["median"]
     flows.write_text("1\n0 9 3 many 2.0\n")
     assert "many" in flowgap("bench", "virtual", "--flows", flows, expect=1).stderr
