@@ -1,5 +1,6 @@
 """`flowgap bench`."""
 
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
@@ -15,6 +16,11 @@ Rounds = Annotated[
     int, typer.Option(min=1, max=1000, metavar="N", help="How often each side is measured.")
 ]
 Packets = Annotated[int, typer.Option(min=1000, max=10**8, metavar="N", help="In each round.")]
+
+
+class Medium(StrEnum):
+    veth = "veth"
+    memif = "memif"
 
 
 @bench.command()
@@ -53,11 +59,15 @@ def analyze(rounds: Rounds = 3, packets: Packets = 1_000_000, as_json: JsonFlag 
 
 
 @bench.command()
-def forward(rounds: Rounds = 5, as_json: JsonFlag = False) -> None:
-    """The agent's rate on veths, beside dpdk-testpmd. Needs root."""
+def forward(
+    rounds: Rounds = 5,
+    only: Annotated[Medium | None, typer.Option(help="Leave out the other's rows.")] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """The agent's rate on veths and in shared memory, beside dpdk-testpmd. Needs root."""
     from testbed.bench.forward import measure_agent
 
-    measure_agent(rounds).show(as_json)
+    measure_agent(rounds, only).show(as_json)
 
 
 @bench.command()

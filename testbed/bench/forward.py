@@ -1,4 +1,4 @@
-"""The agent's and the switch's forwarding rate, beside testpmd's.
+"""The agent's and the switch's forwarding rate, beside testpmd's. This file times it on veths.
 
 Sending a frame on a veth costs about as much as forwarding it, so a generator on one core cannot
 saturate a forwarder on another. The forwarder is therefore stopped while its rings are filled,
@@ -9,21 +9,19 @@ on a harness of its own, and take turns burst by burst. They swap harnesses afte
 """
 
 import os
-import signal
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
-from itertools import islice
 from statistics import median
 
 from native.base.console import note
 from native.base.errors import RunFailed
 from native.binding.traffic import Traffic
 from native.daemon.ports import has_dpdk
-from testbed.bench import testpmd
+from testbed.bench import shared_memory, testpmd
 from testbed.bench.contest import Row, Spread
-from testbed.bench.harness import Harness, Process, await_arrivals, new_harnesses
+from testbed.bench.harness import Harness, Process, await_arrivals, new_harnesses, resumed, stop
 from testbed.bench.report import Report
 
 QPS = 1000
@@ -32,7 +30,7 @@ BURST = 2000  # testpmd's rings hold 2,048
 BURSTS, WARM_UP = 40, 8
 # A flow's packets come a burst apart, and must be in one flowlet as they would be at full rate.
 TIMEOUT = "200ms"
-_SPARE_BURSTS = 40  # for those that cannot be timed
+_TRIES = 3  # in a row that cannot be timed, before bursts are made shorter
 _LOOK_EVERY = 0.005  # seconds; seldom, so as not to disturb the forwarder
 
 Forwarder = Callable[[Harness], AbstractContextManager[Process]]
@@ -46,23 +44,44 @@ _METHOD = (
 )
 
 
-def measure_agent(rounds: int) -> Report:
+def measure_agent(rounds: int, only: str | None = None) -> Report:
+    """`only` is "veth" or "memif"."""
     testpmd.find()
+    lack = _memif_lack()
+    if lack and only == "memif":
+        raise RunFailed(lack)
+    if lack:
+        note(f"{lack}, so some rows are left out")
+    rows: list[Row] = []
+    extra: dict[str, float] = {}
+    method = "The agent, with a rate set."
     with new_harnesses(2) as harnesses:
-        rows = _contest(harnesses, "AF_XDP", partial(_agent, "af_xdp"), rounds)
-        ratio = _worst(rows)
-        if has_dpdk():
-            rows += _contest(harnesses, "DPDK", partial(_agent, "dpdk"), rounds)
-        else:
-            note("this flowgap was built without libdpdk, so its DPDK port is left out")
-    return _report("forward", "The agent, with its default policy and a rate set.", rows, ratio)
+        if only != "memif":
+            rows += _contest(harnesses, "AF_XDP", partial(_agent, "af_xdp"), rounds)
+            extra["ratio_to_testpmd"] = _worst(rows)
+            if has_dpdk():
+                rows += _contest(harnesses, "DPDK", partial(_agent, "dpdk"), rounds)
+            method += f" On veths it has its default policy. {_METHOD}"
+        if only != "veth" and not lack:
+            more, ratios = shared_memory.measure(harnesses, rounds)
+            rows += more
+            extra |= ratios
+            method += f" {shared_memory.METHOD}"
+    return Report("forward", method, rows, testpmd.NAME, extra)
+
+
+def _memif_lack() -> str | None:
+    if not has_dpdk():
+        return "this flowgap was built without libdpdk"
+    return "timing on memif takes two CPUs" if len(os.sched_getaffinity(0)) < 2 else None
 
 
 def measure_switch(rounds: int) -> Report:
     testpmd.find()
     with new_harnesses(2) as harnesses:
         rows = _contest(harnesses, "AF_XDP", _switch, rounds)
-    return _report("switch", "The switch, with letflow over two uplinks.", rows, _worst(rows))
+    method = f"The switch, with letflow over two uplinks. {_METHOD}"
+    return Report("switch", method, rows, testpmd.NAME, {"ratio_to_testpmd": _worst(rows)})
 
 
 @contextmanager
@@ -94,44 +113,44 @@ def _worst(rows: list[Row]) -> float:
     return min(row.ratio.median for row in rows if row.ratio)
 
 
-def _report(name: str, subject: str, rows: list[Row], ratio: float) -> Report:
-    return Report(name, f"{subject} {_METHOD}", rows, testpmd.NAME, {"ratio_to_testpmd": ratio})
-
-
 def _round(harnesses: list[Harness], ours: Forwarder, payload: int) -> tuple[float, float, float]:
     """The medians of our rate, of the peer's, and of their ratio in neighbouring bursts."""
     with ExitStack() as stack:
         turns = []
-        # The peer starts first, or the agent would be stopped for long enough to lose its traffic.
         for harness, forwarder in zip(harnesses, (testpmd.forwarding, ours), strict=True):
             process = stack.enter_context(forwarder(harness))
-            _stop(process)
+            stop(process)
             turns.append(partial(_time_burst, harness.traffic(QPS, payload), process))
-        pairs = ([turn() for turn in turns] for _ in range(WARM_UP + BURSTS + _SPARE_BURSTS))
-        good = (
-            (our, peer, our / peer) for peer, our in islice(pairs, WARM_UP, None) if our and peer
-        )
-        timed = list(islice(good, BURSTS))
-    if len(timed) < BURSTS:
-        raise RunFailed("this machine is too busy to time the bursts; try again when it is idle")
-    our, peer, ratio = map(median, zip(*timed, strict=True))
+        timed: list[tuple[float, float, float]] = []
+        packets, misses = BURST, 0
+        while len(timed) < WARM_UP + BURSTS:
+            peer, our = (turn(packets) for turn in turns)
+            if our and peer:
+                timed.append((our, peer, our / peer))
+                misses = 0
+            elif (misses := misses + 1) % _TRIES == 0:
+                packets = _halved(packets)
+    our, peer, ratio = map(median, zip(*timed[WARM_UP:], strict=True))
     return our, peer, ratio
 
 
-def _stop(process: Process) -> None:
-    process.send_signal(signal.SIGSTOP)
-    os.waitid(os.P_PID, process.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
+def _halved(packets: int) -> int:
+    if packets == 1:
+        raise RunFailed("the agent's bridge carried every burst, so there was nothing to time")
+    note(f"this machine is slow to fill the rings, so bursts go on with {packets // 2} packets")
+    return packets // 2
 
 
-def _time_burst(traffic: Traffic, process: Process) -> float | None:
-    """The forwarder is stopped before, and again after."""
+def _time_burst(traffic: Traffic, process: Process, packets: int) -> float | None:
+    """The forwarder is stopped before, and again after. None if the agent's bridge took over."""
+    with resumed(process):  # for a fresh heartbeat, which then has to outlast only the filling
+        time.sleep(_LOOK_EVERY)
     faulty = traffic.counts().faulty
-    traffic.offer(BURST)
+    traffic.offer(packets)
     start = time.monotonic_ns()
-    process.send_signal(signal.SIGCONT)
-    times = await_arrivals(traffic, _LOOK_EVERY)
-    _stop(process)
-    if min(times) < start:  # the agent was stopped for so long that its bridge took over
+    with resumed(process):
+        times = await_arrivals(traffic, _LOOK_EVERY)
+    if min(times) < start:
         return None
     if faulty := traffic.counts().faulty - faulty:
         raise RunFailed(f"{faulty} frames of a burst came damaged or out of order")

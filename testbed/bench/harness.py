@@ -34,7 +34,7 @@ _ENDS = {"near": HOST, "far0": UPLINKS[0], "far1": UPLINKS[1]}
 _LINK = {"rate": "100Gbps"}  # a deployed agent has a rate; this one is never the limit
 _MTU = 1500
 _NICE = -20
-_LOST_AFTER = 10  # seconds
+LOST_AFTER = 10  # seconds
 _PR_SET_PDEATHSIG = 1
 _libc = ctypes.CDLL(None)
 
@@ -68,7 +68,7 @@ class Harness:
             "agent": settings,
         }
         table |= {"host_link": _LINK, "fabric_link": _LINK}
-        with self._daemon("agent", table) as running:
+        with self.daemon("agent", table) as running:
             yield running
 
     @contextmanager
@@ -79,7 +79,7 @@ class Harness:
             "routes": [{"to": SENDER, "via": HOST}, {"to": RECEIVER, "via": UPLINKS, "leaf": 1}],
             "switch": settings,
         }
-        with self._daemon("switch", table) as running:
+        with self.daemon("switch", table) as running:
             yield running
 
     @contextmanager
@@ -111,7 +111,7 @@ class Harness:
             _end(process)
 
     @contextmanager
-    def _daemon(self, name: str, table: Mapping[str, Any]) -> Iterator[Running]:
+    def daemon(self, name: str, table: Mapping[str, Any]) -> Iterator[Running]:
         config, control = self.folder / "config.json", Control(self.folder / "control")
         config.write_text(json.dumps(table))
         command = python_module("flowgap", name, "--config", config, "--control", control.path)
@@ -126,6 +126,19 @@ class Harness:
         with suppress(OSError):
             os.nice(_NICE)
             Path("/proc/self/autogroup").write_text(str(_NICE))
+
+
+def stop(process: Process) -> None:
+    process.send_signal(signal.SIGSTOP)
+    os.waitid(os.P_PID, process.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
+
+
+@contextmanager
+def resumed(process: Process) -> Iterator[None]:
+    """For forwarders that take turns on one CPU."""
+    process.send_signal(signal.SIGCONT)
+    yield
+    stop(process)
 
 
 def _end(process: Process) -> None:
@@ -167,7 +180,7 @@ def _build(stack: ExitStack, cpu: int) -> Harness:
 def await_arrivals(traffic: Traffic, pause: float) -> list[int]:
     """When each frame on its way arrives. Fails if one does not."""
     times: list[int] = []
-    deadline = time.monotonic() + _LOST_AFTER
+    deadline = time.monotonic() + LOST_AFTER
     while (counts := traffic.counts()).arrived < counts.sent:
         if time.monotonic() > deadline:
             raise RunFailed(f"{counts.sent - counts.arrived} of {counts.sent} frames were lost")

@@ -2,8 +2,8 @@
 
 import os
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 
 from native.base.errors import RunFailed
 from native.base.moved import formerly
@@ -18,16 +18,28 @@ def find() -> str:
     return find_peer(NAME, "DPDK (on Debian, dpdk-dev)")
 
 
+def between(
+    harness: Harness, devices: Sequence[str], mbuf_bytes: int = 2176
+) -> AbstractContextManager[Process]:
+    command = [find(), "--no-huge", "--no-pci", "--no-shconf", "--no-telemetry", "-m", "256"]
+    command += ["--single-file-segments"]  # for memif's zero copy
+    command += ["--lcores", f"(0,1)@{harness.cpu}", *(f"--vdev={device}" for device in devices)]
+    command += ["--", "--forward-mode=io", "--total-num-mbufs=16384", f"--mbuf-size={mbuf_bytes}"]
+    # It would otherwise throw away what comes while it starts.
+    command += ["--no-flush-rx", *os.environ.get("TP", "").split()]
+    return harness.process(NAME, args=command, env=os.environ, start_new_session=True)
+
+
 @formerly(stand="harness")
 @contextmanager
 def forwarding(harness: Harness) -> Iterator[Process]:
-    command = [find(), "--no-huge", "--no-pci", "--no-shconf", "--no-telemetry", "-m", "128"]
-    command += ["--lcores", f"(0,1)@{harness.cpu}"]
+    """On the harness's veths."""
     # The driver's busy polling, which is on by default, only slows it on veths.
-    for number, interface in enumerate((HOST, UPLINKS[0])):
-        command += ["--vdev", f"net_af_xdp{number},iface={interface},busy_budget=0"]
-    command += ["--", "--forward-mode=io", "--total-num-mbufs=16384"]
-    with harness.process(NAME, args=command, env=os.environ, start_new_session=True) as process:
+    devices = [
+        f"net_af_xdp{number},iface={interface},busy_budget=0"
+        for number, interface in enumerate((HOST, UPLINKS[0]))
+    ]
+    with between(harness, devices) as process:
         _await_first_frame(harness, process)
         yield process
 

@@ -52,7 +52,7 @@ def test_drain_times_the_round_trip_of_every_qp():
 
 
 def test_lost_frames_fail_a_run(monkeypatch):
-    monkeypatch.setattr(harness, "_LOST_AFTER", 0.05)
+    monkeypatch.setattr(harness, "LOST_AFTER", 0.05)
     with harness.new_harness() as place:
         traffic = place.traffic(qps=1, payload=8)
         traffic.offer(3)

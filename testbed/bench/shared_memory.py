@@ -1,0 +1,170 @@
+"""The agent's rate on DPDK's memif beside testpmd's, with no kernel in the way."""
+
+import os
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future, wait
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from statistics import median
+
+from native.base.console import note
+from native.base.errors import RunFailed
+from native.binding.bursts import Bursts, Load, Rings
+from native.daemon.config import DpdkConfig
+from native.daemon.control import Document
+from testbed.bench import memif, testpmd
+from testbed.bench.contest import Row, Spread
+from testbed.bench.harness import LOST_AFTER, PATIENCE, Harness, Process, Running, resumed, stop
+
+QPS, BURST = 64, 1920
+PAYLOADS = {"1 KiB": 1024, "4 KiB": 4096}
+MODES = {"memif": False, "memif zero copy": True}
+TURNS, BURSTS, WARM_UP = 5, 7, 3  # the last two in each turn
+MTU = 4200
+_EAL = (*DpdkConfig().eal, "--single-file-segments")  # for zero copy
+_LINK = {"rate": "800Gbps"}  # never the limit
+# So that an agent which loses its CPU in the middle of a burst gives up no hole.
+_PATIENT = {"max_delay": "10s", "resequence_wait": "10s"}
+
+METHOD = (
+    f"On memif, a burst of {BURST:,} packets of {QPS} QPs is shown to the running forwarder at "
+    "once, and timed until the last has left. ACKs flow back meanwhile. Gb/s counts the data "
+    f"frames. A round is the median of {TURNS} turns of {BURSTS} bursts."
+)
+
+
+@dataclass(frozen=True)
+class Job:
+    policy: str
+    done: Callable[[Document], bool]  # whether a status shows that the agent really did it
+    striped: bool = False
+    resequencing: bool = False
+
+
+JOBS = {
+    "drain": Job("drain", lambda status: all(flow["rtt"] for flow in status["flows"])),
+    "stripe": Job("stripe", lambda status: status["stats"]["reports_received"], resequencing=True),
+    "resequence": Job("stripe", lambda status: status["stats"]["resequenced"], striped=True),
+}
+
+
+@dataclass(frozen=True)
+class _Forwarder:
+    process: Process
+    rings: list[Rings]  # toward the host, and toward the fabric
+
+    def bursts(self, load: Load, case: int) -> Bursts:
+        """Each case has addresses of its own, so that the agent meets its QPs afresh."""
+        near, far = self.rings[:: -1 if load.striped else 1]
+        return Bursts(near, far, f"198.18.{case}.1", f"198.18.{case}.2", load)
+
+
+def measure(harnesses: list[Harness], rounds: int) -> tuple[list[Row], Mapping[str, float]]:
+    """The rows, and the keys that they add to the JSON."""
+    rows = {}
+    for mode, zero_copy in MODES.items():
+        note(f"{mode}: {rounds} rounds")
+        results = [_round(harnesses, zero_copy) for _ in range(rounds)]
+        for job, size in results[0]:
+            spreads = map(Spread.of, zip(*(result[job, size] for result in results), strict=True))
+            rows[zero_copy, job, size] = Row(f"{mode}, {job}, {size}", "Gb/s", *spreads)
+
+    def worst(zero_copy: bool, *jobs: str) -> float:
+        ratios = (rows[zero_copy, job, size].ratio for job in jobs for size in PAYLOADS)
+        return min(ratio.median for ratio in ratios if ratio)
+
+    return list(rows.values()), {
+        "ratio_to_testpmd_memif": worst(False, "drain"),
+        "ratio_to_testpmd_memif_stripe": worst(False, "stripe", "resequence"),
+        "ratio_to_testpmd_memif_zero_copy": worst(True, *JOBS),
+    }
+
+
+def _round(harnesses: list[Harness], zero_copy: bool) -> dict[tuple[str, str], list[float]]:
+    """For each job and size, the medians of our rate, of the peer's, and of their ratio."""
+    results: dict[tuple[str, str], list[float]] = {}
+    with ExitStack() as stack:
+        peer = stack.enter_context(_testpmd(harnesses[0], zero_copy))
+        stop(peer.process)
+        ours, agent = stack.enter_context(_agent(harnesses[1], zero_copy))
+        stop(ours.process)
+        for name, job in JOBS.items():
+            with resumed(agent.process):
+                agent.control.change({"agent.policy": job.policy})
+            for size, payload in PAYLOADS.items():
+                load = Load(QPS, payload, BURST, job.striped, job.resequencing)
+                results[name, size] = _contest(ours, peer, load, len(results))
+            with resumed(agent.process):
+                if not job.done(agent.control.status(cuts=0)):
+                    raise RunFailed(f"the agent did not {name}, so its rate means nothing")
+    return results
+
+
+def _contest(ours: _Forwarder, peer: _Forwarder, load: Load, case: int) -> list[float]:
+    our_bursts, peer_bursts = ours.bursts(load, case), peer.bursts(load, case)
+    turns = [
+        (_turn(ours.process, our_bursts), _turn(peer.process, peer_bursts)) for _ in range(TURNS)
+    ]
+    our_counts, peer_counts = our_bursts.counts(), peer_bursts.counts()
+    if faulty := our_counts.faulty + our_counts.overtaken + peer_counts.faulty:
+        raise RunFailed(f"{faulty} frames came damaged or out of order")
+    our_rates, peer_rates = zip(*turns, strict=True)
+    return [median(our_rates), median(peer_rates), median(our / peer for our, peer in turns)]
+
+
+def _turn(process: Process, bursts: Bursts) -> float:
+    """In Gb/s."""
+    times = []
+    with resumed(process), _undisturbed():
+        for _ in range(WARM_UP + BURSTS):
+            if not (taken := bursts.time(LOST_AFTER * 10**9)):
+                raise RunFailed("frames of a burst were lost")
+            times.append(taken)
+    return 8 * bursts.counts().bytes / median(times[WARM_UP:])
+
+
+@contextmanager
+def _undisturbed() -> Iterator[None]:
+    """This thread holds the clock, so a moment off its CPU would count against the forwarder."""
+    before = os.sched_getscheduler(0), os.sched_getparam(0)
+    with suppress(PermissionError):
+        os.sched_setscheduler(0, os.SCHED_FIFO, os.sched_param(1))
+    try:
+        yield
+    finally:
+        os.sched_setscheduler(0, *before)
+
+
+def _connected(process: Process, rings: Future[list[Rings]]) -> _Forwarder:
+    while not wait([rings], timeout=0.05).done:  # which the server's own patience bounds
+        if process.poll() is not None:
+            raise RunFailed("a memif client did not connect")
+    return _Forwarder(process, rings.result())
+
+
+@contextmanager
+def _testpmd(harness: Harness, zero_copy: bool) -> Iterator[_Forwarder]:
+    path = harness.folder / "memif"
+    devices = memif.devices(path, zero_copy)
+    with (
+        memif.serving(path, PATIENCE) as rings,
+        testpmd.between(harness, devices, mbuf_bytes=memif.BUFFER_BYTES + 128) as process,
+    ):
+        yield _connected(process, rings)
+
+
+@contextmanager
+def _agent(harness: Harness, zero_copy: bool) -> Iterator[tuple[_Forwarder, Running]]:
+    path = harness.folder / "memif"
+    host, fabric = memif.devices(path, zero_copy)
+    table = {
+        "host": "to-host",
+        "fabric": "to-fabric",
+        "port": "dpdk",
+        "dpdk": {"eal": _EAL, "mtu": MTU, "devices": {"to-host": host, "to-fabric": fabric}},
+        "host_link": _LINK,
+        "fabric_link": _LINK,
+        "agent": _PATIENT,
+    }
+    with memif.serving(path, PATIENCE) as rings, harness.daemon("agent", table) as agent:
+        yield _connected(agent.process, rings), agent
