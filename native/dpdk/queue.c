@@ -6,6 +6,8 @@
 #include <rte_ethdev.h>
 #include <string.h>
 
+#define PREFETCH_AHEAD 8
+
 static void take_back(fg_lender *lender, void *mbuf)
 {
     (void)lender;
@@ -50,10 +52,12 @@ static unsigned receive_frames(fg_device *device, fg_pool *pool, fg_packet **pac
     struct rte_mbuf *mbufs[FG_DPDK_BURST];
     unsigned arrived =
         rte_eth_rx_burst(self->port, self->number, mbufs, fg_min(most, FG_DPDK_BURST));
-    for (unsigned index = 0; index < arrived; index++)
+    for (unsigned index = 0; index < fg_min(arrived, PREFETCH_AHEAD); index++)
         fg_prefetch_lent(rte_pktmbuf_mtod(mbufs[index], uint8_t *));
     unsigned count = 0;
     for (unsigned index = 0; index < arrived; index++) {
+        if (index + PREFETCH_AHEAD < arrived)
+            fg_prefetch_lent(rte_pktmbuf_mtod(mbufs[index + PREFETCH_AHEAD], uint8_t *));
         fg_packet *packet = lend_frame(self, mbufs[index]);
         if (!packet && !(packet = copy_frame(self, pool, mbufs[index])))
             continue;

@@ -31,6 +31,24 @@ static bool cross_ingress(fg_member *member, fg_inlet *inlet, fg_packet *packet)
     return true;
 }
 
+/* Frames without stamps have come by `now`, and no faster than the link. Each gets the latest time
+ * that this allows, so a batch does not queue behind itself. */
+static void time_arrivals(fg_packet **batch, unsigned count, const fg_port *port,
+                          const fg_clock *clock, fg_time replayed, fg_time now)
+{
+    for (unsigned index = count; index--;) {
+        fg_packet *packet = batch[index];
+        /* A stamp a little past `now` came during this turn; one far past it is wrong. */
+        if (packet->time && packet->time < clock->real + FG_MILLISECOND)
+            packet->time = fg_clock_to_node(clock, packet->time);
+        else if (index == count - 1 || !port->link.rate)
+            packet->time = now;
+        else
+            packet->time = fg_max(
+                batch[index + 1]->time - (fg_time)(packet->length * port->byte_time) - 1, replayed);
+    }
+}
+
 fg_time fg_member_collect(fg_member *member, const fg_clock *clock, fg_time replayed, fg_time now)
 {
     fg_time known = now;
@@ -44,11 +62,9 @@ fg_time fg_member_collect(fg_member *member, const fg_clock *clock, fg_time repl
         fg_packet *batch[BATCH];
         unsigned count = inlet->device->ops->receive(inlet->device, pool, batch, BATCH);
         fg_node_prefetch(member->node, inlet->port, batch, count);
+        time_arrivals(batch, count, &member->node->ports[inlet->port], clock, replayed, now);
         for (unsigned index = 0; index < count; index++) {
             fg_packet *packet = batch[index];
-            /* A stamp a little past `now` came during this turn; one far past it is wrong. */
-            bool stamped = packet->time && packet->time < clock->real + FG_MILLISECOND;
-            packet->time = stamped ? fg_clock_to_node(clock, packet->time) : now;
             if (index == BATCH - 1) {
                 inlet->horizon = packet->time;
                 known = fg_min(known, inlet->horizon);
@@ -63,7 +79,7 @@ fg_time fg_member_collect(fg_member *member, const fg_clock *clock, fg_time repl
 }
 
 /* Of the ports that have something to send, the one whose link is free first. */
-static fg_time next_transmission(const fg_member *member, unsigned *first)
+FG_ALWAYS_INLINE fg_time next_transmission(const fg_member *member, unsigned *first)
 {
     const fg_node *node = member->node;
     fg_time at = FG_NEVER;
@@ -133,20 +149,22 @@ static void receive(fg_member *member, fg_inlet *inlet, fg_time now)
 void fg_member_replay(fg_member *member, fg_time start, fg_time end)
 {
     fg_node *node = member->node;
+    fg_inlet *inlet = NULL;
+    fg_time arrival = next_arrival(member, &inlet);
     for (fg_time now = start;;) {
         unsigned port = 0;
-        fg_inlet *inlet = NULL;
         fg_time transmission = next_transmission(member, &port);
-        now =
-            fg_max(now, fg_min(fg_min(transmission, next_arrival(member, &inlet)), node->deadline));
+        now = fg_max(now, fg_min(fg_min(transmission, arrival), node->deadline));
         if (now > end)
             return;
-        if (node->deadline <= now)
+        if (node->deadline <= now) {
             node->ops->advance(node, now);
-        else if (transmission <= now)
+        } else if (transmission <= now) {
             transmit(member, port, now);
-        else
+        } else {
             receive(member, inlet, now);
+            arrival = next_arrival(member, &inlet);
+        }
     }
 }
 

@@ -114,6 +114,10 @@ static void prefetch(const fg_node *node, unsigned port, fg_packet *const *packe
     const fg_agent *agent = (const fg_agent *)node;
     const fg_table *table = port == FG_AGENT_HOST ? &agent->flows : &agent->pairings.ways_back;
     fg_table_prefetch(table, fg_flow_key, packets, count);
+    /* A new source port changes the ICRC, at the frame's far end. */
+    if (port == FG_AGENT_HOST && (agent->policy->port_of || agent->stats.ports_changed))
+        for (unsigned index = 0; index < count; index++)
+            __builtin_prefetch(packets[index]->data + packets[index]->stored - FG_ICRC_BYTES, 1);
 }
 
 static void warm(const fg_node *node)
