@@ -4,8 +4,7 @@
 #include <stdlib.h>
 
 #include "bench/memif.h"
-#include "core/agent/partners.h"
-#include "core/packet.h"
+#include "core/agent/agent.h"
 #include "live/clock.h"
 
 enum {
@@ -39,13 +38,13 @@ struct fg_bursts {
     fg_time deadline;
     uint64_t random, acks_sent;
     uint32_t turn;
-    unsigned unreported;
-    fg_path_report report[FG_REPORT_ENTRIES];
+    fg_agent *reporter;
+    fg_partner partner;
     planned *plan;
     connection connections[];
 };
 
-fg_bursts *fg_bursts_new(fg_pool *pool, const fg_memif *near, const fg_memif *far,
+fg_bursts *fg_bursts_new(fg_node *agent, const fg_memif *near, const fg_memif *far,
                          const fg_bursts_config *config)
 {
     fg_bursts *self = calloc(1, sizeof *self + config->qps * sizeof(connection));
@@ -54,7 +53,8 @@ fg_bursts *fg_bursts_new(fg_pool *pool, const fg_memif *near, const fg_memif *fa
         return NULL;
     }
     self->config = *config;
-    self->pool = pool;
+    self->reporter = (fg_agent *)agent;
+    self->pool = agent->pool;
     self->data_in = fg_memif_cursor_on(near, near->to);
     self->data_out = fg_memif_cursor_on(far, far->from);
     self->acks_in = fg_memif_cursor_on(far, far->to);
@@ -173,12 +173,10 @@ static void acknowledge(fg_bursts *self, const fg_packet *data)
 
 static void report_on_time(fg_bursts *self, const fg_packet *data)
 {
-    self->report[self->unreported++].source_port = data->headers.source_port;
-    if (self->unreported %= FG_REPORT_ENTRIES)
-        return;
-    fg_packet *report = fg_pool_take(self->pool);
-    fg_report_build(self->pool, report, self->report, data);
-    put(self, &self->acks_in, report);
+    fg_partner_report(self->reporter, &self->partner, data, 0);
+    fg_packet *report = fg_side_take(&self->reporter->sides[FG_AGENT_FABRIC]);
+    if (report)
+        put(self, &self->acks_in, report);
 }
 
 /* The data frames from `first` to before `end`, which stay in their ring. */

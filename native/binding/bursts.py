@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from mmap import mmap
 
+from native.binding.agent import Agent
 from native.binding.extension import CData, address_bytes, ffi, fields, lib, owned
-from native.binding.packet import Pool
 
 
 @dataclass(frozen=True)
@@ -39,15 +39,18 @@ class BurstCounts:
 
 
 class Bursts:
-    def __init__(self, near: Rings, far: Rings, sender: str, receiver: str, load: Load) -> None:
-        self._pool = Pool(2)
+    def __init__(
+        self, agent: Agent, near: Rings, far: Rings, sender: str, receiver: str, load: Load
+    ) -> None:
+        """The agent is any idle one, which writes the reports."""
+        self._agent = agent
         self._views: list[CData] = []
         self._ends = [self._view(near), self._view(far)]
         config = asdict(load) | {
             "sender": {"bytes": address_bytes(sender)},
             "receiver": {"bytes": address_bytes(receiver)},
         }
-        self._c = owned(lib.fg_bursts_new(self._pool.c, *self._ends, [config]), lib.fg_bursts_free)
+        self._c = owned(lib.fg_bursts_new(agent.c, *self._ends, [config]), lib.fg_bursts_free)
 
     def time(self, patience: int) -> int | None:
         """The nanoseconds that one more burst takes. None if a frame is missing for so long."""

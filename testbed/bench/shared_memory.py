@@ -7,9 +7,11 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from statistics import median
 
+from hostagent.config import AgentConfig, make_agent
 from native.base.console import note
 from native.base.errors import RunFailed
 from native.binding.bursts import Bursts, Load, Rings
+from native.binding.packet import Pool
 from native.daemon.config import DpdkConfig
 from native.daemon.control import Document
 from testbed.bench import memif, testpmd
@@ -22,6 +24,8 @@ MODES = {"memif": False, "memif zero copy": True}
 TURNS, BURSTS, WARM_UP = 5, 7, 3  # the last two in each turn
 MTU = 4200
 _EAL = (*DpdkConfig().eal, "--single-file-segments")  # for zero copy
+# Its default of 32 frames at once is slower.
+_PEER_OPTIONS = ("--burst=128", f"--mbuf-size={memif.BUFFER_BYTES + 128}")
 _LINK = {"rate": "800Gbps"}  # never the limit
 # So that an agent which loses its CPU in the middle of a burst gives up no hole.
 _PATIENT = {"max_delay": "10s", "resequence_wait": "10s"}
@@ -56,7 +60,8 @@ class _Forwarder:
     def bursts(self, load: Load, case: int) -> Bursts:
         """Each case has addresses of its own, so that the agent meets its QPs afresh."""
         near, far = self.rings[:: -1 if load.striped else 1]
-        return Bursts(near, far, f"198.18.{case}.1", f"198.18.{case}.2", load)
+        reporter = make_agent(AgentConfig(max_flows=1), Pool(2))
+        return Bursts(reporter, near, far, f"198.18.{case}.1", f"198.18.{case}.2", load)
 
 
 def measure(harnesses: list[Harness], rounds: int) -> tuple[list[Row], Mapping[str, float]]:
@@ -148,7 +153,7 @@ def _testpmd(harness: Harness, zero_copy: bool) -> Iterator[_Forwarder]:
     devices = memif.devices(path, zero_copy)
     with (
         memif.serving(path, PATIENCE) as rings,
-        testpmd.between(harness, devices, mbuf_bytes=memif.BUFFER_BYTES + 128) as process,
+        testpmd.between(harness, devices, *_PEER_OPTIONS) as process,
     ):
         yield _connected(process, rings)
 

@@ -19,14 +19,14 @@ def find() -> str:
 
 
 def between(
-    harness: Harness, devices: Sequence[str], mbuf_bytes: int = 2176
+    harness: Harness, devices: Sequence[str], *options: str
 ) -> AbstractContextManager[Process]:
     command = [find(), "--no-huge", "--no-pci", "--no-shconf", "--no-telemetry", "-m", "256"]
     command += ["--single-file-segments"]  # for memif's zero copy
     command += ["--lcores", f"(0,1)@{harness.cpu}", *(f"--vdev={device}" for device in devices)]
-    command += ["--", "--forward-mode=io", "--total-num-mbufs=16384", f"--mbuf-size={mbuf_bytes}"]
+    command += ["--", "--forward-mode=io", "--total-num-mbufs=16384"]
     # It would otherwise throw away what comes while it starts.
-    command += ["--no-flush-rx", *os.environ.get("TP", "").split()]
+    command += ["--no-flush-rx", *options]
     return harness.process(NAME, args=command, env=os.environ, start_new_session=True)
 
 

@@ -1,14 +1,16 @@
 """The live benchmarks run and agree with themselves. Nothing here asserts a speed."""
 
 import os
+import time
+from functools import partial
 from statistics import median
 
 import pytest
 
 from native.base.errors import RunFailed
-from native.binding.traffic import TrafficCounts
+from native.binding.traffic import Traffic, TrafficCounts
 from native.daemon.ports import has_dpdk
-from testbed.bench import forward, harness
+from testbed.bench import forward, harness, shared_memory
 from tests.support import ROOT, flowgap, flowgap_json
 
 pytestmark = pytest.mark.root
@@ -19,13 +21,45 @@ pytestmark = pytest.mark.root
 def test_the_headline_is_the_worse_ratio_on_af_xdp(name, monkeypatch):
     monkeypatch.setattr(forward, "BURSTS", 1)
     monkeypatch.setattr(forward, "WARM_UP", 1)
-    report = {"forward": forward.measure_agent, "switch": forward.measure_switch}[name](rounds=1)
+    on_veths = partial(forward.measure_agent, only="veth")
+    report = {"forward": on_veths, "switch": forward.measure_switch}[name](rounds=1)
     assert len(report.rows) == (4 if name == "forward" and has_dpdk() else 2)
     for row in report.rows:
         assert row.ratio.median == pytest.approx(row.ours.median / row.peer.median)
         assert row.ratio.median > 0
     on_af_xdp = [row.ratio.median for row in report.rows if row.case.startswith("AF_XDP")]
     assert report.extra == {"ratio_to_testpmd": min(on_af_xdp)}
+
+
+@pytest.mark.tool("dpdk-testpmd")
+def test_a_machine_that_fills_the_rings_slowly_gets_shorter_bursts(monkeypatch, capsys):
+    def slow_offer(traffic, packets, offer=Traffic.offer):
+        time.sleep(0.17 * (packets > 50))  # the agent's heartbeat ends meanwhile
+        offer(traffic, packets)
+
+    monkeypatch.setattr(Traffic, "offer", slow_offer)
+    for name, value in {"BURSTS": 1, "WARM_UP": 0, "BURST": 100, "PAYLOADS": {"": 8}}.items():
+        monkeypatch.setattr(forward, name, value)
+    monkeypatch.setattr(forward, "has_dpdk", lambda: False)
+    assert forward.measure_agent(rounds=1).extra["ratio_to_testpmd"] > 0
+    assert "bursts go on with 50 packets" in capsys.readouterr().err
+
+
+@pytest.mark.tool("dpdk-testpmd")
+@pytest.mark.skipif(not has_dpdk(), reason="built without libdpdk")
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two CPUs")
+def test_every_job_is_done_whole_and_in_order_on_memif(monkeypatch):
+    """The benchmark itself fails on a lost, damaged or overtaken frame, and on an idle policy."""
+    for name in ("TURNS", "BURSTS", "WARM_UP"):
+        monkeypatch.setattr(shared_memory, name, 1)
+    report = forward.measure_agent(rounds=1, only="memif")
+    ratios = {row.case: row.ratio.median for row in report.rows}
+    assert len(ratios) == 12
+    for row in report.rows:
+        assert row.unit == "Gb/s"
+        assert ratios[row.case] == pytest.approx(row.ours.median / row.peer.median)
+    drain = [ratios[f"memif, drain, {size} KiB"] for size in (1, 4)]
+    assert report.extra["ratio_to_testpmd_memif"] == min(drain)
 
 
 def test_a_missing_peer_is_named():

@@ -62,30 +62,24 @@ static uint8_t *copy_tags(fg_packet *report, uint8_t *body, const fg_packet *pac
     return body + tags;
 }
 
-void fg_report_build(const fg_pool *pool, fg_packet *report, const fg_path_report *entries,
-                     const fg_packet *packet)
-{
-    /* With the packet's port, reports take many paths too, and no one failure stops them all. */
-    fg_envelope envelope = fg_envelope_back(packet, packet->headers.source_port, 0);
-    fg_contents contents = {
-        .opcode = FG_OP_CNP, .traffic_class = CNP_CLASS, .extension_bytes = REPORT_BYTES};
-    uint8_t *body = fg_roce_begin(pool, report, &envelope, &contents);
-    body = copy_tags(report, body, packet);
-    fg_put32(body, (uint32_t)FG_REPORT << 24 | VERSION << 16);
-    for (unsigned index = 0; index < FG_REPORT_ENTRIES; index++) {
-        uint8_t *entry = body + HEAD_BYTES + index * ENTRY_BYTES;
-        fg_put16(entry, entries[index].source_port);
-        fg_put32(entry + 2, entries[index].lateness);
-    }
-    fg_roce_finish(report);
-}
-
 static void send_report(fg_agent *agent, const fg_partner *partner, const fg_packet *packet)
 {
     fg_packet *report = fg_node_make(&agent->node);
     if (!report)
         return;
-    fg_report_build(agent->node.pool, report, partner->report, packet);
+    /* With the packet's port, reports take many paths too, and no one failure stops them all. */
+    fg_envelope envelope = fg_envelope_back(packet, packet->headers.source_port, 0);
+    fg_contents contents = {
+        .opcode = FG_OP_CNP, .traffic_class = CNP_CLASS, .extension_bytes = REPORT_BYTES};
+    uint8_t *body = fg_roce_begin(agent->node.pool, report, &envelope, &contents);
+    body = copy_tags(report, body, packet);
+    fg_put32(body, (uint32_t)FG_REPORT << 24 | VERSION << 16);
+    for (unsigned index = 0; index < FG_REPORT_ENTRIES; index++) {
+        uint8_t *entry = body + HEAD_BYTES + index * ENTRY_BYTES;
+        fg_put16(entry, partner->report[index].source_port);
+        fg_put32(entry + 2, partner->report[index].lateness);
+    }
+    fg_roce_finish(report);
     agent->stats.reports_sent++;
     fg_side_pass(agent, FG_AGENT_FABRIC, report);
 }

@@ -44,7 +44,4 @@ void fg_partner_announce(fg_agent *agent, fg_packet *packet, fg_time now);
 bool fg_partner_listen(fg_agent *agent, fg_packet *packet, fg_time now);
 void fg_partner_report(fg_agent *agent, fg_partner *partner, const fg_packet *packet,
                        fg_time lateness);
-/* FG_REPORT_ENTRIES of them, to the sender of the packet. */
-void fg_report_build(const fg_pool *pool, fg_packet *report, const fg_path_report *entries,
-                     const fg_packet *packet);
 void fg_partner_take_report(fg_agent *agent, fg_packet *report, fg_time now);

@@ -1,7 +1,7 @@
 /* Times bursts of RC traffic through a forwarder on another CPU, as the far end of its two memif
  * interfaces. */
 #pragma once
-#include "flowgap/packet.h"
+#include "flowgap/node.h"
 
 /* The server's view of an interface with one queue. */
 typedef struct {
@@ -28,8 +28,9 @@ typedef struct {
 
 typedef struct fg_bursts fg_bursts;
 
-/* Data enters at `near`, and its ACKs at `far`. It borrows both. */
-fg_bursts *fg_bursts_new(fg_pool *pool, const fg_memif *near, const fg_memif *far,
+/* Data enters at `near`, and its ACKs at `far`. It borrows both, and an idle agent to write
+ * reports. */
+fg_bursts *fg_bursts_new(fg_node *agent, const fg_memif *near, const fg_memif *far,
                          const fg_bursts_config *config);
 void fg_bursts_free(fg_bursts *bursts);
 /* How long the next burst took, or 0 if a frame was still missing after `patience`. */
