@@ -24,6 +24,12 @@ void fg_timers_set(fg_timers *timers, fg_timer *timer, fg_time at);
 /* Takes out the earliest timer if it is due, else gives NULL. */
 fg_timer *fg_timers_pop(fg_timers *timers, fg_time now);
 
+static inline void fg_timers_cancel(fg_timers *timers, fg_timer *timer)
+{
+    if (timer->slot)
+        fg_timers_set(timers, timer, FG_NEVER);
+}
+
 static inline fg_time fg_timers_next(const fg_timers *timers)
 {
     return timers->count ? timers->heap[1].at : FG_NEVER;

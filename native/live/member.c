@@ -137,13 +137,12 @@ static void transmit(fg_member *member, unsigned number, fg_time now)
         fg_queue_push(&outlet->leaving, packet);
 }
 
-static void receive(fg_member *member, fg_inlet *inlet, fg_time now)
+static void receive(fg_member *member, unsigned port, fg_packet *packet, fg_time now)
 {
-    fg_packet *packet = fg_queue_pop(&inlet->arriving);
-    fg_tap *tap = member->outlets[inlet->port].ingress.tap;
+    fg_tap *tap = member->outlets[port].ingress.tap;
     if (tap)
         fg_tap_record(tap, packet, now);
-    fg_node_receive(member->node, inlet->port, packet, now);
+    fg_node_receive(member->node, port, packet, now);
 }
 
 void fg_member_replay(fg_member *member, fg_time start, fg_time end)
@@ -154,17 +153,26 @@ void fg_member_replay(fg_member *member, fg_time start, fg_time end)
     for (fg_time now = start;;) {
         unsigned port = 0;
         fg_time transmission = next_transmission(member, &port);
-        now = fg_max(now, fg_min(fg_min(transmission, arrival), node->deadline));
-        if (now > end)
-            return;
-        if (node->deadline <= now) {
-            node->ops->advance(node, now);
-        } else if (transmission <= now) {
-            transmit(member, port, now);
-        } else {
-            receive(member, inlet, now);
+        fg_time own = fg_min(transmission, node->deadline);
+        if (own > now && own > arrival) {
+            if (arrival > end)
+                return;
+            now = fg_max(now, arrival);
+            port = inlet->port;
+            fg_packet *packet = fg_queue_pop(&inlet->arriving);
+            /* The next packet's cache misses then overlap with the work on this one. */
+            fg_prefetch(inlet->arriving.head ? inlet->arriving.head : packet, sizeof *packet + 1);
             arrival = next_arrival(member, &inlet);
+            receive(member, port, packet, now);
+            continue;
         }
+        if (own > end)
+            return;
+        now = fg_max(now, own);
+        if (node->deadline <= now)
+            node->ops->advance(node, now);
+        else
+            transmit(member, port, now);
     }
 }
 

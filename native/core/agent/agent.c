@@ -139,7 +139,8 @@ static fg_packet *next_for_fabric(fg_agent *agent, fg_time now)
     fg_packet *packet = yields ? NULL : fg_side_take(side);
     if (!packet) {
         packet = fg_hold_dequeue(agent, now);
-        fg_side_regulate_nic(agent, now);
+        if (agent->settings.pause_nic_at)
+            fg_side_regulate_nic(agent, now);
     } else if (fg_is_roce(&packet->headers)) {
         fg_tuple_use(agent, NULL, packet, now);
     }

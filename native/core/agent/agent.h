@@ -130,7 +130,7 @@ struct fg_agent {
     fg_class classes[FG_PRIORITIES];
     fg_side sides[2];
     fg_time patience; /* how long a packet may wait, so as to have left within max_delay */
-    fg_flow *unconfirmed;
+    fg_flow *unconfirmed, *lone;
     uint64_t held_packets; /* in the flows' queues */
     bool releasing, has_responders, in_nic;
     fg_time renew_nic_pause; /* FG_NEVER unless the agent itself has paused the NIC */

@@ -7,7 +7,9 @@
  * `shares_link`, or its QP is `stopped` and so has nothing to catch up on.
  *
  * Packets that have waited as long as they may go before all that, in the order that they came.
- * They came no faster than the link, so they can then all leave in time. */
+ * They came no faster than the link, so they can then all leave in time.
+ *
+ * Mostly just one packet waits. Its flow is then `lone`, and is put in no list or heap. */
 #include "core/agent/policy.h"
 
 static bool is_crowded(const fg_agent *agent)
@@ -53,6 +55,18 @@ static void offer_head(fg_agent *agent, fg_flow *flow, fg_time now)
     await_turn(agent, flow, now);
 }
 
+static void set_lone(fg_agent *agent, fg_flow *flow)
+{
+    agent->lone = flow;
+    flow->priority = (uint8_t)fg_priority_of(&agent->settings.priorities, flow->queue.head);
+    agent->classes_used |= 1u << flow->priority;
+}
+
+static void set_bound(fg_agent *agent, fg_flow *flow)
+{
+    fg_timers_set(&agent->classes[flow->priority].bounds, &flow->bound, flow->queue.head->time);
+}
+
 void fg_hold_wake(fg_agent *agent, fg_flow *flow, fg_time now)
 {
     if (flow->behind && flow->queue.head)
@@ -72,6 +86,11 @@ void fg_hold_enqueue(fg_agent *agent, fg_flow *flow, fg_packet *packet, bool cut
         fg_node_drop(&agent->node, packet, FG_DROP_QUEUE_FULL);
         return;
     }
+    if (agent->lone) {
+        set_bound(agent, agent->lone);
+        await_turn(agent, agent->lone, now);
+        agent->lone = NULL;
+    }
     packet->time = now;
     packet->cut = cut;
     fg_queue_push(&flow->queue, packet);
@@ -81,7 +100,9 @@ void fg_hold_enqueue(fg_agent *agent, fg_flow *flow, fg_packet *packet, bool cut
     stats->held_bytes += packet->length;
     if (stats->held_bytes > stats->held_bytes_max)
         stats->held_bytes_max = stats->held_bytes;
-    if (flow->queue.packets == 1)
+    if (agent->held_packets == 1)
+        set_lone(agent, flow);
+    else if (flow->queue.packets == 1)
         offer_head(agent, flow, now);
     else if (flow->behind && !fg_list_is_linked(&flow->turn) && is_crowded(agent))
         await_turn(agent, flow, now);
@@ -192,8 +213,8 @@ static fg_packet *depart(fg_agent *agent, fg_flow *flow, fg_time now)
         if (flow->stopped)
             fg_nic_go(agent, flow, packet, now);
         flow->behind = false;
-        fg_timers_set(&agent->timers, &flow->timer, FG_NEVER);
-        fg_timers_set(&agent->classes[flow->priority].bounds, &flow->bound, FG_NEVER);
+        fg_timers_cancel(&agent->timers, &flow->timer);
+        fg_timers_cancel(&agent->classes[flow->priority].bounds, &flow->bound);
     }
     return packet;
 }
@@ -203,9 +224,16 @@ static unsigned open_classes(const fg_agent *agent)
     return agent->classes_used & ~agent->sides[FG_AGENT_FABRIC].paused;
 }
 
-/* The flow whose next packet came first, or NULL. */
-static fg_flow *longest_waiting(const fg_agent *agent)
+static fg_flow *lone_unless_paused(const fg_agent *agent)
 {
+    return agent->sides[FG_AGENT_FABRIC].paused >> agent->lone->priority & 1 ? NULL : agent->lone;
+}
+
+/* The flow whose next packet came first, or NULL. */
+static inline fg_flow *longest_waiting(const fg_agent *agent)
+{
+    if (agent->lone)
+        return lone_unless_paused(agent);
     const fg_timers *first = NULL;
     for (unsigned open = open_classes(agent); open; open &= open - 1) {
         const fg_timers *bounds = &agent->classes[__builtin_ctz(open)].bounds;
@@ -216,8 +244,10 @@ static fg_flow *longest_waiting(const fg_agent *agent)
 }
 
 /* Of those that may send, the flow whose turn it is, or NULL. Priorities are served alike. */
-static fg_flow *next_in_turn(const fg_agent *agent)
+static inline fg_flow *next_in_turn(const fg_agent *agent)
 {
+    if (agent->lone)
+        return lone_unless_paused(agent);
     for (int late = 0; late < 2; late++) {
         fg_flow *first = NULL;
         for (unsigned open = open_classes(agent); open; open &= open - 1) {
@@ -260,11 +290,14 @@ fg_packet *fg_hold_dequeue(fg_agent *agent, fg_time now)
     else
         flow = next_in_turn(agent);
     for (; flow; flow = next_in_turn(agent)) {
+        agent->lone = NULL;
         fg_list_remove(&flow->turn);
         fg_time at = departure_time(agent, flow, now);
         if (at <= now)
             return depart(agent, flow, now);
         flow->behind = true;
+        if (!flow->bound.slot)
+            set_bound(agent, flow);
         wake_by(agent, flow, at);
         if (agent->in_nic && !flow->stopped)
             fg_nic_stop(agent, flow, flow->queue.head);

@@ -93,7 +93,7 @@ void fg_side_regulate_nic(fg_agent *agent, fg_time now)
     } else if (agent->renew_nic_pause > now) {
         return;
     }
-    unsigned holding = 0;
+    unsigned holding = agent->lone ? 1u << agent->lone->priority : 0;
     for (unsigned priority = 0; priority < FG_PRIORITIES; priority++)
         holding |= (unsigned)(agent->classes[priority].bounds.count > 0) << priority;
     agent->renew_nic_pause =
