@@ -43,8 +43,7 @@ fg_sim *fg_sim_new(fg_node **nodes, unsigned count, fg_pool **pools, unsigned th
     sim->leaders = fg_allocate_lines(count * sizeof *sim->leaders);
     sim->active = fg_allocate_lines(count * sizeof *sim->active);
     sim->workers = fg_allocate_lines(threads * sizeof *sim->workers);
-    sim->crew.size = threads;
-    sim->crew.context = sim;
+    fg_crew_init(&sim->crew, threads, sim);
     sim->rewired = true;
     bool whole = sim->members && sim->groups && sim->leaders && sim->active && sim->workers;
     for (; whole && sim->member_count < count; sim->member_count++)
