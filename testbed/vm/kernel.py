@@ -9,6 +9,7 @@ import lzma
 import re
 import shutil
 import tempfile
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -33,13 +34,14 @@ def cache_folder() -> Path:
     return files.cache_folder("guest")
 
 
-def guest_kernel(package: str | None = None) -> Kernel:
+def guest_kernel(package: str | None = None, modules: Sequence[str] = MODULES) -> Kernel:
     """`package` asks for the kernel of that Debian metapackage, whatever is installed."""
     if package == DEBIAN_KERNEL and not find_kernel(Path("/")):
         package = None  # it is the usual one, so share its cache
-    cache = cache_folder() / (package or "kernel")
+    others = [] if modules == MODULES else modules
+    cache = cache_folder() / "-".join([package or "kernel", *others])
     if not cache.is_dir():
-        _fill(cache, package)
+        _fill(cache, package, modules)
     try:
         release = (cache / "release").read_text()
     except OSError:
@@ -47,7 +49,7 @@ def guest_kernel(package: str | None = None) -> Kernel:
     return Kernel(release, cache / "vmlinuz", sorted(cache.glob("*.ko")))
 
 
-def _fill(cache: Path, package: str | None) -> None:
+def _fill(cache: Path, package: str | None, modules: Sequence[str]) -> None:
     cache.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=cache.parent) as name:
         scratch = Path(name)
@@ -58,7 +60,7 @@ def _fill(cache: Path, package: str | None) -> None:
             raise RunFailed(f"{package} has no rdma_rxe module; install a kernel that has")
         note(f"Keeping Linux {found.release} for the guests in {cache}")
         staged = scratch / "staged"
-        stage(found, staged)
+        stage(found, staged, modules)
         try:
             staged.rename(cache)
         except OSError:
@@ -78,7 +80,7 @@ def find_kernel(root: Path) -> Kernel | None:
     return None
 
 
-def stage(kernel: Kernel, folder: Path) -> None:
+def stage(kernel: Kernel, folder: Path, modules: Sequence[str] = MODULES) -> None:
     """Copies what a guest needs of a kernel, each module after those that it depends on."""
     files = {_module_name(path): path for path in kernel.modules}
     ordered: dict[str, bytes] = {}
@@ -91,7 +93,7 @@ def stage(kernel: Kernel, folder: Path) -> None:
                 add(other.replace("-", "_"))
             ordered[name] = code
 
-    for name in MODULES:
+    for name in modules:
         add(name)
     folder.mkdir()
     for index, (name, code) in enumerate(ordered.items()):

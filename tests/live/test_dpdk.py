@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from native.daemon.ports import has_dpdk
-from tests.live.rig import lost
+from tests.live.rig import lost, wait_for
 from tests.support import ROOT, ack, flowgap, roce
 
 pytestmark = [pytest.mark.root, pytest.mark.skipif(not has_dpdk(), reason="built without libdpdk")]
@@ -45,21 +45,47 @@ def test_the_agent_opens_gaps_and_leaves_nothing_behind(rig, queues):
     rig.ports("host", "fabric", kind="af_xdp")
 
 
-def test_the_switch_forwards_on_dpdk(rig):
-    rig.line(mtu=1500)
+def test_jumbo_frames_and_a_long_backlog_cross_an_agent_and_a_switch_joined_by_memif(rig):
+    rig.line()
     left, right = rig.wires()
+    jumbo = "framesz=9216,blocksz=36864,framecnt=512"
+    memif = f"net_memif0,socket={rig.folder}/memif,socket-abstract=no,bsize=9216"
     config = rig.folder / "switch.toml"
-    config.write_text("""
+    config.write_text(f"""
         port = "dpdk"
-        ports = [{interface = "host"}, {interface = "fabric"}]
-        routes = [{to = "192.0.2.1", via = "host"}, {to = "192.0.2.2", via = "fabric"}]
-        dpdk.devices.fabric = "net_af_packet1,iface=fabric"
+        ports = [{{interface = "agent"}}, {{interface = "fabric"}}]
+        routes = [{{to = "192.0.2.1", via = "agent"}}, {{to = "192.0.2.2", via = "fabric"}}]
+        dpdk.devices.agent = "{memif},role=server"
+        dpdk.devices.fabric = "net_af_packet0,iface=fabric,{jumbo}"
     """)
     switch = rig.start("switch", "--config", config).ready()
-    data = [roce(psn, payload=1024) for psn in range(20)]
+    host = f"--set=dpdk.devices.host=net_af_packet0,iface=host,{jumbo}"
+    agent = rig.start("agent", "host", memif, "--port", "dpdk", "--policy", "off", host).ready()
+    data = [roce(psn, payload=size) for psn, size in enumerate((0, 1024, 4096, 8900))]
     left.send(*data)
     assert right.receive(len(data)) == data
-    assert not lost(switch.stop())
+    assert agent.status()["ports"][0]["copied"] == 0
+
+    agent.control.change({"fabric_link.rate": "10kbps"})
+    backlog = [roce(psn) for psn in range(4, 3604)]  # more than the port can lend
+    for end in range(400, len(backlog) + 1, 400):
+        left.send(*backlog[end - 400 : end])
+        wait_for(lambda: agent.status()["counters"]["received"] == 4 + end)  # noqa: B023
+    agent.control.change({"fabric_link.rate": "1Gbps"})
+    assert right.receive(len(backlog)) == backlog
+    status = agent.stop()
+    assert 0 < status["ports"][0]["copied"] <= 3600 - 3072
+    assert not lost(status) | lost(switch.stop())
+
+
+def test_a_device_needs_the_dpdk_port():
+    done = flowgap("agent", "0000:3b:00.0", "0000:3b:00.1", expect=2)
+    assert "needs --port dpdk" in done.stderr
+
+
+def test_a_device_is_one_however_it_is_spelt():
+    done = flowgap("agent", "0000:3b:00.0", "3B:00.0", "--port", "dpdk", expect=2)
+    assert "0000:3b:00.0 is named twice" in done.stderr
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,11 @@ SPINES = [f"spine{number}" for number in range(4)]
 # nor make the kernel retransmit: with -u 22 it waits 17 s.
 PATIENT = {"agent.timeout": "200ms", "switch.timeout": "200ms", "agent.max_delay": "3s"}
 NO_TIMEOUTS = "-u 22"
+# With the modules for DPDK, and for running this machine's programs in place.
+NEWER_KERNEL = (
+    "linux-image-6.12-amd64",
+    ("virtio_pci", "9pnet_virtio", "9p", "vfio_iommu_type1", "vfio_pci"),
+)
 
 
 class Bench:

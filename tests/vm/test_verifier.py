@@ -14,11 +14,12 @@ from scapy.layers.l2 import Ether
 
 from testbed.vm.guest import Guest
 from testbed.vm.image import write_image
-from testbed.vm.kernel import DEBIAN_KERNEL, debian_package, guest_kernel
+from testbed.vm.kernel import DEBIAN_KERNEL, MODULES, debian_package, guest_kernel
 from testbed.vm.qemu import choose_accelerator, qemu_command
 from testbed.vm.session import BOOT_SECONDS
 from tests.support import ROOT, pfc, roce
 from tests.switches import FAR, FAR6, NEAR, NEAR6, NEAR_MAC, global_pause, with_vlans
+from tests.vm.guests import NEWER_KERNEL
 from tests.vm.unit_file import capabilities, only, service
 
 pytestmark = [pytest.mark.root, pytest.mark.tool("cc", "setpriv", "unshare")]
@@ -70,11 +71,11 @@ def booted(kernel, programs):
 
 
 @pytest.mark.usefixtures("guest_packages")
-@pytest.mark.parametrize("package", [DEBIAN_KERNEL, "linux-image-6.12-amd64"])
-def test_the_port_opens_with_the_units_capabilities(package, loader):
+@pytest.mark.parametrize(("package", "modules"), [(DEBIAN_KERNEL, MODULES), NEWER_KERNEL])
+def test_the_port_opens_with_the_units_capabilities(package, modules, loader):
     if not debian_package(package):
         pytest.skip(f"apt does not offer {package}")
-    with booted(guest_kernel(package), ["setpriv", str(loader)]) as guest:
+    with booted(guest_kernel(package, modules), ["setpriv", str(loader)]) as guest:
         guest.run("ip", "link", "set", "lo", "mtu", "1500", "up")
         guest.run("ulimit", "-l", str(int(service()["LimitMEMLOCK"].removesuffix("G")) * 2**20))
         user = ["/bin/setpriv", "--reuid=61184", "--regid=61184", "--clear-groups"]
