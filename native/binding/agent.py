@@ -47,6 +47,8 @@ class AgentStats:
     resequenced: int = 0
     holes_lost: int = 0
     holes_forced: int = 0
+    hole_queries: int = 0
+    cnps_absorbed: int = 0
     hole_wait_max: int = 0
     resequence_held_bytes: int = 0
     resequence_held_bytes_max: int = 0

@@ -53,10 +53,16 @@ static inline bool fg_address_is_ipv4(const fg_address *address)
     return fg_address_equal(address, &mapped);
 }
 
+/* DSCP and ECN. */
+static inline uint8_t fg_traffic_class(const fg_packet *packet)
+{
+    const uint8_t *ip = packet->data + packet->headers.network;
+    return packet->headers.ip_version == 4 ? ip[1] : (uint8_t)(ip[0] << 4 | ip[1] >> 4);
+}
+
 static inline unsigned fg_ecn(const fg_packet *packet)
 {
-    uint8_t second = packet->data[packet->headers.network + 1];
-    return (packet->headers.ip_version == 4 ? second : second >> 4) & 3;
+    return fg_traffic_class(packet) & 3;
 }
 
 /* Sets ECN's "congestion experienced". False if it was set, or the sender does not use ECN. */

@@ -35,6 +35,7 @@ enum {
     FG_OP_ACK = 0x11,
     FG_OP_ATOMIC_ACK = 0x12,
     FG_OP_SEND_LAST_INVALIDATE = 0x16,
+    FG_OP_UC_SEND_ONLY = 0x24,
     FG_OP_CNP = 0x81,
 
     FG_OPERATION_MASK = 0x1f,
@@ -49,8 +50,9 @@ enum {
     FG_BTH_FLAGS = 4,          /* its offset */
     FG_BTH_MARKED = 0x40,      /* BECN */
     FG_BTH_RESENT = 0x01,      /* from our endpoint */
-    FG_BTH_RESEQUENCES = 0x02, /* this and the next are between agents */
+    FG_BTH_RESEQUENCES = 0x02, /* this and the rest are between agents */
     FG_BTH_WANTS_REPORT = 0x04,
+    FG_BTH_MARKER = 0x08,
 };
 
 enum {
@@ -177,6 +179,12 @@ static inline bool fg_is_report(const fg_packet *packet)
 {
     return packet->headers.kind == FG_KIND_CNP && !packet->headers.qp &&
            fg_cnp_form(packet) == FG_REPORT;
+}
+
+static inline bool fg_is_marker(const fg_packet *packet)
+{
+    return packet->headers.kind == FG_KIND_DATA && packet->headers.opcode == FG_OP_UC_SEND_ONLY &&
+           fg_bth_flags(packet) & FG_BTH_MARKER;
 }
 
 static inline bool fg_is_cnp(const fg_packet *packet)

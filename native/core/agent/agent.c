@@ -81,8 +81,13 @@ static void take_from_fabric(fg_agent *agent, fg_packet *packet, fg_time now)
         fg_partner_take_report(agent, packet, now);
         return;
     }
-    fg_feedback_receive(agent, packet, now);
-    if (agent->settings.resequence && fg_is_roce(&packet->headers))
+    if (fg_is_marker(packet)) {
+        fg_holes_take_marker(agent, packet, now);
+        return;
+    }
+    if (!fg_feedback_receive(agent, packet, now))
+        fg_node_consume(&agent->node, packet);
+    else if (agent->settings.resequence && fg_is_roce(&packet->headers))
         fg_resequencer_take(agent, packet, now);
     else
         fg_side_pass(agent, FG_AGENT_HOST, packet);
@@ -181,7 +186,7 @@ static void advance(fg_node *node, fg_time now)
             fg_side_review_pauses(side, now);
     for (fg_timer *timer; (timer = fg_timers_pop(&agent->timers, now));)
         fg_hold_wake(agent, FG_CONTAINER(timer, fg_flow, timer), now);
-    fg_resequencer_advance(agent, now);
+    fg_holes_advance(agent, now);
     fg_side_regulate_nic(agent, now);
     publish(agent, now);
 }
@@ -226,6 +231,7 @@ static void destroy(fg_node *node)
     fg_resequencer_destroy(&agent->resequencer);
     fg_pairings_destroy(&agent->pairings);
     free(agent->cuts);
+    free(agent->sent_log.ring);
     free(agent);
 }
 
@@ -264,6 +270,7 @@ fg_node *fg_agent_new(fg_pool *pool, const fg_agent_settings *settings, uint32_t
         !(agent->cuts = malloc(FG_CUT_SLOTS * sizeof *agent->cuts)) ||
         !init_classes(agent, flows) ||
         !fg_table_init(&agent->partners, flows, sizeof(fg_partner), fg_keep_addresses(keep)) ||
+        !(agent->sent_log.ring = malloc(FG_SENT_LOG * sizeof(fg_sent))) ||
         !fg_resequencer_init(&agent->resequencer, flows, keep) ||
         !fg_feedback_init(agent, flows, keep)) {
         fg_node_free(&agent->node);

@@ -9,6 +9,7 @@
  *   parting.c   holds flows that run at the same PSNs until their ACKs can be told apart
  *   window.h    a window that keeps the path's queue short, for policies to use
  *   resequencer.h  puts packets from the fabric back in order
+ *   holes.c     how long it waits for a packet
  *   partners.h  what two agents tell each other
  *   report.c    what Python reads
  *   policy.h    the hooks of a policy; each has a file in policies/ */
@@ -138,6 +139,7 @@ struct fg_agent {
     fg_table flows, tuples, partners;
     fg_pairings pairings;
     fg_resequencer resequencer;
+    fg_sent_log sent_log;
     uint64_t random;
     uint64_t gap_count;
     uint64_t gaps[FG_HISTOGRAM_BUCKETS(FG_HOST_GAP_BITS)];
@@ -154,8 +156,8 @@ void fg_agent_log_cut(fg_agent *agent, const fg_cut *cut);
 /* feedback.c */
 bool fg_feedback_init(fg_agent *agent, uint32_t flows, fg_time keep);
 void fg_feedback_departs(fg_agent *agent, fg_flow *flow, fg_packet *packet, fg_time now);
-/* A frame came from the fabric. ACKs, NAKs and CNPs are of interest. */
-void fg_feedback_receive(fg_agent *agent, const fg_packet *packet, fg_time now);
+/* A frame came from the fabric. ACKs, NAKs and CNPs are of interest. False if it ends here. */
+bool fg_feedback_receive(fg_agent *agent, const fg_packet *packet, fg_time now);
 void fg_feedback_forget(void *flow);
 
 /* side.c */

@@ -183,16 +183,23 @@ static const fg_probe *acknowledge(fg_agent *agent, fg_flow *flow, const fg_head
     return newest;
 }
 
-static void take_cnp(fg_agent *agent, const fg_packet *cnp, fg_time now)
+/* False if the NIC is not to see it. */
+static bool take_cnp(fg_agent *agent, const fg_packet *cnp, fg_time now)
 {
+    const fg_policy *policy = agent->policy;
+    fg_pairing *pairing = fg_pairing_of_qp(&agent->pairings, &cnp->headers);
+    fg_flow *flow = pairing ? FG_CONTAINER(pairing, fg_flow, progress.pairing) : NULL;
+    if (flow && policy->answered)
+        policy->answered(agent, flow, cnp, now);
+    if (flow && policy->absorbs_cnp && policy->absorbs_cnp(agent, flow, now)) {
+        agent->stats.cnps_absorbed++;
+        return false;
+    }
     fg_key addresses = {cnp->headers.dst, cnp->headers.src, 0};
     fg_peer *peer = fg_table_find(&agent->pairings.addresses, &addresses);
     if (peer)
         peer->last_cnp = now;
-    fg_pairing *pairing =
-        agent->policy->answered ? fg_pairing_of_qp(&agent->pairings, &cnp->headers) : NULL;
-    if (pairing)
-        agent->policy->answered(agent, FG_CONTAINER(pairing, fg_flow, progress.pairing), cnp, now);
+    return true;
 }
 
 static void take_ack(fg_agent *agent, const fg_packet *ack, fg_time now)
@@ -214,13 +221,12 @@ static void take_ack(fg_agent *agent, const fg_packet *ack, fg_time now)
     fg_hold_wake(agent, flow, now);
 }
 
-void fg_feedback_receive(fg_agent *agent, const fg_packet *packet, fg_time now)
+bool fg_feedback_receive(fg_agent *agent, const fg_packet *packet, fg_time now)
 {
     bool ack = packet->headers.kind == FG_KIND_ACK, cnp = fg_is_cnp(packet);
     agent->stats.cnps += cnp;
     agent->stats.naks += ack && fg_is_nak(&packet->headers);
     if (agent->policy->reads_acks && ack)
         take_ack(agent, packet, now);
-    else if (agent->policy->reads_acks && cnp)
-        take_cnp(agent, packet, now);
+    return !agent->policy->reads_acks || !cnp || take_cnp(agent, packet, now);
 }

@@ -185,6 +185,8 @@ static void send(fg_agent *agent, fg_flow *flow, fg_packet *packet, fg_time now)
         data && agent->policy->port_of ? agent->policy->port_of(agent, flow, packet, now) : 0;
     if (port || flow->source_port)
         fg_roce_set_source_port(packet, port ? port : flow->source_port);
+    if (data && agent->policy->reported)
+        fg_partner_log_sent(agent, packet);
     if (data && agent->policy->reads_acks)
         fg_feedback_departs(agent, flow, packet, now);
     flow->flowlets += data && now - flow->left > agent->settings.timeout;

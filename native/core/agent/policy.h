@@ -21,6 +21,8 @@ struct fg_policy {
     void (*measured)(fg_agent *agent, fg_flow *flow, const fg_probe *probe, fg_time now);
     /* An ACK, a NAK or a CNP has come for the flow, and `progress` has yet to take it in. */
     void (*answered)(fg_agent *agent, fg_flow *flow, const fg_packet *answer, fg_time now);
+    /* A CNP has come for the flow. True if the policy deals with it, so the NIC need not. */
+    bool (*absorbs_cnp)(const fg_agent *agent, const fg_flow *flow, fg_time now);
     /* After `departs`: a source port for this packet alone, or 0 for the flow's. */
     uint16_t (*port_of)(fg_agent *agent, fg_flow *flow, fg_packet *packet, fg_time now);
     /* The far agent tells of a packet that had FG_BTH_WANTS_REPORT. With this hook the agent
@@ -45,6 +47,13 @@ static inline fg_time fg_flowlet_gap(const fg_agent *agent)
 static inline fg_time fg_keep_flowlet(const fg_agent *agent, const fg_flow *flow, fg_time now)
 {
     return fg_silent_for(flow, agent->settings.timeout * 5 / 8, now);
+}
+
+/* Whether the flow's receiver has sent us a CNP within this time. */
+static inline bool fg_had_cnp(const fg_flow *flow, fg_time within, fg_time now)
+{
+    const fg_peer *peer = flow->progress.peer;
+    return peer && peer->last_cnp && now - peer->last_cnp < within;
 }
 
 /* Whether the fabric has paused us within the last max_delay. */

@@ -2,34 +2,9 @@
 #include "core/agent/agent.h"
 
 enum {
-    RESPONSES = 1 << 24,   /* added to the QP in the key of its second stream */
-    MOST_EARLY = 1 << 14,  /* PSNs, which bounds the work for one packet */
-    SPREADS = 3,           /* that a hole is waited for */
-    QUEUE_BYTES = 1 << 19, /* and besides, the time that the link takes for a long queue */
-    EPOCH_WAITS = 16,
+    RESPONSES = 1 << 24,  /* added to the QP in the key of its second stream */
+    MOST_EARLY = 1 << 14, /* PSNs, which bounds the work for one packet */
 };
-
-static fg_time longest_wait(const fg_agent *agent, const fg_inbound *stream)
-{
-    const fg_agent_settings *settings = &agent->settings;
-    const fg_partner *partner = stream->partner;
-    fg_time least = settings->resequence_wait;
-    if (!least)
-        least = (fg_time)(QUEUE_BYTES * agent->node.ports[FG_AGENT_FABRIC].byte_time);
-    fg_time spread = fg_max(partner->spread, partner->earlier_spread);
-    return fg_min((least ? least : settings->timeout) + SPREADS * spread, settings->max_delay);
-}
-
-static void note_spread(fg_agent *agent, fg_inbound *stream, fg_time lateness, fg_time now)
-{
-    fg_partner *partner = stream->partner;
-    if (now >= partner->epoch_ends) {
-        partner->earlier_spread = partner->spread;
-        partner->spread = 0;
-        partner->epoch_ends = now + EPOCH_WAITS * longest_wait(agent, stream);
-    }
-    partner->spread = fg_max(partner->spread, fg_min(lateness, agent->settings.max_delay));
-}
 
 static void count_held(fg_agent *agent, int64_t packets, int64_t bytes)
 {
@@ -127,10 +102,10 @@ static fg_time hold(fg_agent *agent, fg_inbound *stream, fg_packet *packet, fg_t
         fg_queue_insert(early, link, packet);
     }
     *hint = packet;
-    return now - packet->time;
+    return now - fg_hole_opened(stream, packet);
 }
 
-static void give_up_hole(fg_agent *agent, fg_inbound *stream, fg_time now)
+void fg_stream_give_up_hole(fg_agent *agent, fg_inbound *stream, fg_time now)
 {
     uint32_t beyond = place_of(stream->early.head);
     int32_t missing = fg_psn_ahead(beyond, stream->expected);
@@ -148,7 +123,7 @@ static void give_up_hole(fg_agent *agent, fg_inbound *stream, fg_time now)
     release_due(agent, stream, now);
 }
 
-static void serve(fg_agent *agent, fg_inbound *stream, fg_time now)
+void fg_stream_serve(fg_agent *agent, fg_inbound *stream, fg_time now)
 {
     fg_packet *packet = fg_queue_pop(&stream->backlog);
     count_held(agent, -1, -(int64_t)packet->length);
@@ -162,64 +137,38 @@ static void serve(fg_agent *agent, fg_inbound *stream, fg_time now)
 static void flush(fg_agent *agent, fg_inbound *stream, fg_time now)
 {
     for (; stream->early.head; agent->stats.holes_forced++)
-        give_up_hole(agent, stream, now);
+        fg_stream_give_up_hole(agent, stream, now);
     while (stream->backlog.head)
-        serve(agent, stream, now);
-}
-
-/* While our NIC pauses the fabric, nothing can come to fill a hole. */
-static fg_time hole_ends(const fg_agent *agent, const fg_inbound *stream, fg_time now)
-{
-    const fg_side *host = &agent->sides[FG_AGENT_HOST];
-    fg_time opened = stream->early.head->time;
-    fg_time since = fg_max(opened, host->paused ? now : host->last_pause);
-    return fg_min(since + longest_wait(agent, stream), opened + agent->settings.max_delay);
-}
-
-/* A timer that is already set for sooner stays: waking early only means looking again. */
-static void set_timer(fg_agent *agent, fg_inbound *stream, fg_time now)
-{
-    fg_time at = stream->early.head ? hole_ends(agent, stream, now) : FG_NEVER;
-    if (stream->backlog.head)
-        at = fg_min(at, stream->served + longest_wait(agent, stream));
-    if (at < fg_timers_when(&agent->resequencer.timers, &stream->timer)) {
-        fg_timers_set(&agent->resequencer.timers, &stream->timer, at);
-        stream->entry.pins = 1;
-    }
+        fg_stream_serve(agent, stream, now);
 }
 
 static void set_adrift(fg_inbound *stream, uint32_t psn)
 {
     stream->expected = fg_psn_add(psn, -MOST_EARLY / 2);
-    stream->wanted = fg_psn_add(psn, FG_MAX_IN_FLIGHT);
     stream->adrift = true;
     stream->lost = false;
 }
 
 /* For a data packet behind `expected`, which this may take back to it or before it. */
-static void follow_sender(fg_agent *agent, fg_inbound *stream, const fg_packet *packet,
-                          bool after_silence, fg_time now)
+static void follow_sender(fg_agent *agent, fg_inbound *stream, uint32_t psn, fg_time now)
 {
-    uint32_t psn = packet->headers.psn;
     int32_t past_wanted = fg_psn_ahead(psn, stream->wanted);
-    bool fills = stream->lost && fg_marks_get(&stream->skipped, psn);
-    if (stream->doubt.opened && psn == stream->doubt.psn) {
+    bool concerns_loss = stream->lost && past_wanted >= 0 && past_wanted < MOST_EARLY / 2;
+    if (stream->lost && stream->doubt.opened && psn == stream->doubt.psn) {
         if (stream->doubt.filled)
-            note_spread(agent, stream, stream->doubt.filled - stream->doubt.opened, now);
+            fg_holes_note_spread(agent, stream, stream->doubt.filled - stream->doubt.opened, now);
+        stream->doubt.opened *= !stream->doubt.filled;
         stream->doubt.filled = now;
-        stream->doubt.opened *= fills;
     }
-    if (fills) {
-        fg_marks_put(&stream->skipped, psn, false);
+    if (concerns_loss && fg_marks_get(&stream->skipped, psn)) {
         stream->wanted = fg_psn_add(stream->wanted, !past_wanted);
-    } else if (!past_wanted || (stream->lost && past_wanted > 0 && past_wanted < MOST_EARLY / 2)) {
+    } else if (concerns_loss) {
+        stream->replay_end = stream->expected;
+        stream->replayed_at = now;
         stream->expected = stream->wanted;
-        stream->wanted = fg_psn_add(psn, FG_MAX_IN_FLIGHT);
         stream->adrift = stream->lost = false;
-    } else if (after_silence && !stream->early.head) { /* a timeout, or a new connection */
-        set_adrift(stream, psn);
-    } else if (!stream->lost) {
-        stream->wanted = fg_psn_add(psn, 1);
+    } else if (now - stream->entry.used >= agent->settings.max_delay && !stream->early.head) {
+        set_adrift(stream, psn); /* a timeout, or a new connection */
     }
 }
 
@@ -263,20 +212,25 @@ void fg_resequencer_take(fg_agent *agent, fg_packet *packet, fg_time now)
         flush(agent, stream, now);
         set_adrift(stream, headers->psn);
     } else if (ahead < 0 && headers->kind == FG_KIND_DATA) {
-        bool silent = now - stream->entry.used >= longest_wait(agent, stream);
-        follow_sender(agent, stream, packet, silent, now);
+        follow_sender(agent, stream, headers->psn, now);
     }
+    stream->striped |= wants_report;
     stream->entry.used = stream->partner->entry.used = now;
 
     const fg_packet *first = stream->early.head;
     bool behind = fg_psn_ahead(place_of(packet), stream->expected) < 0;
     bool due = is_due(stream, packet) && (behind || !first || goes_before(packet, first));
-    fg_time lateness = !due ? hold(agent, stream, packet, now) : first ? now - first->time : 0;
+    fg_time lateness = !due    ? hold(agent, stream, packet, now)
+                       : first ? now - fg_hole_opened(stream, first)
+                               : 0;
     if (lateness && !behind)
-        note_spread(agent, stream, lateness, now);
+        fg_holes_note_spread(agent, stream, lateness, now);
     if (wants_report && !behind)
         fg_partner_report(agent, stream->partner, packet, lateness);
     if (due) {
+        int32_t to_replay = fg_psn_ahead(stream->replay_end, headers->psn);
+        if (stream->replayed_at && !behind && to_replay > 0 && to_replay < MOST_EARLY)
+            stream->replayed_at = now;
         step(stream, packet);
         pass(agent, stream, packet, now);
     }
@@ -284,7 +238,7 @@ void fg_resequencer_take(fg_agent *agent, fg_packet *packet, fg_time now)
     if (fg_is_crowded(agent, agent->stats.resequence_held_bytes) || agent->releasing ||
         stream->early.packets > MOST_EARLY)
         flush(agent, stream, now);
-    set_timer(agent, stream, now);
+    fg_holes_set_timer(agent, stream, now);
 }
 
 bool fg_resequencer_feed(fg_agent *agent, fg_time now)
@@ -292,24 +246,8 @@ bool fg_resequencer_feed(fg_agent *agent, fg_time now)
     fg_list *turns = &agent->resequencer.turns;
     if (fg_list_is_empty(turns))
         return false;
-    serve(agent, FG_CONTAINER(turns->next, fg_inbound, turn), now);
+    fg_stream_serve(agent, FG_CONTAINER(turns->next, fg_inbound, turn), now);
     return true;
-}
-
-void fg_resequencer_advance(fg_agent *agent, fg_time now)
-{
-    for (fg_timer *timer; (timer = fg_timers_pop(&agent->resequencer.timers, now));) {
-        fg_inbound *stream = FG_CONTAINER(timer, fg_inbound, timer);
-        stream->entry.pins = 0;
-        for (; stream->early.head && now >= hole_ends(agent, stream, now);
-             agent->stats.holes_lost++)
-            give_up_hole(agent, stream, now);
-        /* The others have left it no time at all, so it stops yielding. */
-        bool starved = now >= stream->served + longest_wait(agent, stream);
-        while (starved && stream->backlog.head)
-            serve(agent, stream, now);
-        set_timer(agent, stream, now);
-    }
 }
 
 void fg_resequencer_flush(fg_agent *agent, fg_time now)

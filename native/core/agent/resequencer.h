@@ -8,9 +8,9 @@
  * is taken to be in order. That is so at its start, between READ responses, and after a READ
  * request whose path MTU we have yet to see.
  *
- * A packet behind `expected` passes at once if it fills a hole that was given up. Any other is a
- * second copy, and a run of those shows that the sender has gone back. `expected` then goes back
- * too, so that retransmissions are put in order like first copies. */
+ * A packet behind `expected` passes at once. But after a hole was given up, a second copy of what
+ * followed it shows that the NIC has discarded that, and the sender gone back. `expected` then goes
+ * back to the hole too, so that retransmissions are put in order like first copies. */
 #pragma once
 #include "core/agent/partners.h"
 #include "core/list.h"
@@ -33,17 +33,21 @@ typedef struct {
     fg_partner *partner;
     uint32_t expected;
     bool adrift;
-    bool lost;       /* a hole was given up, and the sender has not gone back since */
-    uint32_t wanted; /* the PSN that a sender which goes back would send next */
+    bool striped;        /* so its sender answers queries */
+    bool lost;           /* a hole was given up, and the sender has not gone back since */
+    uint32_t wanted;     /* while `lost`, the PSN that a go-back-N NIC waits for */
+    uint32_t replay_end; /* what `expected` was when it last went back */
+    fg_time replayed_at; /* when a packet before that last came in order */
     /* By PSN. Each one's `time` is when the first packet that is ahead of it came, or it did. */
     fg_queue early;
     fg_queue backlog;
     fg_time served; /* when the backlog began, or last had a turn */
+    fg_time queried;
     fg_list turn;
     fg_timer timer;
     fg_doubt doubt;
     fg_packet *hints[FG_STREAM_HINTS]; /* by source port: where in `early` its last packet went */
-    fg_marks skipped;                  /* PSNs that were given up and have not come */
+    fg_marks skipped;                  /* PSNs that were given up */
 } fg_inbound;
 
 typedef struct {
@@ -61,8 +65,25 @@ void fg_resequencer_destroy(fg_resequencer *resequencer);
 void fg_resequencer_take(fg_agent *agent, fg_packet *packet, fg_time now);
 /* Moves one packet of a backlog to the host's side. False if there is none. */
 bool fg_resequencer_feed(fg_agent *agent, fg_time now);
-void fg_resequencer_advance(fg_agent *agent, fg_time now);
 /* Gives up every hole, and moves every backlog to the host's side. */
 void fg_resequencer_flush(fg_agent *agent, fg_time now);
 /* Whether a sender may count on it. */
 bool fg_resequencer_is_able(const fg_agent *agent, fg_time now);
+
+/* holes.c */
+void fg_holes_advance(fg_agent *agent, fg_time now);
+void fg_holes_take_marker(fg_agent *agent, fg_packet *marker, fg_time now);
+
+/* The rest is what resequencer.c and holes.c ask of each other. */
+fg_time fg_hole_wait(const fg_agent *agent, const fg_inbound *stream);
+void fg_holes_note_spread(fg_agent *agent, fg_inbound *stream, fg_time lateness, fg_time now);
+void fg_holes_set_timer(fg_agent *agent, fg_inbound *stream, fg_time now);
+void fg_stream_give_up_hole(fg_agent *agent, fg_inbound *stream, fg_time now);
+/* Moves the first of its backlog to the host's side. */
+void fg_stream_serve(fg_agent *agent, fg_inbound *stream, fg_time now);
+
+/* A hole that retransmissions are closing in order is not growing older. */
+static inline fg_time fg_hole_opened(const fg_inbound *stream, const fg_packet *early)
+{
+    return fg_max(early->time, stream->replayed_at);
+}

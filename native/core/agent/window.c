@@ -18,6 +18,8 @@
 #define IDLE_RTTS 3       /* after which a window says nothing of the path */
 #define SLOWED_SHARE 0.8  /* of its best rate, under which CNPs are seen to work on a flow */
 #define OUT_OF_HAND 0.8   /* of max_delay, for a packet's wait */
+#define GIVES_WAY 0.5 /* of the full window, at most, to a backlog */
+#define MARKS_ECHO 4 /* round trips in which a CNP may answer our own mark */
 
 static fg_time floor_of(const fg_flow *flow, const fg_window *window)
 {
@@ -105,7 +107,7 @@ static void grow(const fg_agent *agent, const fg_flow *flow, fg_window *window, 
 static bool nic_has_slowed(const fg_flow *flow, const fg_window *window, fg_time now)
 {
     const fg_progress *progress = &flow->progress;
-    return progress->peer->last_cnp && now - progress->peer->last_cnp < progress->rtt &&
+    return fg_had_cnp(flow, progress->rtt, now) &&
            progress->per_rtt < SLOWED_SHARE * window->full * (double)progress->rtt;
 }
 
@@ -165,10 +167,12 @@ fg_time fg_window_next_departure(const fg_agent *agent, const fg_flow *flow,
         return fg_ack_overdue(flow, now);
     if (!window->size)
         return now;
-    /* A backlog that reached max_delay would leave in a burst, so the window gives way first. */
+    /* A backlog that reached max_delay would leave in a burst, so the window gives way first. If
+     * every sender's gave way without limit, they would fill the fabric's buffers. */
     double rounds_left =
         1.5 * (double)fg_max(fg_hold_bound(agent, flow) - now, 1) / (double)progress->rtt;
-    double size = fmax(window->size, flow->queue.packets / rounds_left);
+    double size = fmax(window->size, fmin(flow->queue.packets / rounds_left,
+                                          GIVES_WAY * window->full * (double)fg_base_rtt(flow)));
     bool full = fg_psn_ahead(packet->headers.psn, progress->pairing.acked) > size;
     if (!full)
         return now;
@@ -239,4 +243,18 @@ void fg_window_restart(const fg_agent *agent, const fg_flow *flow, fg_window *wi
         .rests = window->rests,
         .marks.excused = (uint32_t)fmin(excused, INT32_MAX),
     };
+}
+
+/* The window has cut the flow for the queue that a switch marked, and recovers sooner than the NIC
+ * would. The NIC must hear of what the window cannot handle: an incast, others' queue, a backlog. */
+bool fg_window_absorbs_cnp(const fg_agent *agent, const fg_flow *flow, const fg_window *window,
+                           fg_time now)
+{
+    fg_time rtt = flow->progress.rtt;
+    bool in_control = window->size >= FG_INCAST_WINDOW && !window->floor &&
+                      fg_is_tracked(flow, now) && !fg_window_rests(agent, flow, window, now) &&
+                      !fg_was_paused(agent, now);
+    bool our_mark = window->marks.last && now - window->marks.last <= MARKS_ECHO * rtt;
+    double longest = FG_PARAMETER(agent, FG_ABSORB_UNTIL) * (double)agent->settings.max_delay;
+    return in_control && !our_mark && (double)(flow->queue.packets * rtt) < window->size * longest;
 }

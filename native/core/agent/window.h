@@ -9,7 +9,7 @@
  * slower, and the *safeguard* lets go. ECN marks slow a NIC whose backlog grows too long, but only
  * once the window has been seen to work, since the NIC is slow to recover from them.
  *
- * A policy that uses it lists FG_WINDOW_PARAMETERS first, and passes on three hooks. */
+ * A policy that uses it lists FG_WINDOW_PARAMETERS first, and passes on four hooks. */
 #pragma once
 #include "core/agent/policy.h"
 
@@ -20,14 +20,15 @@ enum {
     FG_GROWTH,
     FG_PATIENCE,
     FG_MARK_AT,
+    FG_ABSORB_UNTIL,
     FG_WINDOW_PARAMETER_COUNT,
 };
 
 // clang-format off
 #define FG_WINDOW_PARAMETERS \
-    [FG_TARGET_RTT] = {"target_rtt", FG_NUMBER, 1.1, 1, 100, \
+    [FG_TARGET_RTT] = {"target_rtt", FG_NUMBER, 1.25, 1, 100, \
                        "The RTT that the window aims at, in base RTTs."}, \
-    [FG_NOISE_MARGIN] = {"noise_margin", FG_NUMBER, 3.5, 0, 100, \
+    [FG_NOISE_MARGIN] = {"noise_margin", FG_NUMBER, 2.5, 0, 100, \
                          "What is added to that, as a multiple of the ACKs' measured noise."}, \
     [FG_STEP] = {"step", FG_NUMBER, 5, 0, 1e6, \
                  "Packets that the window gains in each round trip under the target."}, \
@@ -36,8 +37,12 @@ enum {
     [FG_PATIENCE] = {"patience", FG_NUMBER, 3, 1, 1e6, \
                      "Round trips that a smaller window has to shorten the RTT."}, \
     [FG_MARK_AT] = {"mark_at", FG_NUMBER, 0.3, 0, 1e6, \
-                    "The backlog at which the NIC is slowed, as a part of max_delay."}
+                    "The backlog at which the NIC is slowed, as a part of max_delay."}, \
+    [FG_ABSORB_UNTIL] = {"absorb_until", FG_NUMBER, 0.2, 0, 1e6, \
+                         "The backlog, likewise, under which the window keeps CNPs from the NIC."}
 // clang-format on
+
+enum { FG_INCAST_WINDOW = 4 }; /* packets. With less the queue is one that every path shares. */
 
 /* Starts as zeros. */
 typedef struct {
@@ -73,6 +78,8 @@ fg_time fg_window_next_departure(const fg_agent *agent, const fg_flow *flow,
                                  const fg_window *window, const fg_packet *packet, fg_time now);
 void fg_window_departs(fg_agent *agent, fg_flow *flow, fg_window *window, fg_packet *packet,
                        fg_time now);
+bool fg_window_absorbs_cnp(const fg_agent *agent, const fg_flow *flow, const fg_window *window,
+ fg_time now);
 
 /* Whether the flow is to be left alone for now. */
 bool fg_window_rests(const fg_agent *agent, const fg_flow *flow, const fg_window *window,

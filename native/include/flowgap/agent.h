@@ -45,13 +45,15 @@ typedef struct {
     uint64_t held_bytes, held_bytes_max;
     uint64_t untracked; /* data packets passed on while the flow table was full */
     uint64_t malformed;
-    uint64_t naks, cnps; /* from the fabric */
+    uint64_t naks, cnps;    /* from the fabric */
+    uint64_t cnps_absorbed; /* kept from the NIC, since a window was doing their work */
     uint64_t acks_unpaired, pairings_undone;
     uint64_t backoffs; /* times that the policy let go of a flow which it was slowing */
     uint64_t pfc_relayed, pfc_to_nic;
     fg_time threshold;                 /* HF2T's T; 0 until it is learned */
     uint64_t resequenced;              /* packets from the fabric that came early, and waited */
     uint64_t holes_lost, holes_forced; /* given up at the bound on time, and at one on room */
+    uint64_t hole_queries;
     fg_time hole_wait_max;
     uint64_t resequence_held_bytes, resequence_held_bytes_max;
     uint64_t resequence_untracked;

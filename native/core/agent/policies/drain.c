@@ -8,7 +8,7 @@
  */
 #include "core/agent/policies/drain.h"
 
-#define LEAST_LOST 6      /* base RTTs, besides */
+#define LEAST_LOST 12      /* base RTTs, besides */
 #define SOFTWARE_LOST 28  /* base RTTs, as its rate wanders by itself */
 #define AMPLE 0.15        /* of a pause: so much to send shows a flow that can make up for one */
 #define SPARING 8         /* pauses to be lost by any other flow, whose job may wait for it */
@@ -16,7 +16,6 @@
 #define PAUSE_UNTIL 0.8   /* of max_delay */
 #define FULL_SHARE 0.85   /* of its best rate, from which a flow loses nothing */
 #define TRIES_FADE 32     /* pauses of good going that make up for one move */
-#define LEAST_WINDOW 4   /* packets. With less the queue is an incast's, which every path shares. */
 #define SETTLED_NOISE 24 /* samples, before which noise may pass for a queue */
 
 static fg_time gap_to_move(const fg_agent *agent)
@@ -57,8 +56,7 @@ static double threshold(const fg_agent *agent, const fg_flow *flow, const fg_dra
     if (is_software(flow, state))
         return (pause + SOFTWARE_LOST * base) * odds;
     /* A NIC that a switch has slowed leaves no backlog to go by. */
-    bool slowed = flow->progress.peer->last_cnp &&
-                  now - flow->progress.peer->last_cnp < agent->settings.max_delay;
+    bool slowed = fg_had_cnp(flow, agent->settings.max_delay, now);
     bool ample =
         flow->queue.packets + (slowed ? state->message : 0) >= AMPLE * pause * state->window.full;
     /* One whose messages wait for something would pass each pause on to its whole job. */
@@ -76,7 +74,7 @@ static bool move_would_pay(const fg_agent *agent, const fg_flow *flow, const fg_
         return true;
     const fg_queue *queue = &flow->queue;
     double pause = pause_to_move(agent, flow);
-    if (!state->window.works || state->window.size < LEAST_WINDOW || fg_was_paused(agent, now) ||
+    if (!state->window.works || state->window.size < FG_INCAST_WINDOW || fg_was_paused(agent, now) ||
         fg_window_rests(agent, flow, &state->window, now) || agent->noise_samples < SETTLED_NOISE ||
         !queue->head ||
         (double)(now - queue->head->time) + 2 * pause > PAUSE_UNTIL * agent->settings.max_delay)
@@ -139,6 +137,11 @@ void fg_drain_departs(fg_agent *agent, fg_flow *flow, fg_packet *packet, fg_time
     FG_COUNTER(agent, FG_MOVES)++;
 }
 
+bool fg_drain_absorbs_cnp(const fg_agent *agent, const fg_flow *flow, fg_time now)
+{
+    return fg_window_absorbs_cnp(agent, flow, &FG_STATE(fg_drain_state, flow)->window, now);
+}
+
 fg_time fg_drain_pause_ends(fg_agent *agent, fg_flow *flow, fg_time now)
 {
     if (fg_is_tracked(flow, now) && fg_is_drained(flow))
@@ -163,6 +166,7 @@ FG_ALGORITHM(drain) = {
             .pause_ends = fg_drain_pause_ends,
             .next_departure = fg_drain_next_departure,
             .departs = fg_drain_departs,
+            .absorbs_cnp = fg_drain_absorbs_cnp,
             .measured = fg_drain_measured,
         },
 };

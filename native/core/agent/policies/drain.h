@@ -38,3 +38,4 @@ fg_time fg_drain_next_departure(const fg_agent *agent, const fg_flow *flow, cons
                                 fg_time now);
 void fg_drain_departs(fg_agent *agent, fg_flow *flow, fg_packet *packet, fg_time now);
 fg_time fg_drain_pause_ends(fg_agent *agent, fg_flow *flow, fg_time now);
+bool fg_drain_absorbs_cnp(const fg_agent *agent, const fg_flow *flow, fg_time now);

@@ -1,8 +1,9 @@
 /* Stripe: give each small flowlet a source port, and let the far agent restore the order.
  *
  * The far agent reports how late each flowlet came. A port that was on time is *credited*: it is
- * used for one more flowlet. With no credit a port is drawn at random. So each path keeps the share
- * that it can carry, and the credits come back at the pace that it delivers.
+ * used for one more flowlet. A late one loses its credit with a chance of its lateness over the
+ * round trip. With no credit a port is drawn at random. So each path keeps the share that it can
+ * carry, and the credits come back at the pace that it delivers.
  *
  * A random port may lead to a path that has failed. So after a loss the policy is *wary* for a
  * while, and uses only ports that have lately delivered.
@@ -14,7 +15,6 @@
 enum {
     FLOWLET = FG_DRAIN_PARAMETER_COUNT,
     WINDOW,
-    TOLERANCE,
     WARY_FOR,
 };
 enum {
@@ -25,22 +25,26 @@ enum {
 enum {
     PORTS = 256,
     FRESH_RTTS = 4, /* after which a credit says nothing of its path */
+    SWAMPED_RTTS = 16, /* for which no flow is striped after such a one */
 };
 
-#define LATENESS_GAIN (1.0f / 64)
+#define SWAMPED 0.125 /* of max_delay, for a round trip */
 
 typedef struct {
     uint16_t ports[PORTS];  /* a ring of those that were on time */
     uint32_t count, credit; /* how many ever were, and how many of the last are unused */
-    fg_time reported, wary_until;
-    float lateness; /* the mean */
+    fg_time reported, wary_until, swamped_until, rtt;
 } stripe_paths;
 
 typedef struct {
     fg_drain_state drain;
     fg_partner *partner; /* the entry may since have been reused */
-    fg_time sent_at, unsure_until;
-    int64_t room; /* bytes left of the flowlet */
+    fg_time read_at;     /* when a READ request last left */
+    uint32_t first_psn;  /* after the last silence, in which the far agent may have forgotten it */
+    bool arrived;        /* that packet has */
+    int64_t room;        /* bytes left of the flowlet */
+    uint32_t striped_from; /* its first striped packet */
+    bool spread; /* that packet has been acknowledged */
     uint16_t port, anchor;
 } stripe_state;
 
@@ -58,11 +62,8 @@ static fg_partner *partner_of(fg_agent *agent, fg_flow *flow, fg_time now)
 static void reported(fg_agent *agent, fg_partner *partner, fg_path_report report, fg_time now)
 {
     stripe_paths *paths = FG_STATE(stripe_paths, partner);
-    double tolerated = paths->lateness + FG_PARAMETER(agent, TOLERANCE) *
-                                             agent->node.ports[FG_AGENT_FABRIC].byte_time;
-    paths->lateness += LATENESS_GAIN * ((float)report.lateness - paths->lateness);
     paths->reported = now;
-    if (report.lateness > tolerated)
+    if (report.lateness > fg_random_unit(&agent->random) * (double)paths->rtt)
         return;
     paths->ports[paths->count++ % PORTS] = report.source_port;
     paths->credit += paths->credit < PORTS;
@@ -70,7 +71,8 @@ static void reported(fg_agent *agent, fg_partner *partner, fg_path_report report
 
 static uint16_t next_port(fg_agent *agent, const fg_flow *flow, stripe_paths *paths, fg_time now)
 {
-    if (now - paths->reported > FRESH_RTTS * fg_max(flow->progress.rtt, fg_base_rtt(flow)))
+    paths->rtt = fg_max(flow->progress.rtt, fg_base_rtt(flow));
+    if (now - paths->reported > FRESH_RTTS * paths->rtt)
         paths->credit = 0;
     if (paths->credit)
         return paths->ports[(paths->count - paths->credit--) % PORTS];
@@ -80,28 +82,67 @@ static uint16_t next_port(fg_agent *agent, const fg_flow *flow, stripe_paths *pa
     return fg_random_source_port(agent);
 }
 
+/* Whether the far agent may yet have to guess where the flow's next message begins. */
+static bool is_unsure(const fg_flow *flow, stripe_state *state, fg_time now)
+{
+    const fg_progress *progress = &flow->progress;
+    state->arrived |= progress->rtt && fg_psn_ahead(progress->pairing.acked, state->first_psn) >= 0;
+    return !state->arrived || now - state->read_at < 2 * progress->rtt;
+}
+
+static bool is_spread(const fg_flow *flow, const stripe_state *state)
+{
+    return state->spread || fg_psn_ahead(flow->progress.pairing.acked, state->striped_from) >= 0;
+}
+
+/* With such queues, the paths could differ by more than the far agent may wait. */
+static bool is_swamped(const fg_agent *agent, const fg_flow *flow, stripe_paths *paths, fg_time now)
+{
+    const fg_progress *progress = &flow->progress;
+    fg_time rtt = progress->rtt;
+    /* Its ACKs may not be paired, or not have come yet. */
+    if (progress->probes.count)
+        rtt = fg_max(rtt, now - progress->probes.ring[progress->probes.oldest].left);
+    if (rtt > SWAMPED * agent->settings.max_delay)
+        paths->swamped_until =
+            fg_max(paths->swamped_until, now + SWAMPED_RTTS * fg_min(rtt, agent->settings.max_delay));
+    return now < paths->swamped_until;
+}
+
 static uint16_t port_of(fg_agent *agent, fg_flow *flow, fg_packet *packet, fg_time now)
 {
     stripe_state *state = FG_STATE(stripe_state, flow);
     const fg_headers *headers = &packet->headers;
     const fg_progress *progress = &flow->progress;
-    fg_partner *partner = partner_of(agent, flow, now);
-    if (!partner || !fg_opcode_is_reliable(headers->opcode) || fg_is_response(headers))
+    if (!fg_opcode_is_reliable(headers->opcode) || fg_is_response(headers))
         return 0;
+    bool afresh = !state->anchor || now - flow->left > agent->settings.timeout;
+    if (afresh) {
+        state->first_psn = headers->psn;
+        state->arrived = false;
+    }
+    if (!fg_is_acknowledged(headers->opcode))
+        state->read_at = now;
+    fg_partner *partner = partner_of(agent, flow, now);
+    if (!partner) {
+        state->anchor = flow->source_port ? flow->source_port : headers->source_port;
+        return 0;
+    }
     stripe_paths *paths = FG_STATE(stripe_paths, partner);
     bool resent = progress->peer && fg_psn_ahead(headers->psn, progress->pairing.highest) <= 0;
     bool goes_back = resent && fg_psn_ahead(headers->psn, progress->sent) <= 0;
     if (goes_back)
         paths->wary_until = now + (fg_time)FG_PARAMETER(agent, WARY_FOR);
-    bool afresh = !state->anchor || now - state->sent_at > agent->settings.timeout;
-    if (afresh || goes_back)
+    if (!state->anchor || (afresh && fg_is_drained(flow)) || goes_back)
         state->anchor = next_port(agent, flow, paths, now);
-    if (afresh || !fg_is_acknowledged(headers->opcode))
-        state->unsure_until = now + (progress->rtt ? 2 * progress->rtt : agent->settings.timeout);
-    state->sent_at = partner->entry.used = now;
-    if (resent || (now < state->unsure_until && !fg_opcode_continues_message(headers->opcode)))
+    partner->entry.used = now;
+    if (resent || is_swamped(agent, flow, paths, now) ||
+        (is_unsure(flow, state, now) && !fg_opcode_continues_message(headers->opcode)))
         return state->anchor;
     if (state->room <= 0) {
+        if (!state->port)
+            state->striped_from = headers->psn;
+        state->spread = progress->rtt && is_spread(flow, state);
         state->port = next_port(agent, flow, paths, now);
         state->room = (int64_t)FG_PARAMETER(agent, FLOWLET);
         fg_roce_set_flags(packet, fg_bth_flags(packet) | FG_BTH_WANTS_REPORT);
@@ -120,18 +161,23 @@ static void measured(fg_agent *agent, fg_flow *flow, const fg_probe *probe, fg_t
         FG_STATE(fg_drain_state, flow)->wants_move = false;
 }
 
+/* A CNP for what was sent on one port tells of a collision that striping has ended. */
+static bool absorbs_cnp(const fg_agent *agent, const fg_flow *flow, fg_time now)
+{
+    const stripe_state *state = FG_STATE(stripe_state, flow);
+    return (state->port && !is_spread(flow, state)) || fg_drain_absorbs_cnp(agent, flow, now);
+}
+
 FG_ALGORITHM(stripe) = {
     .name = "stripe",
     .about = "Spreads a flow over source ports, toward an agent that puts it back in order.",
     .parameters =
         {
             FG_DRAIN_PARAMETERS,
-            [FLOWLET] = {"flowlet", FG_SIZE, 4096, 1, INFINITY,
+            [FLOWLET] = {"flowlet", FG_SIZE, 1024, 1, INFINITY,
                          "The bytes after which a flowlet ends, with its packet."},
             [WINDOW] = {"window", FG_FLAG, true, 0, 1,
                         "Keep drain's window. Without it no packet is held on its way out."},
-            [TOLERANCE] = {"tolerance", FG_SIZE, 16384, 0, INFINITY,
-                           "The queue that a path may have beyond the mean, and be used again."},
             [WARY_FOR] = {"wary_for", FG_TIME, 10e6, 0, INFINITY,
                           "How long no new port is tried after a loss."},
         },
@@ -150,6 +196,7 @@ FG_ALGORITHM(stripe) = {
             .pause_ends = fg_drain_pause_ends,
             .next_departure = fg_drain_next_departure,
             .departs = fg_drain_departs,
+            .absorbs_cnp = absorbs_cnp,
             .measured = measured,
             .port_of = port_of,
             .reported = reported,
