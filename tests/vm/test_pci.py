@@ -30,8 +30,8 @@ MACHINE = [
     *("-netdev", "tap,id=host,ifname=left,script=no,downscript=no,vnet_hdr=off"),
     *("-device", "virtio-net-pci,netdev=host,romfile=,addr=9"),
 ]
-# Data must not come in on the guest's usual NIC. Its ring is longer than a page, and behind an IOMMU
-# QEMU 7.2 writes the entry that crosses pages to a wrong address.
+# Data must not come in on the guest's usual NIC. Its ring is longer than a page, and behind an
+# IOMMU QEMU 7.2 writes the entry that crosses pages to a wrong address.
 HOST, FABRIC = "0000:00:09.0", "00:01.0"
 # DPDK loads every driver that it finds, which is slow in an emulator, so it is shown only a few.
 SET_UP = f"""

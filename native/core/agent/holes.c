@@ -5,7 +5,9 @@
  * a round trip. So a sender that stripes is asked first (partners.h), and asked sooner. */
 #include "core/agent/agent.h"
 
-enum { EPOCH_WAITS = 16 };
+enum {
+    EPOCH_WAITS = 16
+};
 
 /* A wait is the time that the link takes for a queue, and some spreads besides. */
 typedef struct {
@@ -21,8 +23,7 @@ static fg_time wait_of(const fg_agent *agent, const fg_inbound *stream, patience
     if (!least)
         least = (fg_time)(wait.queue_bytes * agent->node.ports[FG_AGENT_FABRIC].byte_time);
     fg_time spread = fg_max(partner->spread, partner->earlier_spread);
-    return fg_min((least ? least : settings->timeout) +
-                      (fg_time)(wait.spreads * (double)spread),
+    return fg_min((least ? least : settings->timeout) + (fg_time)(wait.spreads * (double)spread),
                   settings->max_delay);
 }
 

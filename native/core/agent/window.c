@@ -18,8 +18,8 @@
 #define IDLE_RTTS 3       /* after which a window says nothing of the path */
 #define SLOWED_SHARE 0.8  /* of its best rate, under which CNPs are seen to work on a flow */
 #define OUT_OF_HAND 0.8   /* of max_delay, for a packet's wait */
-#define GIVES_WAY 0.5 /* of the full window, at most, to a backlog */
-#define MARKS_ECHO 4 /* round trips in which a CNP may answer our own mark */
+#define GIVES_WAY 0.5     /* of the full window, at most, to a backlog */
+#define MARKS_ECHO 4      /* round trips in which a CNP may answer our own mark */
 
 static fg_time floor_of(const fg_flow *flow, const fg_window *window)
 {
@@ -246,7 +246,8 @@ void fg_window_restart(const fg_agent *agent, const fg_flow *flow, fg_window *wi
 }
 
 /* The window has cut the flow for the queue that a switch marked, and recovers sooner than the NIC
- * would. The NIC must hear of what the window cannot handle: an incast, others' queue, a backlog. */
+ * would. The NIC must hear of what the window cannot handle: an incast, others' queue, a backlog.
+ */
 bool fg_window_absorbs_cnp(const fg_agent *agent, const fg_flow *flow, const fg_window *window,
                            fg_time now)
 {

@@ -42,7 +42,9 @@ enum {
                          "The backlog, likewise, under which the window keeps CNPs from the NIC."}
 // clang-format on
 
-enum { FG_INCAST_WINDOW = 4 }; /* packets. With less the queue is one that every path shares. */
+enum {
+    FG_INCAST_WINDOW = 4
+}; /* packets. With less the queue is one that every path shares. */
 
 /* Starts as zeros. */
 typedef struct {
@@ -79,7 +81,7 @@ fg_time fg_window_next_departure(const fg_agent *agent, const fg_flow *flow,
 void fg_window_departs(fg_agent *agent, fg_flow *flow, fg_window *window, fg_packet *packet,
                        fg_time now);
 bool fg_window_absorbs_cnp(const fg_agent *agent, const fg_flow *flow, const fg_window *window,
- fg_time now);
+                           fg_time now);
 
 /* Whether the flow is to be left alone for now. */
 bool fg_window_rests(const fg_agent *agent, const fg_flow *flow, const fg_window *window,

@@ -8,7 +8,7 @@
  */
 #include "core/agent/policies/drain.h"
 
-#define LEAST_LOST 12      /* base RTTs, besides */
+#define LEAST_LOST 12     /* base RTTs, besides */
 #define SOFTWARE_LOST 28  /* base RTTs, as its rate wanders by itself */
 #define AMPLE 0.15        /* of a pause: so much to send shows a flow that can make up for one */
 #define SPARING 8         /* pauses to be lost by any other flow, whose job may wait for it */
@@ -16,7 +16,7 @@
 #define PAUSE_UNTIL 0.8   /* of max_delay */
 #define FULL_SHARE 0.85   /* of its best rate, from which a flow loses nothing */
 #define TRIES_FADE 32     /* pauses of good going that make up for one move */
-#define SETTLED_NOISE 24 /* samples, before which noise may pass for a queue */
+#define SETTLED_NOISE 24  /* samples, before which noise may pass for a queue */
 
 static fg_time gap_to_move(const fg_agent *agent)
 {
@@ -74,9 +74,9 @@ static bool move_would_pay(const fg_agent *agent, const fg_flow *flow, const fg_
         return true;
     const fg_queue *queue = &flow->queue;
     double pause = pause_to_move(agent, flow);
-    if (!state->window.works || state->window.size < FG_INCAST_WINDOW || fg_was_paused(agent, now) ||
-        fg_window_rests(agent, flow, &state->window, now) || agent->noise_samples < SETTLED_NOISE ||
-        !queue->head ||
+    if (!state->window.works || state->window.size < FG_INCAST_WINDOW ||
+        fg_was_paused(agent, now) || fg_window_rests(agent, flow, &state->window, now) ||
+        agent->noise_samples < SETTLED_NOISE || !queue->head ||
         (double)(now - queue->head->time) + 2 * pause > PAUSE_UNTIL * agent->settings.max_delay)
         return false;
     return !fg_opcode_ends_message(queue->tail->headers.opcode) ||

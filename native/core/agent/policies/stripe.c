@@ -24,7 +24,7 @@ enum {
 
 enum {
     PORTS = 256,
-    FRESH_RTTS = 4, /* after which a credit says nothing of its path */
+    FRESH_RTTS = 4,    /* after which a credit says nothing of its path */
     SWAMPED_RTTS = 16, /* for which no flow is striped after such a one */
 };
 
@@ -44,7 +44,7 @@ typedef struct {
     bool arrived;        /* that packet has */
     int64_t room;        /* bytes left of the flowlet */
     uint32_t striped_from; /* its first striped packet */
-    bool spread; /* that packet has been acknowledged */
+    bool spread;           /* that packet has been acknowledged */
     uint16_t port, anchor;
 } stripe_state;
 
@@ -104,8 +104,8 @@ static bool is_swamped(const fg_agent *agent, const fg_flow *flow, stripe_paths 
     if (progress->probes.count)
         rtt = fg_max(rtt, now - progress->probes.ring[progress->probes.oldest].left);
     if (rtt > SWAMPED * agent->settings.max_delay)
-        paths->swamped_until =
-            fg_max(paths->swamped_until, now + SWAMPED_RTTS * fg_min(rtt, agent->settings.max_delay));
+        paths->swamped_until = fg_max(paths->swamped_until,
+                                      now + SWAMPED_RTTS * fg_min(rtt, agent->settings.max_delay));
     return now < paths->swamped_until;
 }
 
