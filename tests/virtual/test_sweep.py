@@ -172,15 +172,18 @@ def test_a_bad_sweep_is_refused_before_any_run(sweep_file, tmp_path, old, new, m
     assert not (tmp_path / "out").exists()
 
 
-def test_the_papers_experiment_runs():
-    sweep = load_sweep("hf2t")
-    sweep.fix({"workload.duration": "300us", "workload.load": 0.3, "time_limit": "350us"})
-    sweep.vary("timeout", ["5us"])
+@pytest.mark.parametrize(
+    ("name", "row", "baseline"),
+    [("hf2t", "hf2t", "LetFlow"), ("hf2t-fabrics", "hf2t, conga", "off, conga")],
+)
+def test_the_papers_experiment_runs(name, row, baseline):
+    sweep = load_sweep(name)
+    sweep.fix({"workload.duration": "200us", "time_limit": "200us"})
+    sweep.vary("scenario", ["hf2t-hadoop"])
     study = sweep.run(Batch(1))
-    assert len(study.configurations) == 8 and not study.failures()
-    plain = study["hf2t-hadoop, 5us, HF2T no alpha"]
-    assert not plain.scenario["agent"]["alpha"]
-    assert plain.baseline.name == "hf2t-hadoop, 5us, LetFlow"
+    assert not study.failures()
+    assert study[row].baseline.name == baseline
+    assert study[row].mean("gaps_injected").mean > 0
 
 
 def test_dask_gives_the_same_results(sweep_file, tmp_path):
