@@ -7,7 +7,7 @@ import pytest
 
 from native.binding.agent import FABRIC, HOST
 from native.binding.packet import parse
-from tests.support import MS, US, ack
+from tests.support import MS, US, ack, cnp
 from tests.unit.agent_support import agent_with, data
 
 BASE_RTT = 20 * US
@@ -21,6 +21,7 @@ def congested_run(
     ecn=True,
     service=3,
     detour=0,
+    cnps=(),
     **settings,
 ):
     """Sends a packet each microsecond into a path that slows to a third of that, to a receiver that
@@ -33,6 +34,7 @@ def congested_run(
         for n in range(1200)
         for qp in qps
     ]
+    events += [(at, FABRIC, cnp(qp + 100)) for at in cnps for qp in qps]
     if not ecn:
         events = [(at, port, frame[:15] + b"\0" + frame[16:]) for at, port, frame in events]
     heapq.heapify(events)
@@ -110,3 +112,13 @@ def test_a_sender_without_ecn_that_keeps_its_rate_is_not_held():
     agent, _ = congested_run(repath="port", ecn=False, service=0, detour=2 * BASE_RTT)
     stats = agent.stats()
     assert (stats.data_packets, stats.packets_delayed, stats.ports_changed) == (1200, 0, 0)
+
+
+@pytest.mark.parametrize(
+    ("at", "absorbed"),
+    [(50 * US, 0), (200 * US, 1), (1150 * US, 0)],
+    ids=["no window yet", "the window has the queue in hand", "a long backlog"],
+)
+def test_a_cnp_is_kept_from_the_nic_only_while_the_window_does_its_work(at, absorbed):
+    agent, _ = congested_run(repath="none", cnps=[at])
+    assert agent.stats().cnps_absorbed == absorbed
