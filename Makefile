@@ -26,7 +26,7 @@ sanitize: .venv/installed-test .venv/installed-lint
 
 # The pages that are made from the code.
 docs: .venv/installed
-	$(BIN)/flowgap algorithms --markdown >docs/algorithms.md
+	$(BIN)/python docs/generate.py
 
 clean:
 	rm -rf .venv build dist *.egg-info native/*.so

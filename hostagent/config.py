@@ -19,23 +19,42 @@ class AgentConfig(AlgorithmSettings):
     kind = "policy"
 
     policy: str = "drain"
+    """When to cut a flow. Each policy has keys of its own."""
     repath: Annotated[str, one_of(REPATHS)] = "gap"
-    timeout: Annotated[Duration, Field(gt=0)] = 100_000  # the switch's flowlet timeout
-    guard: Annotated[Duration, Field(gt=0)] | None = None  # added to every gap
-    max_delay: Duration | None = None  # for any one packet
+    """How a cut changes the path. `gap` is a silence, for switches that balance flowlets. `port` is
+    a new source port, for ECMP. `none` is the control: switches keep the path."""
+    timeout: Annotated[Duration, Field(gt=0)] = 100_000
+    """The switches' flowlet timeout."""
+    guard: Annotated[Duration, Field(gt=0)] | None = None
+    """Added to every gap. Unset, a tenth of `timeout`."""
+    max_delay: Duration | None = None
+    """The longest that a packet is held. Unset, 1 ms, or four timeouts if that is longer. Keep it
+    well under the NIC's ACK timeout, which is 67 ms in perftest."""
     max_held: Annotated[Size, Field(ge=2**14, le=2**30)] = 32 * 2**20
+    """The most that is held for all flows together. The resequencer may hold as much again."""
     max_flows: Annotated[int, Field(ge=1, le=2**22)] = 2**18
-    pause_nic_at: Annotated[Size, Field(gt=0)] | None = None  # held bytes that send PFC to the NIC
-    resequence: bool = False  # put packets from the fabric in order; `stripe` always does
-    resequence_wait: Annotated[Duration, Field(gt=0)] | None = None  # the least, for a hole
-    trust: Trust = "auto"  # which header gives a frame's PFC priority
+    """Flows tracked at once. A daemon reuses an entry after 10 idle seconds."""
+    pause_nic_at: Annotated[Size, Field(gt=0)] | None = None
+    """Send PFC to the NIC while this much is held, until half has left. The backlog stays small,
+    but all the NIC's flows wait."""
+    resequence: bool = False
+    """Put packets from the fabric back in order. The policy `stripe` always does."""
+    resequence_wait: Annotated[Duration, Field(gt=0)] | None = None
+    """The least that the resequencer waits for a missing packet. Unset, it follows the link's
+    rate."""
+    trust: Trust = "auto"
+    """What gives a frame its PFC priority, as for the switch."""
     priority_map: PriorityMap = Field(default_factory=dict)
-    priority: Priority = 3  # of every frame, if none is trusted
+    """Priorities by DSCP, as for the switch."""
+    priority: Priority = 3
+    """Every frame's priority if `trust` is `none`, which this key implies when given alone."""
 
-    # What counts as a long gap: `threshold`, or else that percentile of the first `training` gaps.
     threshold: Annotated[Duration, Field(gt=0)] | None = None
+    """T of `hf2t` and `stepwise`: what counts as a long gap. Unset, it is learned."""
     percentile: Annotated[float, Field(gt=0, le=100)] = 99.0
+    """A learned T is this percentile of the host's first gaps. The paper allows 97.5 to 99."""
     training: Annotated[int, Field(ge=1, le=10**12)] = 10_000
+    """How many gaps T is learned from."""
 
     @model_validator(mode="before")
     @classmethod

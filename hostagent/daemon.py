@@ -22,17 +22,26 @@ MAX_THREADS = 64
 
 
 class AgentLink(LinkConfig):
-    cut_through: bool = True  # so that the agent knows when a frame really left
+    cut_through: bool = True
+    """A frame is sent when its turn on the link starts, so the agent knows when it left."""
 
 
 class AgentDaemonConfig(DaemonConfig):
     host: str
+    """The interface toward the RDMA host."""
     fabric: str
-    threads: Annotated[int, Field(ge=1, le=MAX_THREADS)] | None = None  # at most
+    """The interface toward the switch."""
+    threads: Annotated[int, Field(ge=1, le=MAX_THREADS)] | None = None
+    """At most so many. Unset, one for each CPU."""
     host_link: AgentLink = AgentLink()
+    """The link toward the host. `--rate` sets the rate of both."""
     fabric_link: AgentLink = AgentLink()
+    """The link toward the switch. Give the real rate: a backlog is paced at it, and without one PFC
+    pauses are timed as at 10 Gb/s."""
     lab: bool = False
+    """Allows `repath = "none"`, which needs a lab's switches."""
     agent: AgentConfig = AgentConfig()
+    """As in a scenario, without `hosts` and `placement`."""
 
     @model_validator(mode="after")
     def _check_repath(self) -> Self:

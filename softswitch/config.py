@@ -28,27 +28,50 @@ class SwitchConfig(AlgorithmSettings):
     kind = "balancer"
 
     balancer: str = "letflow"
+    """How a next hop is chosen."""
     timeout: Duration = 100_000
-    flowlet_entries: Annotated[int, Field(ge=0, le=2**20)] = 0  # 0 is an exact table
-    max_flows: Annotated[int, Field(ge=1, le=2**22)] = 2**16  # in each exact table
+    """A gap strictly longer than this begins a flowlet."""
+    flowlet_entries: Annotated[int, Field(ge=0, le=2**20)] = 0
+    """The size of a hashed flowlet table; SAI's default is 512. With 0, each 5-tuple has its own
+    entry."""
+    max_flows: Annotated[int, Field(ge=1, le=2**22)] = 2**16
+    """The size of each exact table: of flowlets, READ responses, ConWeave and Lightning."""
     pin: bool = False
+    """Each flow keeps its first next hop, in the exact table. `repath = "none"` sets it."""
     hash: Annotated[str, one_of(HASHES)] = "5-tuple"
-    hash_seed: Annotated[int, Field(ge=0, lt=2**63)] | None = None  # unset, each switch has its own
+    """With `qp`, RoCEv2's destination QP counts as part of the 5-tuple."""
+    hash_seed: Annotated[int, Field(ge=0, lt=2**63)] | None = None
+    """One seed for all switches' hashes, which polarises them. Unset, each draws its own."""
 
     recovery: Annotated[str, one_of(RECOVERIES)] = "pfc"
+    """What happens when the buffer fills. All but `pfc` drop packets."""
     buffer: Size = 9 * 2**20
+    """Shared by all ports; from 16KiB to 1GiB."""
     pfc_alpha: Annotated[float, Field(gt=0, le=64)] = 1 / 16
+    """An ingress's priority is paused when it holds over this part of the free buffer."""
     trust: Trust = "auto"
+    """What gives a frame its priority. `pcp` is the outer VLAN tag's, or 0 without a tag. `auto` is
+    that tag's unless it is 0, and otherwise by DSCP. With `none`, RoCEv2 data has `pfc_priority`,
+    and all else 6, or 7 if data has 6."""
     priority_map: PriorityMap = Field(default_factory=dict)
-    pfc_priority: Priority = 3  # of all data, if nothing is trusted
+    """Priorities by DSCP, such as `{ 26 = 5 }`. An unlisted DSCP gives its top three bits."""
+    pfc_priority: Priority = 3
+    """The priority of data if `trust` is `none`, which this key implies when given alone."""
     extra_headroom: Duration = 0
-    watchdog_detection: Annotated[Duration, Field(gt=0)] | None = None  # unset, there is none
-    watchdog_restoration: Annotated[Duration, Field(gt=0)] | None = None  # unset, as the detection
+    """How late a neighbour may react to a pause. `run --live` adds its own lateness."""
+    watchdog_detection: Annotated[Duration, Field(gt=0)] | None = None
+    """Turns on the PFC watchdog: a pause that lasts this long is a storm."""
+    watchdog_restoration: Annotated[Duration, Field(gt=0)] | None = None
+    """A storm ends when no pause has come for this long. Unset, as long as the detection."""
 
     ecn_min: Size = 100_000
+    """No packet is marked while the queue is shorter."""
     ecn_max: Size = 400_000
+    """Every packet is marked while the queue is longer."""
     ecn_probability: Probability = 0.2
-    ecn_rate: Annotated[Rate, Field(gt=0)] | None = None  # at which the two thresholds hold
+    """The chance of a mark at `ecn_max`. It rises in a straight line from `ecn_min`."""
+    ecn_rate: Annotated[Rate, Field(gt=0)] | None = None
+    """The two thresholds hold at this rate, and scale with each port's. Unset, they do not."""
 
     @model_validator(mode="before")
     @classmethod

@@ -39,22 +39,34 @@ _ONE_OR_MORE = BeforeValidator(lambda value: [value] if isinstance(value, str) e
 
 class PortConfig(Settings):
     interface: str
-    host: bool | None = None  # whether it faces a host; by default, if it is some route's only way
+    """The interface's name."""
+    host: bool | None = None
+    """Whether it faces a host: flowlets are counted on the way in, and tags stripped on the way
+    out. Unset, it does if it is some route's only way."""
     link: LinkConfig = LinkConfig()
+    """A link on the way out."""
     ingress: LinkConfig = LinkConfig()
+    """A link on the way in, for a sender that cannot emulate its own. It queues up to 4 MiB."""
 
 
 class RouteConfig(Settings):
     to: Annotated[
         tuple[Annotated[str, AfterValidator(_address)], ...], Field(min_length=1), _ONE_OR_MORE
     ]
+    """One host's addresses."""
     via: Annotated[tuple[str, ...], _ONE_OR_MORE]
-    mac: Annotated[str, AfterValidator(_mac)] = ""  # with it, the switch answers ARP for the host
-    leaf: SwitchNumber = 0  # the `number` of the host's own switch
-    # The way to that switch, for a balancer that routes at the source
+    """The interfaces to balance over."""
+    mac: Annotated[str, AfterValidator(_mac)] = ""
+    """With it, the switch answers ARP and neighbour discovery for the host."""
+    leaf: SwitchNumber = 0
+    """The `number` of the host's own switch."""
     rtt: Duration = 0
+    """For `conweave`: the round trip to that switch. One route of each leaf is enough. Without it,
+    the fabric is taken for a leaf-spine whose links all have this switch's delay."""
     hops: Annotated[int, Field(ge=0, lt=2**16)] = 0
+    """Likewise, the links to that switch."""
     paths: Annotated[int, Field(ge=0, le=MAX_PATHS)] = 0
+    """Likewise, the shortest paths to it: the next hops times the most `paths` of any of them."""
 
     @property
     def host(self) -> Host:
@@ -63,9 +75,13 @@ class RouteConfig(Settings):
 
 class SwitchDaemonConfig(DaemonConfig):
     number: SwitchNumber = 0
+    """This switch's number, which `conga`, `conweave` and `lightning` need."""
     ports: Annotated[tuple[PortConfig, ...], Field(min_length=1, max_length=MAX_PORTS)]
+    """Its interfaces."""
     routes: tuple[RouteConfig, ...] = ()
+    """One for each host."""
     switch: SwitchConfig = SwitchConfig()
+    """As in a scenario."""
 
     @property
     def interfaces(self) -> list[str]:

@@ -10,9 +10,10 @@ from native.binding.algorithms import of_kind
 _HEADINGS = {"policy": "Policies", "balancer": "Balancers", "cc": "Congestion controls"}
 _PREFACE = """# Algorithms
 
-`flowgap algorithms --markdown` makes this page from the algorithms' own declarations. Set a key
+`make docs` generates this page from the code, as `flowgap algorithms --markdown` does. Set a key
 in a scenario, with `--set KEY=VALUE` or with `sweep --vary`. Counters are under `summary.counters`
-in a result, and under `algorithm` in a daemon's status. [Plug-ins](plugins.md) adds your own.
+in a result, and under `algorithm` in a daemon's status.
+[Plug-ins](../guides/plugins.md) add your own.
 """
 
 
@@ -70,14 +71,15 @@ def markdown(algorithms: Sequence[Algorithm]) -> str:
         parts.append(f"## {heading} (`--{kind}`, `{TABLES[kind]}.{kind}`)\n")
         for algorithm in (each for each in algorithms if each.kind == kind):
             parts.append(f"### `{algorithm.name}`\n\n{algorithm.about}\n")
-            for columns, rows in tables(algorithm):
-                lines = [
-                    columns,
-                    ["---"] * len(columns),
-                    *([f"`{key}`", *rest] for key, *rest in rows),
-                ]
-                parts.append("".join(f"| {' | '.join(cells)} |\n" for cells in lines))
+            parts += [markdown_table(*table) for table in tables(algorithm)]
     return "\n".join(parts)
+
+
+def markdown_table(columns: list[str], rows: list[list[str]]) -> str:
+    """With its first column as code."""
+    lines = [columns, ["---"] * len(columns), *([f"`{key}`", *rest] for key, *rest in rows)]
+    escaped = ([cell.replace("|", "\\|") for cell in cells] for cells in lines)
+    return "".join(f"| {' | '.join(cells)} |\n" for cells in escaped)
 
 
 def _text(parameter: Parameter, value: float | None) -> str:

@@ -4,6 +4,7 @@ import re
 import tomllib
 import unicodedata
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -45,11 +46,14 @@ Probability = Annotated[float, Field(ge=0, le=1)]
 
 def one_of(known: tuple[str, ...]) -> AfterValidator:
     """For `Annotated[str, one_of(NAMES)]`. It takes any letter case."""
-    return AfterValidator(lambda word: known_name(word, known))
+    return AfterValidator(partial(known_name, known=known))
 
 
 class Settings(BaseModel):
-    """A table of settings. `model_dump(mode="json")` gives what `validate` reads back."""
+    """A table of settings. `model_dump(mode="json")` gives what `validate` reads back.
+
+    The docstring under each field is its entry in docs/reference/settings.md.
+    """
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 

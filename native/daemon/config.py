@@ -30,10 +30,15 @@ class LinkConfig(Settings):
     """What a daemon emulates on an interface. By default, nothing."""
 
     rate: Rate = 0
+    """With 0 there is no limit."""
     delay: Duration = 0
+    """One way."""
     loss: Probability = 0.0
+    """The chance that a frame is lost."""
     down: bool = False
+    """Nothing passes."""
     cut_through: bool = False
+    """A frame is sent when its turn on the link starts, and not when it ends."""
 
     @classmethod
     def of(cls, link: Link) -> Self:
@@ -46,17 +51,24 @@ class LinkConfig(Settings):
 
 class DpdkConfig(Settings):
     eal: tuple[str, ...] = ("--no-huge", "--no-pci", "-m", "512")
-    devices: dict[str, str] = Field(default_factory=dict)  # DPDK's devargs, by port
-    # Of every device. Without them, its kernel interface's; or else one queue, and jumbo frames.
+    """The arguments of DPDK's EAL."""
+    devices: dict[str, str] = Field(default_factory=dict)
+    """DPDK's device arguments, by port. An unlisted interface gets DPDK's AF_XDP driver."""
     queues: Annotated[int, Field(ge=1, le=64)] | None = None
+    """Of every device. Unset, as many as its kernel interface has, or else one."""
     mtu: Annotated[int, Field(ge=576, le=9216)] | None = None
+    """Of every device. Unset, that of its kernel interface, or else enough for jumbo frames."""
 
 
 class DaemonConfig(Settings):
     port: Annotated[str, one_of(PORT_KINDS)] = "auto"
+    """How frames are read and sent. `auto` is `af_xdp`, or else `scapy` with a warning."""
     seed: Annotated[int, Field(ge=0, lt=2**64)] = 0
-    zero_copy: bool = True  # AF_XDP asks for it
+    """Seeds every random choice."""
+    zero_copy: bool = True
+    """AF_XDP asks the driver for zero copy, and falls back to copy mode."""
     dpdk: DpdkConfig = DpdkConfig()
+    """For `port = "dpdk"`."""
 
 
 def load_config(model: type[Model], path: Path | None, overrides: Mapping[str, Any]) -> Model:

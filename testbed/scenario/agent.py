@@ -12,8 +12,10 @@ from testbed.topology.network import Topology
 
 
 class Deployment(AgentConfig):
-    hosts: tuple[str, ...] | float = 1.0  # their names, or their share
-    placement: Annotated[str, one_of(("wire", "nic"))] = "wire"  # in the NIC it can stop a QP
+    hosts: tuple[str, ...] | float = 1.0
+    """The hosts that have an agent: their names, as in `["h0", "h3"]`, or their share."""
+    placement: Annotated[str, one_of(("wire", "nic"))] = "wire"
+    """With `nic`, a flow that the agent holds stops at its QP. Only in virtual time."""
 
     @field_validator("hosts", mode="before")
     @classmethod

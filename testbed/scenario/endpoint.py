@@ -67,25 +67,54 @@ class EndpointConfig(AlgorithmSettings):
     kind = "cc"
 
     nic: Annotated[str, one_of(tuple(NICS))] = "ideal"
+    """Sets several keys at once. A key that you give wins over it."""
     cc: str = "dcqcn"
+    """The congestion control. Each has keys of its own."""
     mtu: Mtu = 1024
+    """Payload bytes in a packet."""
     recovery: Annotated[str, one_of(RECOVERIES)] = "pfc"
+    """`selective` is selective repeat. The others are all go-back-N here, and differ in the
+    switch."""
     retransmit_timeout: _Period = _RETRANSMIT_TIMEOUT
+    """How long an answer may be owed with no progress."""
     retries: Annotated[int, Field(ge=0, le=1_000_000)] = 7
+    """Timeouts in a row that a QP survives. The next fails its flow. NAKs do not count."""
     window: _Window | None = None
-    base_rtt: Annotated[Duration, Field(gt=0, le=100 * 10**9)] | None = None  # unset, the fabric's
+    """Payload in flight per QP, for WRITE and SEND. Under `selective` the default is one
+    bandwidth-delay product, and the most is 2,048 packets. `bdp` is the QP's rate times the base
+    RTT, and holds for READs too."""
+    base_rtt: Annotated[Duration, Field(gt=0, le=100 * 10**9)] | None = None
+    """The longest idle round trip, to which congestion controls and selective timeouts are fitted.
+    Unset, the fabric's. `perf` between two programs knows no fabric, and needs it."""
     first_psn: Annotated[Any, AfterValidator(_check_psn)] = "random"
+    """`random`, or a number at which both ends of every QP start. Between two `perf` programs, the
+    client's holds."""
     source_ports: Annotated[str, one_of(("per-qp", "per-host"))] = "per-qp"
+    """With `per-host`, all QPs between two hosts share one UDP source port, as under UCX."""
     ack_request_every: Annotated[int, Field(ge=1, le=2**20)] = 1
+    """AckReq is set on every so many packets, on a message's last, and when the window fills. A
+    congestion control that reads ACKs sets it on every packet."""
     ack_delay: Duration = 0
+    """The receiver holds a requested ACK this long, so that one covers several packets."""
     ack_jitter: Duration = 0
+    """It holds each ACK longer by a random time up to this. A QP's ACKs stay in order, and one
+    covers all that came while it waited."""
     nak_interval: Duration = 4_000
+    """The least time between two NAKs for one PSN. With 0 each is sent once, as the standard
+    says."""
     nak_cuts_rate: bool = True
+    """A NAK also counts as a sign of congestion."""
     repace: bool = False
+    """A rise of the rate also shortens the wait for the next packet. Without it, a QP that once
+    fell to 1 Mb/s is silent for 9 ms."""
     pfc_priority: Annotated[int, Field(ge=0, le=7)] = 3
+    """The priority of data."""
     scheduler: Annotated[str, one_of(SCHEDULERS)] = "round-robin"
+    """How a host shares its link among its QPs."""
     chunk: Annotated[Size, Field(ge=256, le=2**30)] = 1500
+    """Under `palos`, the mean payload of a QP's turn."""
     priority_limit: Annotated[Size, Field(le=2**30)] = 4096
+    """Under `palos`, the largest message that is served first if its flow is latency-sensitive."""
 
     @model_validator(mode="before")
     @classmethod

@@ -14,10 +14,15 @@ class Event(LinkChange):
     """Changes a link, both ways, or else a group's weight."""
 
     at: Duration
+    """When it happens."""
     link: Pair | None = None
+    """The two ends of the link that changes. Parallel links change together."""
     down: StrictBool | None = None
+    """Whether the link has failed. Every switch has new routes at once."""
     group: str | None = None
+    """Or else, the group whose weight changes."""
     weight: Weight | None = None
+    """Its new weight."""
 
     @model_validator(mode="after")
     def _changes_one_thing(self) -> Self:

@@ -11,7 +11,7 @@ from native.binding.algorithms import find
 
 DcqcnConfig = parameters_of(find("cc", "dcqcn"))
 
-# Each holds the keys of [endpoint] that differ from the defaults. docs/endpoint.md has the sources.
+# The keys of [endpoint] that differ from the defaults. docs/internals/endpoint.md has the sources.
 NICS: dict[str, dict[str, Any]] = {
     "ideal": {},
     "connectx": {
@@ -38,21 +38,21 @@ def _in(unit: str) -> Callable[[float], str]:
     return lambda number: f"{number}{unit}"
 
 
-# NVIDIA's name: ours, and our value for a bare number.
-_NVIDIA: dict[str, tuple[str, Callable[[float], Any]]] = {
-    "dce_tcp_g": ("gain", lambda kept: 1 - kept / 1024),
-    "dce_tcp_rtt": ("alpha_interval", _in("us")),
-    "initial_alpha_value": ("initial_alpha", lambda alpha: alpha / 1024),
-    "rate_reduce_monitor_period": ("cut_interval", _in("us")),
-    "rpg_gd": ("cut_depth", lambda shift: 1024 * 0.5**shift),
-    "rpg_min_dec_fac": ("min_decrease_factor", lambda percent: percent / 100),
-    "rpg_min_rate": ("min_rate", _in("Mbps")),
-    "rpg_time_reset": ("raise_interval", _in("us")),
-    "rpg_threshold": ("stage_threshold", lambda stages: stages),
-    "rpg_byte_reset": ("byte_counter", lambda blocks: f"{blocks * 64}B"),
-    "rpg_ai_rate": ("additive_step", _in("Mbps")),
-    "rpg_hai_rate": ("hyper_step", _in("Mbps")),
-    "min_time_between_cnps": ("cnp_interval", _in("us")),
+# NVIDIA's name: ours, what a bare number n means, and our value for it.
+NVIDIA_NAMES: dict[str, tuple[str, str, Callable[[float], Any]]] = {
+    "dce_tcp_g": ("gain", "1 - n/1024", lambda kept: 1 - kept / 1024),
+    "dce_tcp_rtt": ("alpha_interval", "n µs", _in("us")),
+    "initial_alpha_value": ("initial_alpha", "n/1024", lambda alpha: alpha / 1024),
+    "rate_reduce_monitor_period": ("cut_interval", "n µs", _in("us")),
+    "rpg_gd": ("cut_depth", "1024/2^n", lambda shift: 1024 * 0.5**shift),
+    "rpg_min_dec_fac": ("min_decrease_factor", "n%", lambda percent: percent / 100),
+    "rpg_min_rate": ("min_rate", "n Mb/s", _in("Mbps")),
+    "rpg_time_reset": ("raise_interval", "n µs", _in("us")),
+    "rpg_threshold": ("stage_threshold", "n raises", lambda stages: stages),
+    "rpg_byte_reset": ("byte_counter", "64n bytes", lambda blocks: f"{blocks * 64}B"),
+    "rpg_ai_rate": ("additive_step", "n Mb/s", _in("Mbps")),
+    "rpg_hai_rate": ("hyper_step", "n Mb/s", _in("Mbps")),
+    "min_time_between_cnps": ("cnp_interval", "n µs", _in("us")),
 }
 
 
@@ -63,16 +63,18 @@ def in_our_names(dcqcn: Mapping[str, Any]) -> dict[str, Any]:
         name = re.sub("_p[12]$", "", str(key).lower())  # mlxconfig prints RPG_GD_P1
         if key in known:
             ours[key] = value
-        elif name in _NVIDIA:
+        elif name in NVIDIA_NAMES:
             with blaming(f"dcqcn.{key}"):
                 ours |= _translated(name, value)
         else:
-            raise BadInput(f"dcqcn: unknown key '{key}'; {suggestion(name, [*known, *_NVIDIA])}")
+            raise BadInput(
+                f"dcqcn: unknown key '{key}'; {suggestion(name, [*known, *NVIDIA_NAMES])}"
+            )
     return ours
 
 
 def _translated(name: str, value: Any) -> dict[str, Any]:
-    key, convert = _NVIDIA[name]
+    key, _, convert = NVIDIA_NAMES[name]
     if isinstance(value, str) and re.fullmatch("[0-9]{1,10}", value):
         value = int(value)
     if type(value) in (int, float) and 0 <= value < 2**32:

@@ -40,17 +40,31 @@ _TIED_KEYS = (
 
 class Scenario(Settings):
     format: int = FORMAT
+    """The version of this format."""
     name: str = "scenario"
+    """Shown in results. In a file, the default is the file's name."""
     seed: Annotated[int, Field(ge=0, lt=2**63, strict=True)] = 1
-    seeds: Annotated[int, Field(ge=1, strict=True)] | None = None  # how many `compare` runs
+    """Seeds the workload, source ports, hashes and every random choice."""
+    seeds: Annotated[int, Field(ge=1, strict=True)] | None = None
+    """How many seeds `compare` runs, unless `--seeds` is given."""
     time_limit: Annotated[Duration, Field(gt=0)] | None = None
+    """Ends the run at this time, whether or not its flows have finished."""
     topology: TopologyConfig = Field(default_factory=TopologyConfig)
+    """The network."""
     agent: Deployment = Field(default_factory=Deployment)
+    """Each host's agent."""
     switch: SwitchConfig = Field(default_factory=SwitchConfig)
+    """Every switch."""
     endpoint: EndpointConfig = Field(default_factory=EndpointConfig)
+    """Each host's NIC."""
     workload: WorkloadConfig = Field(default_factory=WorkloadConfig)
+    """The traffic."""
     events: tuple[Event, ...] = ()
-    trace: tuple[StrictInt | StrictStr, ...] = ()  # flows, by number, group, "SRC" or "SRC:DST"
+    """What changes during the run."""
+    trace: tuple[StrictInt | StrictStr, ...] = ()
+    """The flows whose rates are recorded. An entry is a row of the result (`17`), a group
+    (`"backup"`), a source (`"h0"`) or both ends (`"h0:h6"`). Of over 16 flows, each host's largest
+    are kept first. With none, up to 16 flows are all traced, or else four of the largest."""
 
     def __repr__(self) -> str:
         chosen = ", ".join(f"{at.kind} {at.name}" for at in self.algorithms)

@@ -35,13 +35,21 @@ Axis = dict[str, Overrides]  # what each value changes, by its label
 
 class SweepFile(Settings):
     format: Literal[1] = 1
+    """The version of this format."""
     scenario: Annotated[list[str], Field(min_length=1)]
+    """One or several, as names or files."""
     seeds: Annotated[int, Field(strict=True)] = 3
+    """How many seeds each combination runs."""
     set: dict[str, Any] = Field(default_factory=dict)
+    """Changes for every run."""
     vary: dict[str, Any] = Field(default_factory=dict)
+    """An axis for each key, as a list of its values."""
     variants: dict[str, dict[str, Any]] = Field(default_factory=dict)
+    """One more axis, whose values are named sets of changes."""
     baseline: dict[str, Any] = Field(default_factory=dict)
+    """The values of the row that the others are compared with."""
     measures: list[str] = Field(default_factory=list)
+    """Those to show, if not the usual ones."""
 
     @field_validator("scenario", mode="before")
     @classmethod

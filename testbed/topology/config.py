@@ -39,8 +39,11 @@ class LinkChange(Settings):
     """What is left out stays as it was."""
 
     rate: Annotated[Rate, Field(gt=0)] | None = None
+    """Of the link, each way."""
     delay: Duration | None = None
+    """Of the link, one way."""
     loss: Probability | None = None
+    """The chance that the link loses a frame."""
 
     def applied_to(self, link: Link) -> Link:
         given = self.model_dump(include={"rate", "delay", "loss", "down"}, exclude_none=True)
@@ -49,28 +52,48 @@ class LinkChange(Settings):
 
 class LinkConfig(LinkChange):
     between: Pair
+    """Its two ends."""
 
 
 class TopologyConfig(Settings):
     kind: Annotated[str, one_of(tuple(_SHAPE_KEYS))] = "leaf-spine"
-    file: Path | None = None  # in the form of HPCC and conweave-ns3; it replaces `kind`
+    """The shape of the network. A `graph` is made of `switches` and `links`."""
+    file: Path | None = None
+    """A topology file of HPCC or conweave-ns3. It replaces all but `links` and `one_switch`."""
     leaves: Count = 2
+    """Of a leaf-spine: `leaf0`, `leaf1` and so on."""
     spines: Count = 4
-    hosts_per_leaf: Count | None = None  # 2 in a leaf-spine, k/2 in a fat tree
-    dual_homed: StrictBool = False  # leaves are in pairs, and each host hangs on both of a pair
+    """Of a leaf-spine or rails: `spine0` and so on. Every leaf is joined to each."""
+    hosts_per_leaf: Count | None = None
+    """Unset, 2 in a leaf-spine and k/2 in a fat tree."""
+    dual_homed: StrictBool = False
+    """In a leaf-spine, leaves are in pairs, and each host hangs on both of a pair."""
     k: Annotated[int, Field(ge=2, multiple_of=2, strict=True)] = 4
+    """Even. A fat tree has k pods, each of k/2 leaves and k/2 spines, under `core0` and so on."""
     servers: Count = 8
+    """Of rails."""
     gpus_per_server: Annotated[Count, Field(le=128)] = 8
-    servers_per_leaf: Count | None = None  # unset, all
-    server_rate: Annotated[Rate, Field(ge=10**6)] = 3600 * 10**9  # out of a GPU: NVLink 4's
+    """Of rails. Each GPU is a host, and GPU i of every server is on rail i."""
+    servers_per_leaf: Count | None = None
+    """So many servers share a leaf on each rail. Unset, all."""
+    server_rate: Annotated[Rate, Field(ge=10**6)] = 3600 * 10**9
+    """Of the path from a GPU to the others of its server. The default is NVLink 4's."""
     server_delay: Duration = 1000
+    """Of that path."""
     switches: tuple[Annotated[str, Field(pattern=_PLAIN_NAME)], ...] = ()
+    """The names of a graph's switches."""
     rate: Annotated[Rate, Field(gt=0)] = 100 * 10**9
+    """Of every link, each way."""
     host_rate: Annotated[Rate, Field(gt=0)] | None = None
+    """Of the hosts' links. Unset, `rate`."""
     delay: Duration = 1000
+    """Of every link, one way."""
     loss: Probability = 0.0
-    links: tuple[LinkConfig, ...] = ()  # all of a graph's links; changes to any other kind's
-    one_switch: StrictBool = False  # the scenario then runs on one big switch instead
+    """The chance that a link loses a frame."""
+    links: tuple[LinkConfig, ...] = ()
+    """All of a graph's links, or changes to those of any other kind."""
+    one_switch: StrictBool = False
+    """Runs the same hosts and traffic on one big switch, the ideal to judge a fabric by."""
 
     @model_validator(mode="after")
     def _refuse_idle_keys(self) -> Self:

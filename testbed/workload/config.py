@@ -56,40 +56,70 @@ class GroupConfig(Settings):
     """Flows that are reported apart, and that the `palos` scheduler serves as one tenant."""
 
     name: Annotated[str, Field(min_length=1, max_length=64)]
+    """Flows that name no group form one that is called after `kind`, or `other`."""
     weight: Weight = 1
+    """Its share under `palos`."""
 
 
 class FlowConfig(Settings):
     src: str
+    """The requester. A READ's data goes from `dst` to `src`."""
     dst: str
-    size: FlowSize  # of each message
-    operation: Operations | None = None  # by default the workload's
+    """The responder."""
+    size: FlowSize
+    """Of each message."""
+    operation: Operations | None = None
+    """Unset, the workload's."""
     start: Duration = 0
-    qps: Count = 1  # this many flows alike
+    """When its first message is posted."""
+    qps: Count = 1
+    """This many flows alike."""
     messages: Annotated[Count, Field(le=2**30)] = 1
-    interval: Duration = 0  # from one message's posting to the next
-    backlogged: StrictBool = False  # messages keep coming until the workload's duration is over
+    """About 1 MiB of them, and at least two, are posted ahead."""
+    interval: Duration = 0
+    """From one message's posting to the next."""
+    backlogged: StrictBool = False
+    """Messages keep coming until `workload.duration`."""
     group: str | None = None
-    weight: Weight = 1  # among its group's QPs
+    """The name of its group."""
+    weight: Weight = 1
+    """Among its group's QPs, under `palos`."""
     latency_sensitive: StrictBool = False
-    name: Annotated[str, Field(min_length=1, max_length=64)] | None = None  # for others' `after`
-    after: tuple[str, ...] = ()  # it starts when the flows of these names are over
-    compute: Duration = 0  # and then this much later
+    """`palos` serves it first. Under any scheduler, its group reports its messages' latency."""
+    name: Annotated[str, Field(min_length=1, max_length=64)] | None = None
+    """For other flows' `after`."""
+    after: tuple[str, ...] = ()
+    """It starts when the flows of these names are over. Not with `backlogged` or `interval`."""
+    compute: Duration = 0
+    """And then this much later."""
 
 
 class WorkloadConfig(Settings):
     kind: Annotated[str, one_of(tuple(_KIND_KEYS))] = "flows"
-    file: Path | None = None  # of HPCC, conweave-ns3 or htsim; it replaces `kind` and `flows`
+    """The pattern of traffic. With `flows` there are only the listed flows and jobs."""
+    file: Path | None = None
+    """A flow file of HPCC, conweave-ns3 or htsim. It replaces `kind` and `flows`."""
     distribution: Annotated[str, one_of(DISTRIBUTIONS)] = "websearch"
-    cdf: Path | None = None  # replaces `distribution`
+    """Of Poisson flows' sizes. `websearch` was published with DCTCP (SIGCOMM 2010), `hadoop` with
+    Facebook's traffic study (SIGCOMM 2015) and `storage` with HPCC (SIGCOMM 2019)."""
+    cdf: Path | None = None
+    """A file of sizes, which replaces `distribution`."""
     load: Annotated[float, Field(gt=0, le=1)] = 0.5
+    """Poisson flows' payload, as a share of each host's rate."""
     duration: Annotated[Duration, Field(gt=0)] = 10**7
+    """For how long Poisson flows start, and backlogged ones last."""
     size: FlowSize = 10**6
+    """What `incast`, `permutation` and `alltoall` send in each flow, and `allreduce` reduces."""
     operation: Operations = "write"
-    senders: Count | None = None  # of an incast; by default each other host once
-    flows: tuple[FlowConfig, ...] = ()  # beside those that `kind` makes
+    """`write`, `send` or `read`; or a list of up to 16, which a flow's messages take in turn."""
+    senders: Count | None = None
+    """Of an incast. Unset, each other host once."""
+    flows: tuple[FlowConfig, ...] = ()
+    """They run beside those that `kind` makes."""
     groups: Annotated[tuple[GroupConfig, ...], Field(max_length=MAX_GROUPS - 1)] = ()
-    jobs: Annotated[tuple[JobConfig, ...], Field(max_length=MAX_JOBS)] = ()  # beside all else
+    """Flows that are reported apart, and that `palos` serves as one tenant."""
+    jobs: Annotated[tuple[JobConfig, ...], Field(max_length=MAX_JOBS)] = ()
+    """Collectives with NCCL's traffic, which run beside all else."""
 
     @model_validator(mode="after")
     def _check_flows(self) -> Self:

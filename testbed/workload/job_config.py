@@ -19,15 +19,26 @@ MAX_JOBS = 1024
 
 class JobConfig(Settings):
     name: Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,63}$")] = "allreduce"
+    """Letters, digits, `-` and `_`. The default is the collective's."""
     collective: Annotated[str, one_of(tuple(PASSES))] = "allreduce"
-    hosts: tuple[str, ...] | None = None  # in ring order, as "h3" or "h0-h7"; unset, all
+    """What the ranks repeat."""
+    hosts: tuple[str, ...] | None = None
+    """The ranks in ring order, each as `"h3"` or `"h0-h7"`. Unset, all. Jobs may share hosts."""
     size: Annotated[Size, Field(ge=1, le=MAX_JOB_SIZE)] = 32 * 2**20
-    channels: Annotated[Count, Field(le=64)] = 2  # connections from a NIC to each peer
-    qps: Annotated[Count, Field(le=128)] = 1  # of each connection
+    """As nccl-tests means it."""
+    channels: Annotated[Count, Field(le=64)] = 2
+    """Connections from a NIC to each of its peers. They share the data equally."""
+    qps: Annotated[Count, Field(le=128)] = 1
+    """Of each connection, as `NCCL_IB_QPS_PER_CONNECTION`."""
     iterations: Annotated[Count, Field(le=10**6)] = 1
-    compute: Duration = 0  # between two iterations
+    """How often the collective runs."""
+    compute: Duration = 0
+    """How long a rank is silent between two iterations."""
     start: Duration = 0
-    pxn: StrictBool = True  # on rails, data changes rail inside its own server
+    """When the first begins."""
+    pxn: StrictBool = True
+    """On rails, data for another rail crosses to it inside its own server. `false` is
+    `NCCL_PXN_DISABLE=1`."""
 
     @model_validator(mode="before")
     @classmethod

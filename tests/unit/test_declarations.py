@@ -2,12 +2,12 @@
 
 import pytest
 
+from docs import generate
 from hostagent.config import AgentConfig
-from native.algorithms import reference
 from native.base.errors import BadInput
 from native.binding.algorithms import BUILT_IN
 from testbed.scenario.scenario import load_scenario, scenario_from
-from tests.support import ROOT, flowgap, flowgap_json
+from tests.support import flowgap, flowgap_json
 
 PARAMETERS = [
     pytest.param(algorithm, parameter, id=f"{algorithm.name}-{parameter.name}")
@@ -57,6 +57,6 @@ def test_the_command_and_the_help_list_every_algorithm():
     assert {algorithm.name for algorithm in BUILT_IN} <= set(words)
 
 
-def test_the_reference_page_is_current():
-    page = (ROOT / "docs" / "algorithms.md").read_text()
-    assert page == reference.markdown(BUILT_IN), "run `make docs`"
+def test_the_generated_pages_are_current():
+    for path, page in generate.pages().items():
+        assert path.read_text(encoding="utf-8") == page, f"{path.name} is stale; run `make docs`"

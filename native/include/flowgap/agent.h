@@ -34,30 +34,34 @@ typedef struct {
 } fg_agent_settings;
 
 typedef struct {
-    uint64_t data_packets; /* from the host */
-    uint64_t gaps_injected;
-    uint64_t gaps_given_up; /* at a bound, or for want of an ACK */
-    uint64_t gaps_masked;   /* not paid for, as other packets of the 5-tuple would fill them */
-    uint64_t ports_changed;
-    uint64_t ecn_marks; /* to slow the NIC */
-    uint64_t packets_delayed;
-    fg_time delay_total, delay_max;
-    uint64_t held_bytes, held_bytes_max;
-    uint64_t untracked; /* data packets passed on while the flow table was full */
-    uint64_t malformed;
-    uint64_t naks, cnps;    /* from the fabric */
-    uint64_t cnps_absorbed; /* kept from the NIC, since a window was doing their work */
-    uint64_t acks_unpaired, pairings_undone;
-    uint64_t backoffs; /* times that the policy let go of a flow which it was slowing */
-    uint64_t pfc_relayed, pfc_to_nic;
-    fg_time threshold;                 /* HF2T's T; 0 until it is learned */
-    uint64_t resequenced;              /* packets from the fabric that came early, and waited */
-    uint64_t holes_lost, holes_forced; /* given up at the bound on time, and at one on room */
-    uint64_t hole_queries;
-    fg_time hole_wait_max;
-    uint64_t resequence_held_bytes, resequence_held_bytes_max;
-    uint64_t resequence_untracked;
-    uint64_t reports_sent, reports_received;
+    uint64_t data_packets;    /* from the host */
+    uint64_t gaps_injected;   /* cuts: pauses made so that a flow can change path */
+    uint64_t gaps_given_up;   /* cuts abandoned at a bound, or for want of an ACK */
+    uint64_t gaps_masked;     /* cuts not made, as the 5-tuple's other packets would fill them */
+    uint64_t ports_changed;   /* changes of a flow's source port */
+    uint64_t ecn_marks;       /* set to slow the NIC */
+    uint64_t packets_delayed; /* packets of flows that were held */
+    fg_time delay_total, delay_max;      /* their delay */
+    uint64_t held_bytes, held_bytes_max; /* the backlog toward the fabric */
+    uint64_t untracked;       /* data packets passed on untouched while the flow table was full */
+    uint64_t malformed;       /* frames at odds with their own lengths, passed on untouched */
+    uint64_t naks, cnps;      /* from the fabric */
+    uint64_t cnps_absorbed;   /* kept from the NIC, since the window had answered them */
+    uint64_t acks_unpaired;   /* ACKs that no flow could be given */
+    uint64_t pairings_undone; /* pairings of a flow with ACKs that proved wrong */
+    uint64_t backoffs;        /* times that the safeguard let go of a flow */
+    uint64_t pfc_relayed;     /* PFC frames passed on */
+    uint64_t pfc_to_nic;      /* pauses of the agent's own */
+    fg_time threshold;        /* HF2T's T (0 until it is learned) */
+    uint64_t resequenced;     /* packets from the fabric that came early, and waited */
+    uint64_t holes_lost;      /* given up as lost, at a marker or the bound on time */
+    uint64_t holes_forced;    /* given up for want of room, at a jump in PSNs, or at exit */
+    uint64_t hole_queries;    /* times that a sender was asked about a hole */
+    fg_time hole_wait_max;    /* the longest that a packet waited behind a hole */
+    uint64_t resequence_held_bytes;          /* held by the resequencer */
+    uint64_t resequence_held_bytes_max;      /* the most that it has held */
+    uint64_t resequence_untracked;           /* packets passed on while its table was full */
+    uint64_t reports_sent, reports_received; /* reports and queries between agents */
 } fg_agent_stats;
 
 /* A gap that the agent opened, before the packet with this PSN. */

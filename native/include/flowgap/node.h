@@ -11,24 +11,24 @@
 #define FG_TICK_BITS 30
 
 enum fg_drop {
-    FG_DROP_QUEUE_FULL,
-    FG_DROP_NO_ROUTE,
-    FG_DROP_LINK_DOWN,
-    FG_DROP_MALFORMED,
-    FG_DROP_FILTERED,
-    FG_DROP_UNKNOWN_QP,
-    FG_DROP_BAD_ICRC,
-    FG_DROP_PFC_WATCHDOG,
+    FG_DROP_QUEUE_FULL,   /* the buffer had no room */
+    FG_DROP_NO_ROUTE,     /* the switch knows no way to the address */
+    FG_DROP_LINK_DOWN,    /* the link that it was to take had failed */
+    FG_DROP_MALFORMED,    /* cut short, or at odds with its own lengths */
+    FG_DROP_FILTERED,     /* by Lightning; or at an endpoint, not of an RC connection */
+    FG_DROP_UNKNOWN_QP,   /* the endpoint has no such QP */
+    FG_DROP_BAD_ICRC,     /* the endpoint found it damaged */
+    FG_DROP_PFC_WATCHDOG, /* its priority was in a PFC storm */
     FG_DROP_REASONS,
 };
 
 /* Always: received + made = sent + consumed + held + drops. */
 typedef struct {
-    uint64_t received;
-    uint64_t made; /* by the node itself */
-    uint64_t sent;
-    uint64_t consumed; /* meant for the node itself */
-    uint64_t drops[FG_DROP_REASONS];
+    uint64_t received;               /* from its ports */
+    uint64_t made;                   /* by the node itself */
+    uint64_t sent;                   /* on its ports */
+    uint64_t consumed;               /* meant for the node itself */
+    uint64_t drops[FG_DROP_REASONS]; /* by reason */
 } fg_counters;
 
 /* One direction of a link. */

@@ -48,22 +48,22 @@ typedef struct {
 } fg_switch_config;
 
 typedef struct {
-    uint64_t flowlets;   /* of data packets that came from a host */
+    uint64_t flowlets;   /* of data packets from the switch's own hosts, under any balancer */
     uint64_t collisions; /* packets that followed another 5-tuple's flowlet */
     uint64_t table_full; /* packets that found no room for their flow's state */
-    uint64_t ecn_marks;
-    uint64_t pfc_pauses;                   /* begun; refreshing one does not count */
-    uint64_t pfc_storms, pfc_storms_ended; /* as the watchdog saw them */
-    uint64_t notices, probes, naks;        /* made for Lightning */
-    uint64_t answered;                     /* ARP requests and neighbour solicitations */
-    uint64_t not_flooded;                  /* other broadcasts and multicasts */
-    uint64_t buffered_bytes, peak_buffered_bytes;
+    uint64_t ecn_marks;  /* packets marked here */
+    uint64_t pfc_pauses; /* pauses begun; refreshing one does not count */
+    uint64_t pfc_storms, pfc_storms_ended;        /* as the watchdog saw them */
+    uint64_t notices, probes, naks;               /* made for Lightning */
+    uint64_t answered;                            /* ARP requests and neighbour solicitations */
+    uint64_t not_flooded;                         /* other broadcasts and multicasts */
+    uint64_t buffered_bytes, peak_buffered_bytes; /* in the buffer and in headroom */
 } fg_switch_stats;
 
 typedef struct {
-    uint64_t data_packets, data_bytes; /* sent */
-    uint64_t queued_bytes;
-    uint64_t pfc_pauses;
+    uint64_t data_packets, data_bytes; /* RoCEv2 data sent */
+    uint64_t queued_bytes;             /* waiting to leave by it */
+    uint64_t pfc_pauses;               /* pauses begun toward the neighbour */
     uint64_t paused_ns; /* for which the neighbour had paused at least one priority */
 } fg_switch_port_stats;
 

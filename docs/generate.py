@@ -1,0 +1,208 @@
+"""Writes the reference pages that are made from the code's declarations. `make docs` runs it.
+
+A setting is described by the docstring under its field, and a counter by the comment behind it.
+"""
+
+import ast
+import inspect
+import json
+import re
+from collections.abc import Iterator
+from itertools import pairwise
+from pathlib import Path
+from typing import Any, Literal, get_args, get_origin
+
+from pydantic import AfterValidator, PlainSerializer
+from pydantic.fields import FieldInfo
+from pydantic_core import to_jsonable_python
+from typer.main import get_command
+
+from flowgap.cli import build_app
+from flowgap.cli.help import EXAMPLES, GROUPS
+from flowgap.cli.perf_collectives import collectives
+from hostagent.config import AgentConfig
+from hostagent.daemon import AgentDaemonConfig
+from native.algorithms import reference
+from native.algorithms.reference import markdown_table as table
+from native.base.headers import INCLUDE_FOLDERS
+from native.base.settings import Settings
+from native.binding.algorithms import BUILT_IN
+from softswitch.daemon_config import SwitchDaemonConfig
+from testbed.scenario.endpoint import EndpointConfig
+from testbed.scenario.nics import NICS, NVIDIA_NAMES
+from testbed.scenario.scenario import Scenario
+from testbed.scenario.shorthands import SHORTHANDS
+from testbed.study.sweep import SweepFile
+
+FOLDER = Path(__file__).with_name("reference")
+_BOUNDS = {"gt": "over", "ge": "from", "lt": "under", "le": "up to"}
+# Each heading's C type, and where its counts are shown.
+_COUNTERS = {
+    "Every node": ("fg_counters", "Packets, under `counters`, where `held` are those that wait."),
+    "Drops": ("fg_drop", "Under `counters.drops`, and a result's `summary.drops_by_reason`."),
+    "The agent": ("fg_agent_stats", "Under `stats`."),
+    "The switch": ("fg_switch_stats", "Under `stats`."),
+    "A switch's port": ("fg_switch_port_stats", "Under `ports[]`."),
+    "Losses": ("fg_loss", "Frames that were lost outside the node, under `ports[].losses`."),
+}
+
+
+def _command(name: str, command: Any) -> Iterator[str]:
+    shown = [at for at in command.params if not at.hidden]
+    rows = [[_spelling(at), _default(at), at.help or ""] for at in shown]
+    yield f"### `flowgap {name}`\n\n{inspect.cleandoc(command.help)}\n"
+    if rows:
+        yield table(["Argument or option", "Default", "Meaning"], rows)
+    if examples := [f"    flowgap {at}\n" for at in EXAMPLES if at.split()[0] == name]:
+        yield "".join(examples)
+    for word, inner in getattr(command, "commands", {}).items():
+        yield from _command(f"{name} {word}", inner)
+    if name == "perf":
+        yield from _command("perf all_reduce", get_command(collectives))
+
+
+def _spelling(parameter: Any) -> str:
+    value = parameter.metavar or parameter.name.upper()
+    if parameter.param_type_name == "argument":
+        return str(value)
+    names = ", ".join(sorted(parameter.opts, key=len) + parameter.secondary_opts)
+    return names if parameter.is_flag or parameter.count else f"{names} {value}"
+
+
+def _default(parameter: Any) -> str:
+    given = f"`{parameter.default}`" if parameter.default and parameter.show_default else ""
+    return "required" if parameter.required else given
+
+
+def commands() -> Iterator[str]:
+    yield "`--help` says the same. [Compatibility](compatibility.md) has the exit codes.\n"
+    known = get_command(build_app()).commands
+    for title, names in GROUPS.items():
+        yield f"## {title}\n"
+        for name in names:
+            yield from _command(name, known[name])
+
+
+def _parts(annotation: Any) -> Iterator[Any]:
+    """A type, with all that it is made of and annotated with."""
+    yield annotation
+    inner = annotation.metadata if isinstance(annotation, FieldInfo) else get_args(annotation)
+    for part in inner:
+        yield from _parts(part)
+
+
+def _values(parts: list[Any]) -> str:
+    words, show = [], "{:,}".format
+    for part in parts:
+        if get_origin(part) is Literal:
+            words += [f"`{name}`" for name in get_args(part)]
+        elif isinstance(part, AfterValidator) and hasattr(part.func, "keywords"):  # one_of
+            words += [f"`{name}`" for name in part.func.keywords["known"]]
+        elif isinstance(part, PlainSerializer) and hasattr(part.func, "__self__"):  # a Dimension
+            words, show = [f"a {part.func.__self__.name}"], part.func
+    for key, text in _BOUNDS.items():
+        words += [f"{text} {show(getattr(at, key))}" for at in parts if hasattr(at, key)]
+    return "" if dict in map(get_origin, parts) else ", ".join(words)
+
+
+def _descriptions(model: type[Settings]) -> dict[str, str]:
+    return {
+        field.target.id: " ".join(text.value.value.split())
+        for base in reversed(model.__mro__)
+        if issubclass(base, Settings)
+        for field, text in pairwise(ast.parse(inspect.getsource(base)).body[0].body)
+        if isinstance(field, ast.AnnAssign) and isinstance(text, ast.Expr)
+    }
+
+
+def _settings(model: type[Settings], key: str, seen: set[type]) -> Iterator[str]:
+    """Its table, and then those of its own tables that are not yet shown."""
+    rows, inner, about = [], {}, _descriptions(model)
+    seen.add(model)
+    for name, field in model.model_fields.items():
+        parts = [*_parts(field.annotation), *_parts(field)]
+        default = to_jsonable_python(field.get_default(call_default_factory=True), fallback=str)
+        for part in parts:
+            if isinstance(part, PlainSerializer) and isinstance(default, int):
+                default = part.func(default)
+            elif inspect.isclass(part) and issubclass(part, Settings):
+                inner[name + "[]" * (tuple in map(get_origin, parts))] = part
+                default = None
+        text = "" if default in (None, "", [], {}) else f"`{json.dumps(default)}`"
+        rows.append(
+            [name, "required" if field.is_required() else text, _values(parts), about[name]]
+        )
+    yield table(["Key", "Default", "Values", "Meaning"], rows)
+    for name, part in inner.items():
+        if part not in seen:
+            twins = " and ".join(f"`{key}{at}`" for at in inner if inner[at] is part)
+            yield f"### {twins}\n"
+            yield from _settings(part, f"{key}{name}.", seen)
+
+
+def _nic_values(nic: str) -> dict[str, Any]:
+    values = EndpointConfig(nic=nic).model_dump(mode="json", exclude={"nic"})
+    return {f"dcqcn.{key}": value for key, value in values.pop("dcqcn").items()} | values
+
+
+def settings() -> Iterator[str]:
+    yield "[Files](files.md) says how they are written. [Algorithms](algorithms.md) lists the"
+    yield "keys of each policy, balancer and congestion control.\n"
+    seen: set[type] = {AgentConfig}  # a scenario's [agent] has all of its keys
+    for title, model in {
+        "A scenario": Scenario,
+        "The agent daemon": AgentDaemonConfig,
+        "The switch daemon": SwitchDaemonConfig,
+        "A sweep": SweepFile,
+    }.items():
+        yield f"## {title}\n"
+        yield from _settings(model, "", seen)
+    yield "## Short names\n\nThey are the commands' options, and keys in a sweep and in Python.\n"
+    rows = [[name, ", ".join(f"`{key}`" for key in keys)] for name, keys in SHORTHANDS.items()]
+    yield table(["Name", "Sets"], rows)
+    yield "## NICs\n\nWhat `endpoint.nic` sets."
+    yield "[Some values](../internals/endpoint.md#nics) are assumptions.\n"
+    nics = [_nic_values(nic) for nic in NICS]
+    rows = [[key, *(f"`{json.dumps(nic[key])}`" for nic in nics)] for key in nics[0]]
+    yield table(["Key", *NICS], [row for row in rows if len(set(row[1:])) > 1]).replace(
+        "`null`", ""
+    )
+    yield "`[endpoint.dcqcn]` also takes NVIDIA's names, in either case, with or without `_P1`.\n"
+    rows = [[name, f"`{ours}`", unit] for name, (ours, unit, _) in NVIDIA_NAMES.items()]
+    yield table(["NVIDIA's name", "Ours", "A bare number n is"], rows)
+
+
+def _members(name: str) -> Iterator[list[str]]:
+    """The fields of a struct or the constants of an enum, each with its comment."""
+    text = "".join(path.read_text() for path in INCLUDE_FOLDERS[0].glob("flowgap/*.h"))
+    if found := re.search(rf"enum {name} {{([^}}]*)\n.*\n}}", text):  # the last one counts them
+        for line in found[1].strip().splitlines():
+            constant, about = re.fullmatch(r"\s*(\w+), +/\* (.*) \*/", line).groups()
+            yield [constant.lower().removeprefix(f"{name}_"), about]
+        return
+    for line in re.search(rf"{{([^{{}}]*)}} {name};", text)[1].strip().splitlines():
+        found = re.fullmatch(r"\s*(\w+) ([\w, ]+)\S*; +/\* (.*) \*/", line)
+        if not found:
+            raise SystemExit(f"{name}: describe `{line.strip()}` in a comment on its line")
+        yield [found[2].replace(", ", "`, `"), found[3] + ", in ns" * (found[1] == "fg_time")]
+
+
+def counters() -> Iterator[str]:
+    yield "They are in a daemon's status (`flowgap control SOCKET --json`) and metrics. See also"
+    yield "[the algorithms' own](algorithms.md) and [a result's summary](files.md#the-summary).\n"
+    for title, (name, place) in _COUNTERS.items():
+        yield f"## {title}\n\n{place}\n"
+        yield table(["Counter", "Meaning"], list(_members(name)))
+
+
+def pages() -> dict[Path, str]:
+    head = "# {}\n\n`make docs` generates this page from the code."
+    return {FOLDER / "algorithms.md": reference.markdown(BUILT_IN)} | {
+        FOLDER / f"{page.__name__}.md": "\n".join([head.format(page.__name__.title()), *page()])
+        for page in (commands, settings, counters)
+    }
+
+
+if __name__ == "__main__":
+    for path, page in pages().items():
+        path.write_text(page, encoding="utf-8")
