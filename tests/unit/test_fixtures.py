@@ -17,7 +17,7 @@ def test_without_root_the_manuals_examples_shape_a_capture_and_skip_the_lab(tmp_
     (page,) = (ROOT / "docs").rglob("lab.md")
     (example,) = re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
     (tmp_path / "test_mine.py").write_text(example)
-    shutil.copy(SEND, tmp_path)
+    shutil.copy(SEND, tmp_path / "roce.pcap")
     done = subprocess.run(
         ["unshare", "--user", sys.executable, "-m", "pytest", "-q", "-rs"],
         cwd=tmp_path,
