@@ -1,5 +1,6 @@
 """The agent's settings: the `[agent]` table of a scenario, or the daemon's options."""
 
+from collections.abc import Mapping
 from typing import Annotated, Any
 
 from pydantic import Field, model_validator
@@ -8,6 +9,7 @@ from native.algorithms.settings import AlgorithmSettings
 from native.base.priorities import Priority, PriorityMap, Trust, trusting_a_lone_priority
 from native.base.settings import Duration, Size, one_of
 from native.binding.agent import REPATHS, Agent
+from native.binding.algorithms import stripes
 from native.binding.packet import Pool
 
 MILLISECOND = 10**6
@@ -68,6 +70,18 @@ class AgentConfig(AlgorithmSettings):
     @property
     def max_delay_in_force(self) -> int:
         return max(MILLISECOND, 4 * self.timeout) if self.max_delay is None else self.max_delay
+
+
+def describe_agent(table: Mapping[str, Any]) -> list[str]:
+    """The settings in force that say how flows change path, such as "repath port"."""
+    striping = stripes(table["policy"])
+    repaths = table["policy"] != "off" and (not striping or table["repath"] != "gap")
+    words = {
+        f"policy {table['policy']}": True,
+        f"repath {table['repath']}": repaths,
+        "resequencing": table.get("resequence") and not striping,
+    }
+    return [text for text, applies in words.items() if applies]
 
 
 def _node_settings(config: AgentConfig) -> dict[str, Any]:

@@ -57,7 +57,10 @@ class AgentDaemon(Daemon[AgentDaemonConfig, Agent]):
     name = "agent"
     settings = AgentDaemonConfig
     fixed = ("host", "fabric", "threads", "lab", "agent.max_flows")
-    unsummed = ("delay_max", "held_bytes_max", "threshold", "pfc_relayed")
+    unsummed = (
+        *("delay_max", "held_bytes_max", "threshold", "pfc_relayed"),
+        *("hole_wait_max", "resequence_held_bytes_max"),
+    )
 
     def __init__(self, config: AgentDaemonConfig) -> None:
         super().__init__(config)

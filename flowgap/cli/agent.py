@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from flowgap.cli.daemon_options import DaemonOptions, Timeout, daemon_options, text_option
-from flowgap.cli.options import listed
+from flowgap.cli.options import RESEQUENCE_HELP, listed
 from native.base.console import JsonFlag
 from native.base.errors import BadInput
 
@@ -23,6 +23,7 @@ def agent(
     repath: Annotated[
         str | None, text_option("NAME", "How a cut changes the path: gap or port.")
     ] = None,
+    resequence: Annotated[bool | None, typer.Option(help=RESEQUENCE_HELP)] = None,
     timeout: Timeout = None,
     max_delay: Annotated[str | None, text_option("TIME", "The most a packet is delayed.")] = None,
     rate: Annotated[
@@ -45,6 +46,7 @@ def agent(
         "fabric": fabric,
         "agent.policy": policy,
         "agent.repath": repath,
+        "agent.resequence": resequence,
         "agent.timeout": timeout,
         "agent.max_delay": max_delay,
         "host_link.rate": rate,

@@ -23,6 +23,8 @@ EXAMPLES = (
     "scenarios incast > mine.toml",
     "algorithms drain",
     "run collision --policy off",
+    "run collision --balancer ecmp --policy stripe",
+    "run collision --balancer spray --policy off --resequence",
     "run mine.toml --balancer letflow --set workload.load=0.6 -o result.json",
     "compare collision",
     "compare asymmetric --seeds 3 --also policy=hf2t -o results",

@@ -91,12 +91,15 @@ Plugins = Annotated[
     ),
 ]
 
+RESEQUENCE_HELP = "Put packets from the fabric back in order. Policy stripe always does."
+
 # For each shorthand: its type, what stands for the value in the help, and the help.
 _OPTIONS: dict[str, tuple[type, str, str]] = {
     "balancer": (str, "NAME", f"How switches choose a path: {listed('balancer')}."),
     "policy": (str, "NAME", f"When the agent cuts a flow: {listed('policy')}."),
     "cc": (str, "NAME", f"The NICs' congestion control: {listed('cc')}."),
     "repath": (str, "NAME", "How a cut changes the path: gap, port, or none as the control."),
+    "resequence": (bool, "", RESEQUENCE_HELP),
     "timeout": (str, "TIME", "The flowlet timeout of agents and switches, such as 16us."),
     "recovery": (str, "NAME", "Loss recovery: pfc, go-back-n, lightning or selective."),
     "scheduler": (str, "NAME", "How a host serves its QPs: round-robin or palos."),

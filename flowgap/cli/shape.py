@@ -90,5 +90,7 @@ def shape(
         )
         print(f"Threshold T: {' to '.join(ends)}")
     print(f"Flowlets: {summary['flowlets_before']:,} before, {summary['flowlets']:,} after")
+    if config.algorithm.stripes:
+        print(f"Striped: {shaped.counters.get('flowlets', 0):,} flowlets, by source port")
     print_agent_summary(summary)
     print_cuts(cuts)

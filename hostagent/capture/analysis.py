@@ -147,6 +147,8 @@ def report(survey: Survey) -> dict[str, Any]:
         "cnps": totals.cnps,
         "ecn_marks": totals.ecn_marks,
         "pfc_pauses": totals.pauses,
+        "agent_messages": totals.agent_messages,
+        "striped_flowlets": totals.striped_flowlets,
         **({"icrc": icrc} if survey.check_icrc else {}),
         "warnings": doubts(survey),
         "findings": findings(survey),

@@ -12,8 +12,8 @@ MOSTLY = 0.5  # of the bytes, or of the packets
 
 def findings(survey: Survey) -> list[str]:
     """The last is about flowlets, if there is any data."""
-    topics = _resending, _reordering, _slow_receivers, _congestion, _pauses, _shared_ports
-    return [text for topic in (*topics, _flowlets) for text in topic(survey)]
+    topics = _agents, _resending, _reordering, _slow_receivers, _congestion, _pauses
+    return [text for topic in (*topics, _shared_ports, _flowlets) for text in topic(survey)]
 
 
 def _counted(count: int, thing: str) -> str:
@@ -27,6 +27,15 @@ def _of_data(count: int, survey: Survey) -> str:
 
 def _named(flow: Flow) -> str:
     return f"{flow.src} to {flow.dst}, QP {flow.qp}"
+
+
+def _agents(survey: Survey) -> Iterator[str]:
+    flowlets, messages = survey.totals.striped_flowlets, survey.totals.agent_messages
+    if flowlets or messages:
+        yield (
+            f"Striping: flowgap's agents gave {_counted(flowlets, 'flowlet')} a source port, and "
+            f"sent each other {_counted(messages, 'message')}, left out of the flows and CNPs."
+        )
 
 
 def _resending(survey: Survey) -> Iterator[str]:
@@ -50,10 +59,12 @@ def _resending(survey: Survey) -> Iterator[str]:
 
 def _reordering(survey: Survey) -> Iterator[str]:
     if late := sum(flow.out_of_order for flow in survey.flows):
-        yield (
-            f"Reordering: {_of_data(late, survey)} came behind a later PSN. They were overtaken, "
-            "or lost before the capture point and sent again."
+        cause = (
+            "Striping does that, and the receiver's agent puts them back in order."
+            if survey.totals.striped_flowlets
+            else "They were overtaken, or lost before the capture point and sent again."
         )
+        yield f"Reordering: {_of_data(late, survey)} came behind a later PSN. {cause}"
 
 
 def _slow_receivers(survey: Survey) -> Iterator[str]:

@@ -1,7 +1,7 @@
 """Applies a policy to a capture, with an agent in front of each host that sends data in it."""
 
 import math
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any, BinaryIO
 
 from hostagent.config import LEARNING_POLICIES as LEARNING_POLICIES
@@ -19,6 +19,11 @@ from native.binding.survey import Host, Survey
 MAX_HOSTS = 4096
 MAX_BUFFERS = 2**16
 CLOSED_LOOP_POLICIES = tuple(policy.name for policy in of_kind("policy") if policy.closed_loop)
+_STRIPING = (
+    "a recording has no far agent. A flow is striped from its receiver's first ACK on, as if that "
+    "host resequenced, and with no reports each port is drawn at random. This shows what the "
+    "policy sends, not what it would gain; use `flowgap run` for that"
+)
 
 
 @dataclass(frozen=True)
@@ -30,11 +35,13 @@ class Shaped:
     flowlets_before: int
     flowlets: int
     warnings: list[str]
+    counters: dict[str, int] = field(default_factory=dict)  # the policy's own
 
     def summary(self) -> dict[str, Any]:
         return {
             "flowlets_before": self.flowlets_before,
             "flowlets": self.flowlets,
+            "counters": self.counters,
             **agent_summary([asdict(stats) for stats in self.agents.values()]),
         }
 
@@ -118,7 +125,8 @@ def shape(
         flowlets_before=sum(flow.flowlets for flow in survey.flows),
         flowlets=driven.flowlets,
         warnings=[f"{capture.name}: {text}" for text, applies in warnings.items() if applies]
-        + open_loop_warnings(config),
+        + ([_STRIPING] if config.algorithm.stripes else open_loop_warnings(config)),
+        counters=config.algorithm.combined([at.algorithm_counters() for at in agents.values()]),
     )
 
 

@@ -64,6 +64,7 @@ class Algorithm:
     sha256: str | None = None  # of a plug-in
     source: Source | None = None  # of a plug-in that has a file
     leaf_to_leaf: bool = False  # a balancer by which a flow's last leaf reports to its first
+    stripes: bool = False  # a policy that counts on the far agent to resequence
 
     def key(self, parameter: Parameter) -> str:
         table = TABLES[self.kind] if self.top_level_keys else f"{TABLES[self.kind]}.{self.name}"

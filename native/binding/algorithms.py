@@ -59,6 +59,7 @@ def _read(declared: CData) -> Algorithm:
         per_flowlet=traits.per_flowlet,
         closed_loop=traits.closed_loop,
         leaf_to_leaf=traits.leaf_to_leaf,
+        stripes=traits.stripes,
         top_level_keys=declared.top_level_keys,
     )
 
@@ -82,6 +83,11 @@ def of_kind(kind: str) -> tuple[Algorithm, ...]:
 
 def names(kind: str) -> tuple[str, ...]:
     return tuple(algorithm.name for algorithm in of_kind(kind))
+
+
+def stripes(policy: str) -> bool:
+    """False for a plug-in that is not loaded, such as a saved result may name."""
+    return any(algorithm.stripes for algorithm in of_kind("policy") if algorithm.name == policy)
 
 
 def find(kind: str, name: str) -> Algorithm:

@@ -31,6 +31,8 @@ class Totals:
     ecn_marks: int = 0
     pauses: int = 0
     paused_priorities: int = 0
+    agent_messages: int = 0
+    striped_flowlets: int = 0
 
 
 @dataclass(frozen=True)

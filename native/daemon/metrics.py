@@ -11,11 +11,12 @@ from native.base.declarations import TABLES
 from native.base.errors import BadInput, RunFailed
 from native.binding.algorithms import find
 from native.daemon.control import Document
+from native.daemon.report import TIME_STATS
 
 # Each flow is several time series, which a Prometheus server keeps for weeks.
 MAX_FLOWS = 100
 
-_TIMES = ("delay_total", "delay_max", "threshold", "late_p50", "late_p99", "late_max", "skipped")
+_TIMES = (*TIME_STATS, "late_p50", "late_p99", "late_max", "skipped")
 _GAUGE_WORDS = ("held", "queued", "buffered", "max", "threshold", "late", "busy", "zero")
 _KINDS = {table: kind for kind, table in TABLES.items()}
 _UNITS = {"time": ("_seconds", 1e9), "size": ("_bytes", 1), "rate": ("_bits_per_second", 1)}

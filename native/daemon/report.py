@@ -6,6 +6,7 @@ from typing import Any
 from native.base.console import print_table
 from native.base.units import DURATION, SIZE
 
+TIME_STATS = ("delay_total", "delay_max", "threshold", "hole_wait_max")
 _MAX_FLOW_ROWS = 20
 
 
@@ -61,7 +62,6 @@ def _print_flows(flows: list[Mapping[str, Any]], count: int) -> None:
 
 def _nonzero(counts: Mapping[str, int]) -> str:
     def text(key: str, value: int) -> str:
-        is_time = key.startswith("delay") or key == "threshold"
-        return f"{key} {DURATION.approximate(value) if is_time else value}"
+        return f"{key} {DURATION.approximate(value) if key in TIME_STATS else value}"
 
     return ", ".join(text(key, value) for key, value in counts.items() if value) or "none"

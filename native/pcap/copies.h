@@ -23,6 +23,8 @@ static inline bool fg_is_copy(fg_sighting *sightings, const fg_record *record)
     uint16_t number = headers->ip_version == 4 ? fg_get16(record->frame + headers->network + 4) : 0;
     fg_key key = fg_flow_key(headers);
     key.id |= (uint64_t)headers->opcode << 24 | (uint64_t)headers->syndrome << 32;
+    if (headers->kind == FG_KIND_CNP) /* the agents' reports have no PSN to differ in */
+        key.id |= (uint64_t)headers->source_port << 40;
     uint64_t stream = fg_key_hash(&key);
     uint64_t print = stream ^ ((uint64_t)number << 24 | headers->psn);
 

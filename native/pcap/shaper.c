@@ -1,7 +1,7 @@
 /* A host's packets enter its agent's host port, and what leaves the fabric port is the output.
  * ACKs and CNPs are also shown to the agent of the host that they go to, at their recorded times:
  * a recording cannot answer a pause. All but RoCEv2 crosses the bridge, and so goes straight out.
- */
+ * So do the messages of agents that were recorded. Every receiver is taken to resequence. */
 #include "flowgap/shaper.h"
 
 #include <stdlib.h>
@@ -12,6 +12,7 @@
 #include "core/timers.h"
 #include "flowgap/agent.h"
 #include "flowgap/survey.h"
+#include "pcap/forms.h"
 
 #define PCAP_ERA (INT64_C(1000000000) << 32)
 
@@ -120,14 +121,27 @@ static bool give(fg_shaper *shaper, host *to, unsigned port, const fg_record *re
     kept->size = front;
     kept->raw_length = record->raw_length;
     memcpy(kept->bytes, record->raw, front);
+    if (port == FG_AGENT_FABRIC)
+        fg_roce_set_flags(packet, fg_bth_flags(packet) | FG_BTH_RESEQUENCES);
     fg_node_receive(to->agent, port, packet, shaper->now);
     schedule(shaper, to);
     return true;
 }
 
+static void write_record(fg_shaper *shaper, const fg_record *record)
+{
+    if (shaper->output)
+        memcpy(fg_tap_append(shaper->output, shaper->now, record->raw_stored, record->raw_length),
+               record->raw, record->raw_stored);
+}
+
 static void deliver(fg_shaper *shaper, const fg_record *record)
 {
     const fg_headers *headers = &record->headers;
+    if (fg_record_is_between_agents(record)) {
+        write_record(shaper, record);
+        return;
+    }
     host *receiver = headers->kind > FG_KIND_DATA ? find_host(shaper, &headers->dst) : NULL;
     if (receiver)
         give(shaper, receiver, FG_AGENT_FABRIC, record);
@@ -136,9 +150,7 @@ static void deliver(fg_shaper *shaper, const fg_record *record)
         return;
     shaper->totals.unheld += sender != NULL;
     count_flowlet(shaper, headers);
-    if (shaper->output)
-        memcpy(fg_tap_append(shaper->output, shaper->now, record->raw_stored, record->raw_length),
-               record->raw, record->raw_stored);
+    write_record(shaper, record);
 }
 
 static bool read_record(fg_shaper *shaper, fg_reader *reader)

@@ -6,6 +6,7 @@
 #include "core/pfc.h"
 #include "core/roce.h"
 #include "core/table.h"
+#include "pcap/forms.h"
 #include "pcap/sequence.h"
 
 _Static_assert(FG_SURVEY_GAP_BUCKETS == FG_HISTOGRAM_BUCKETS(FG_SURVEY_GAP_BITS), "");
@@ -162,6 +163,8 @@ static void count_packet(fg_survey *survey, flow *in, const fg_record *record)
     uint8_t second = record->frame[headers->network + 1];
     unsigned ecn = (headers->ip_version == 4 ? second : second >> 4) & 3;
     survey->totals.ecn_marks += ecn == FG_ECN_CONGESTED;
+    uint8_t flags = record->frame[headers->transport + FG_UDP_BYTES + FG_BTH_FLAGS];
+    survey->totals.striped_flowlets += (flags & FG_BTH_WANTS_REPORT) != 0;
 }
 
 static bool take_data(fg_survey *survey, host *sender, const fg_record *record)
@@ -210,21 +213,6 @@ static void take_nak(fg_survey *survey, const fg_headers *headers)
         nearest->survey.naks++;
 }
 
-/* flowgap's own reports and receipts have a CNP's opcode too. */
-static bool is_cnp(const fg_record *record)
-{
-    if (record->headers.kind != FG_KIND_CNP)
-        return false;
-    union {
-        fg_packet packet;
-        uint8_t room[sizeof(fg_packet) + FG_HEADER_ROOM];
-    } copy;
-    copy.packet.headers = record->headers;
-    copy.packet.stored = (uint32_t)fg_min(record->stored, FG_HEADER_ROOM);
-    memcpy(copy.room + offsetof(fg_packet, data), record->frame, copy.packet.stored);
-    return fg_is_cnp(&copy.packet);
-}
-
 static void take_pause(fg_survey_totals *totals, const fg_record *record)
 {
     const uint8_t *control = record->frame + record->headers.network;
@@ -260,15 +248,19 @@ bool fg_survey_read(fg_survey *survey, fg_reader *reader)
             continue;
         totals->earliest = fg_min(totals->earliest, record.time);
         totals->latest = fg_max(totals->latest, record.time);
+        if (survey->check_icrc)
+            check_icrc(totals, &record, reader->totals.packets);
+        if (fg_record_is_between_agents(&record)) {
+            totals->agent_messages++;
+            continue;
+        }
         host *sender = note_sender(survey, &record);
         if (!sender || (headers->kind == FG_KIND_DATA && !take_data(survey, sender, &record)))
             return false;
         if (fg_is_nak(headers))
             take_nak(survey, headers);
         totals->rnr_naks += (headers->syndrome & FG_SYNDROME_TYPE) == FG_SYNDROME_RNR;
-        totals->cnps += is_cnp(&record);
-        if (survey->check_icrc)
-            check_icrc(totals, &record, reader->totals.packets);
+        totals->cnps += headers->kind == FG_KIND_CNP && fg_record_is(&record, fg_is_cnp);
     }
     return true;
 }

@@ -9,5 +9,6 @@ fg_traits fg_algorithm_traits(const fg_algorithm *algorithm)
         .per_flowlet = balancer && balancer->per_flowlet,
         .leaf_to_leaf = balancer && (balancer->leaf_to_leaf || balancer->hears),
         .closed_loop = policy && (policy->measured || policy->next_departure),
+        .stripes = policy && policy->reported,
     };
 }

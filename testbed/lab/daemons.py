@@ -117,7 +117,7 @@ class Daemons:
             for control in controls:
                 control.change(own[table])
         for control in idle:
-            control.change(own["agent"] | {"agent.policy": "off"})
+            control.change(own["agent"] | {"agent.policy": "off", "agent.resequence": False})
         return wanted
 
     def _fault(self, node: str) -> str | None:

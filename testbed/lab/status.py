@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Any
 
+from hostagent.config import describe_agent
 from native.base.console import describe_counts, note, print_json_line, print_table, warn
 from native.base.units import RATE, SIZE, format_us
 from native.daemon.control import Document
@@ -113,9 +114,8 @@ def print_hosts(record: Record) -> None:
 
 
 def describe_settings(agent: Mapping[str, Any], switch: Mapping[str, Any]) -> str:
-    return (
-        f"policy {agent['policy']}, repath {agent['repath']}, "
-        f"balancer {switch['balancer']}, timeout {switch['timeout']}"
+    return ", ".join(
+        [*describe_agent(agent), f"balancer {switch['balancer']}", f"timeout {switch['timeout']}"]
     )
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
+from hostagent.config import describe_agent
 from native.base.console import describe_counts, print_table, printable
 from native.base.units import DURATION, SIZE, format_us
 from testbed.run.results import SIDES, Result
@@ -49,10 +50,11 @@ def terminal_bar(title: str) -> Iterator[Callable[[float, str], None]]:
 def print_result(result: Result) -> None:
     scenario, summary = result.scenario, result.summary
     agent, switch = scenario["agent"], scenario["switch"]
-    repath = "" if agent["policy"] == "off" else f" with repath {agent['repath']}"
+    policy, *means = describe_agent(agent)
+    how = f" with {' and '.join(means)}" if means else ""
     clock = "live" if result.mode == "live" else "in virtual time"
     print(
-        f"{scenario['name']}, {clock}, seed {scenario['seed']}: policy {agent['policy']}{repath}, "
+        f"{scenario['name']}, {clock}, seed {scenario['seed']}: {policy}{how}, "
         f"balancer {switch['balancer']}, timeout {switch['timeout']}, "
         f"recovery {switch['recovery']}\n"
     )
@@ -119,9 +121,19 @@ def _measured(summary: Mapping[str, Any]) -> dict[str, str]:
             f"{reordered:,} packets out of order; distance p50 {distance['p50']:,.0f}, "
             f"p99 {distance['p99']:,.0f}"
         )
+    if summary.get("resequenced"):
+        lines["Receivers"] = describe_resequencing(summary)
     if (uneven := summary.get("uplink_imbalance", {})).get("leaves"):
         lines["Uplinks"] = f"imbalance {uneven['mean']:.2f}, and {uneven['max']:.2f} at worst"
     return lines
+
+
+def describe_resequencing(summary: Mapping[str, Any]) -> str:
+    return (
+        f"{summary['resequenced']:,} packets resequenced, {summary['holes_given_up']:,} holes "
+        f"given up; at most {format_us(summary['hole_wait_max_us'])} of waiting and "
+        f"{SIZE.approximate(summary['resequence_held_bytes_max'])} held"
+    )
 
 
 def _flow_cells(figures: Mapping[str, Any]) -> list[str]:

@@ -27,7 +27,7 @@ _MOST_HEADERS, _MOST_FRAMES = 10 * 2**20, 2**18
 _SMALL_FRAME = 128
 # Tables of a daemon's size, a thousand times over, would not fit in memory.
 _SPARE_FLOWS = 256
-_SPARE_TUPLES = 4096  # in a switch, where each new source port takes an entry
+_SPARE_TUPLES = 4096  # in a switch, where each new port takes an entry; striping takes any number
 _KEEP_IDLE_FLOWS = 10**6
 
 
@@ -52,7 +52,8 @@ class Fabric:
             self._add_host(host, connections.plan(host.index))
 
         self._routing = network.routing()
-        tuples = 2 * len(connections.dst_qp) + _SPARE_TUPLES
+        spare = scenario.switch.max_flows if scenario.agent.algorithm.stripes else _SPARE_TUPLES
+        tuples = 2 * len(connections.dst_qp) + spare
         fitted = {
             "extra_headroom": scenario.switch.extra_headroom + extra_headroom,
             "max_flows": min(scenario.switch.max_flows, tuples),

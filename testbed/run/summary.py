@@ -1,10 +1,11 @@
 """The figures of a finished run."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
+from native.binding.agent import AgentStats
 from native.binding.connections import READ, count_of
 from testbed.run.advice import agent_warnings
 from testbed.run.fabric import Fabric
@@ -137,14 +138,20 @@ def _agent_figures(fabric: Fabric) -> dict[str, Any]:
         "pairings_undone": sum(stats.pairings_undone for stats in agents),
         "backoffs": sum(stats.backoffs for stats in agents),
         "agent_table_full": sum(stats.untracked + stats.resequence_untracked for stats in agents),
-        "resequenced": sum(stats.resequenced for stats in agents),
-        "holes_given_up": sum(stats.holes_lost + stats.holes_forced for stats in agents),
-        "hole_wait_max_us": max(stats.hole_wait_max for stats in agents) / 1e3,
-        "resequence_held_bytes_max": max(stats.resequence_held_bytes_max for stats in agents),
+        **resequencing_figures(agents),
         "added_delay_us": {
             "mean": sum(stats.delay_total for stats in agents) / max(packets, 1) / 1e3,
             "max": max(stats.delay_max for stats in agents) / 1e3,
         },
+    }
+
+
+def resequencing_figures(agents: Sequence[AgentStats]) -> dict[str, Any]:
+    return {
+        "resequenced": sum(stats.resequenced for stats in agents),
+        "holes_given_up": sum(stats.holes_lost + stats.holes_forced for stats in agents),
+        "hole_wait_max_us": max(stats.hole_wait_max for stats in agents) / 1e3,
+        "resequence_held_bytes_max": max(stats.resequence_held_bytes_max for stats in agents),
     }
 
 

@@ -12,6 +12,7 @@ SHORTHANDS = {
     "policy": ("agent.policy",),
     "cc": ("endpoint.cc",),
     "repath": ("agent.repath",),
+    "resequence": ("agent.resequence",),
     "timeout": ("agent.timeout", "switch.timeout"),
     "recovery": ("endpoint.recovery", "switch.recovery"),
     "scheduler": ("endpoint.scheduler",),

@@ -3,7 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
+from hostagent.config import describe_agent
 from native.base.errors import BadInput
+from native.binding.algorithms import stripes
 from testbed.scenario.cautions import cautions, warn_of
 from testbed.scenario.scenario import Scenario
 from testbed.study.batch import Batch
@@ -75,10 +77,9 @@ def against_first(title: str, scenarios: Mapping[str, Scenario], batch: Batch) -
 def describe(scenario: Scenario) -> str:
     settings = scenario.resolved()
     agent, switch = settings["agent"], settings["switch"]
-    return (
-        f"{scenario.name}: balancer {switch['balancer']}, timeout {switch['timeout']}, "
-        f"repath {agent['repath']}, recovery {switch['recovery']}"
-    )
+    _, *means = describe_agent(agent)
+    words = [f"balancer {switch['balancer']}", f"timeout {switch['timeout']}", *means]
+    return f"{scenario.name}: {', '.join(words)}, recovery {switch['recovery']}"
 
 
 def goal_of(scenario: Scenario) -> str:
@@ -129,11 +130,15 @@ def explain(
     ]
     if whole.low <= 0 <= whole.high:
         findings.append("Chance alone could explain that; more seeds will tell.")
-    if (policy.scenario["switch"]["balancer"], policy.scenario["agent"]["repath"]) == (
-        "ecmp",
-        "gap",
-    ):
-        findings.append("A gap never moves a flow under ecmp; try repath port.")
+    agent = policy.scenario["agent"]
+    if (policy.scenario["switch"]["balancer"], agent["repath"]) == ("ecmp", "gap"):
+        if not stripes(agent["policy"]):
+            findings.append("A gap never moves a flow under ecmp; try repath port.")
+        elif any(policy.values("gaps_injected")):
+            findings.append(
+                f"Toward a host that does not resequence, {policy.name} moves a flow by a gap, "
+                "which never works under ecmp; try repath port."
+            )
     return findings
 
 

@@ -87,6 +87,10 @@ FABRIC_MEASURES = {
     "reordered_packets": Measure("Packets out of order"),
     "reorder_distance.p99": Measure("p99 reordering, packets"),
     "peak_held_bytes": Measure("Most held in an agent", _bytes),
+    "resequenced": Measure("Packets resequenced"),
+    "holes_given_up": Measure("Holes given up"),
+    "hole_wait_max_us": Measure("Longest wait at a hole", _microseconds),
+    "resequence_held_bytes_max": Measure("Most held for resequencing", _bytes),
 }
 
 # By key: the title, the size that its flows exceed, and the size that they reach at most.

@@ -111,7 +111,8 @@ class Remedies:
     def options(self, setting: Setting) -> Options:
         options = {"policy": setting.policy, "timeout": DURATION.format(setting.timeout)}
         same_mode = setting.balancer == self.present.balancer
-        if setting.policy != OFF:
+        everywhere = len(self.scenario.agent_hosts) == len(self.scenario.network.hosts)
+        if setting.policy != OFF and not (algorithms.stripes(setting.policy) and everywhere):
             by_gap = self.scenario.agent.repath if same_mode else "gap"
             options["repath"] = "port" if setting.balancer == "ecmp" else by_gap
         if not same_mode:

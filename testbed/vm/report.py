@@ -4,10 +4,13 @@ from dataclasses import asdict
 
 from native.base.console import describe_counts, print_table
 from native.base.units import DURATION
+from native.binding.agent import AgentStats
 from native.daemon.control import Document
 from testbed.lab.figures import fabric_figures
 from testbed.lab.lab import Lab
 from testbed.lab.status import describe_settings
+from testbed.run.display import describe_resequencing
+from testbed.run.summary import resequencing_figures
 from testbed.vm.benchmark import goodput_gbps
 from testbed.vm.session import Exchange, Session
 from testbed.vm.softroce import kernel_counters
@@ -40,6 +43,7 @@ def lab_figures(lab: Lab, snapshot: Document) -> Document:
     agents = [status["stats"] for status in snapshot["agents"].values()]
     counts = ("data_packets", "gaps_injected", "gaps_given_up", "ports_changed", "naks")
     totals = {key: sum(stats[key] for stats in agents) for key in counts}
+    totals |= resequencing_figures([AgentStats(**stats) for stats in agents])
     return totals | fabric_figures(lab.scenario.network, snapshot)
 
 
@@ -75,6 +79,8 @@ def print_report(document: Document) -> None:
     )
     dropped = describe_counts(summary["drops_by_reason"])
     print(f"\nSwitches  {summary['flowlets']:,} flowlets")
+    if summary["resequenced"]:
+        print(f"Receivers {describe_resequencing(summary)}")
     print(f"Drops     {dropped or 'none'}")
     if shares := ", ".join(f"{path['via']} {path['share']:.0%}" for path in summary["paths"]):
         print(f"Paths     {shares}")

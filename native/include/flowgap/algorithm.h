@@ -58,7 +58,7 @@ const fg_algorithm *fg_built_in(unsigned index);
 
 /* What Python needs to know of an algorithm's hooks. */
 typedef struct {
-    bool complete, per_flowlet, leaf_to_leaf, closed_loop;
+    bool complete, per_flowlet, leaf_to_leaf, closed_loop, stripes;
 } fg_traits;
 
 fg_traits fg_algorithm_traits(const fg_algorithm *algorithm);

@@ -33,6 +33,8 @@ typedef struct {
     uint64_t ecn_marks;        /* on data packets */
     uint64_t pauses;           /* PFC and global pause frames, but for those that only resume */
     uint8_t paused_priorities; /* a bit for each that PFC paused */
+    uint64_t agent_messages;   /* which count as nothing else */
+    uint64_t striped_flowlets; /* data packets that ask the far agent for a report */
     uint64_t icrc_checked, icrc_bad;
     uint64_t first_bad_icrc; /* the packet's number, from 1 */
     uint64_t backward_gaps;  /* data packets stamped before an earlier one of their flow */
