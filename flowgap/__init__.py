@@ -1,4 +1,4 @@
-"""The Python API, which docs/api.md describes.
+"""The Python API, which docs/reference/api.md describes.
 
 The command imports this package on every start, so each name is loaded when it is first used.
 """

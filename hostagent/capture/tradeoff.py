@@ -64,5 +64,5 @@ def _finding(config: AgentConfig, rows: list[dict[str, Any]]) -> str:
         f"{format_us(row['added_delay_us']['mean'])} a packet. That is no reason to deploy it. It "
         "cuts without waiting for ACKs, so a flow that moves can overtake its own packets. "
         "Policies that do so have drawn NAKs and made flows slower in simulation "
-        "(docs/policies.md)."
+        "(docs/results/papers.md)."
     )

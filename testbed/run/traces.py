@@ -1,4 +1,4 @@
-"""What a report plots, as docs/measurements.md lists it. It grows with neither run nor fabric."""
+"""What a report plots (docs/reference/files.md). It grows with neither run nor fabric."""
 
 from collections import Counter
 from collections.abc import Sequence

@@ -53,11 +53,11 @@ def test_a_bad_configuration_is_refused(tmp_path, changes, message):
 
 def test_the_documented_examples_run(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    page = (ROOT / "docs" / "api.md").read_text()
+    page = (ROOT / "docs" / "reference" / "api.md").read_text()
     names = {}
     for example in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
         exec(example, names)
-    assert (names["again"].flows == names["result"].flows).all()
+    assert (api.load_result("result.json.gz").flows == names["result"].flows).all()
     assert names["ratio"].seeds == 2 and capsys.readouterr().out
     assert all(name in page and getattr(api, name) for name in api.__all__)
 

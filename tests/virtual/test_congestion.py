@@ -136,7 +136,8 @@ def test_a_little_loss_leaves_no_flow_crawling(control, operation):
 
 
 def test_the_manuals_plug_in_reads_the_hops(tmp_path):
-    source = (ROOT / "docs" / "congestion.md").read_text().split("```c\n")[1].split("```")[0]
+    page = (ROOT / "docs" / "internals" / "endpoint.md").read_text()
+    source = page.split("```c\n")[1].split("```")[0]
     (tmp_path / "shy.c").write_text(source)
     flows = ",".join(f'{{src="h{at}",dst="h3",size="5MB"}}' for at in range(2))
     (tmp_path / "two.toml").write_text(f"agent.policy = 'off'\nworkload.flows = [{flows}]")
