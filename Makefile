@@ -2,8 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 NATIVE := $(shell find native -name '*.[ch]') native/binding/build.py pyproject.toml
 C_FILES = $(shell git ls-files '*.c' '*.h')
+QUICK := tests/unit $(patsubst %,tests/virtual/test_%.py,demo fabric recovery run_command runner threads)
 
-.PHONY: demo install test lint sanitize docs clean
+.PHONY: demo install test test-quick lint sanitize docs clean
 
 demo: install
 	@$(BIN)/flowgap demo
@@ -12,6 +13,10 @@ install: .venv/installed
 
 test: .venv/installed-test
 	$(BIN)/pytest $(TESTS)
+
+# About a minute, without root.
+test-quick: .venv/installed-test
+	$(BIN)/pytest -q --numprocesses=auto --maxprocesses=8 $(QUICK)
 
 lint: .venv/installed-lint
 	$(BIN)/ruff check .
