@@ -1,4 +1,4 @@
-"""The main job in one table: the built-in `collision` under three policies."""
+"""The main job in one table: the built-in `collision` under three policies, and its ideal."""
 
 from functools import partial
 
@@ -13,7 +13,7 @@ from testbed.run.runner import Watch, run_virtual
 from testbed.scenario.scenario import load_scenario
 
 SCENARIO = "collision"
-POLICIES = ("off", "hf2t", "drain")
+POLICIES = ("off", "drain", "stripe")
 # Less than `run --live` would choose, to finish within a minute. A run says if it was too little.
 DILATION = 2000
 
@@ -34,31 +34,47 @@ def run_demo() -> list[Result]:
     return results
 
 
+def possible_goodput() -> float:
+    """In Gb/s, on one big switch. It is only a yardstick, so virtual time will do."""
+    return float(run_virtual(load_scenario(SCENARIO).on_one_switch()).summary["goodput_gbps"])
+
+
 def print_demo(results: list[Result]) -> None:
-    summaries = [result.summary for result in results]
-    first, last = summaries[0], summaries[-1]
+    summaries = dict(zip(POLICIES, (result.summary for result in results), strict=True))
+    off, possible = summaries["off"], possible_goodput()
     clock = "live" if results[0].mode == "live" else "in virtual time"
     print(
-        f"\n{first['flows']} RDMA flows pick among {len(first['paths'])} spines, and some collide "
-        f"({clock}).\n"
+        f"\n{off['flows']} RDMA flows pick among {len(off['paths'])} spines, and some collide "
+        f"({clock}).\nOn one big switch they would reach {possible:.0f} Gb/s (in virtual time).\n"
     )
     print_table(
-        ["Policy", "Goodput Gb/s", "Mean FCT", "All done", "Gaps", "NAKs", "Each spine's share, %"],
+        [
+            "Policy",
+            "Goodput Gb/s",
+            "Of possible",
+            "Mean FCT",
+            "Gaps",
+            "NAKs",
+            "Each spine's share, %",
+        ],
         [
             [
                 policy,
                 f"{summary['goodput_gbps']:.0f}",
+                f"{summary['goodput_gbps'] / possible:.0%}",
                 format_us(summary["fct_us"]["mean"]),
-                format_us(summary["job_time_us"]),
                 summary["gaps_injected"],
                 summary["naks"],
                 " ".join(f"{100 * path['share']:2.0f}" for path in summary["paths"]),
             ]
-            for policy, summary in zip(POLICIES, summaries, strict=True)
+            for policy, summary in summaries.items()
         ],
     )
-    gain = last["goodput_gbps"] / first["goodput_gbps"]
-    print(f"\n{POLICIES[-1]} gives {gain:.2f} times the goodput of the agent off.")
+    gains = {name: each["goodput_gbps"] / off["goodput_gbps"] for name, each in summaries.items()}
+    print(
+        f"\ndrain moves a flow in a gap: {gains['drain']:.2f} times the goodput of the agent off."
+        f"\nstripe spreads it, and the far agent restores order: {gains['stripe']:.2f} times."
+    )
     if results[-1].mode == "live":
         print(f"The last run: {describe_live(results[-1].notes['live'])}")
     print(f"That is one seed. For several, beside the control: flowgap compare {SCENARIO}")
