@@ -20,6 +20,7 @@ enum {
 enum {
     FLOWLETS = FG_DRAIN_COUNTER_COUNT,
     RANDOM_PORTS,
+    SWAMPED_PACKETS,
 };
 
 enum {
@@ -96,7 +97,7 @@ static bool is_spread(const fg_flow *flow, const stripe_state *state)
 }
 
 /* With such queues, the paths could differ by more than the far agent may wait. */
-static bool is_swamped(const fg_agent *agent, const fg_flow *flow, stripe_paths *paths, fg_time now)
+static bool is_swamped(fg_agent *agent, const fg_flow *flow, stripe_paths *paths, fg_time now)
 {
     const fg_progress *progress = &flow->progress;
     fg_time rtt = progress->rtt;
@@ -106,7 +107,9 @@ static bool is_swamped(const fg_agent *agent, const fg_flow *flow, stripe_paths 
     if (rtt > SWAMPED * agent->settings.max_delay)
         paths->swamped_until = fg_max(paths->swamped_until,
                                       now + SWAMPED_RTTS * fg_min(rtt, agent->settings.max_delay));
-    return now < paths->swamped_until;
+    bool swamped = now < paths->swamped_until;
+    FG_COUNTER(agent, SWAMPED_PACKETS) += swamped;
+    return swamped;
 }
 
 static uint16_t port_of(fg_agent *agent, fg_flow *flow, fg_packet *packet, fg_time now)
@@ -187,6 +190,8 @@ FG_ALGORITHM(stripe) = {
             [FLOWLETS] = {"flowlets", FG_INTEGER, FG_TOTAL, "Flowlets that were given a port."},
             [RANDOM_PORTS] = {"random_ports", FG_INTEGER, FG_TOTAL,
                               "Ports drawn at random, for want of one that was on time."},
+            [SWAMPED_PACKETS] = {"swamped_packets", FG_INTEGER, FG_TOTAL,
+                                 "Packets not striped, as a round trip took over max_delay / 8."},
         },
     .policy =
         &(const fg_policy){
