@@ -228,7 +228,7 @@ fg_time fg_bursts_time(fg_bursts *self, fg_time patience)
     for (uint32_t index = 0; index < packets; index++)
         put_data(self, &self->plan[index]);
 
-    fg_time start = self->counts.started = fg_real_time(), end = 0;
+    fg_time start = fg_real_time(), end = 0;
     fg_memif_publish(&self->data_in);
     for (uint32_t answered = 0; answered < packets;) {
         uint32_t arrived = fg_memif_ahead(&self->data_out);

@@ -3,7 +3,7 @@
 #include "core/driver.h"
 #include "core/roce.h"
 #include "flowgap/agent.h"
-#include "flowgap/bench.h"
+#include "flowgap/feeder.h"
 
 enum {
     BATCH = 64,

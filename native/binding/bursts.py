@@ -35,7 +35,6 @@ class BurstCounts:
     acks: int
     faulty: int
     overtaken: int
-    started: int  # the last burst, on the clock of time.monotonic_ns, to find it in a profile
 
 
 class Bursts:

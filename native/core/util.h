@@ -23,13 +23,6 @@ static inline void fg_prefetch_between(const void *start, const void *end)
     fg_prefetch(start, (size_t)((const char *)end - (const char *)start) + FG_CACHE_LINE - 1);
 }
 
-/* For what is read only once, and need not push other things out of the cache. */
-static inline void fg_prefetch_once(const void *start, size_t size)
-{
-    for (size_t at = 0; at < size; at += FG_CACHE_LINE)
-        __builtin_prefetch((const char *)start + at, 0, 0);
-}
-
 static inline int64_t fg_min(int64_t a, int64_t b)
 {
     return a < b ? a : b;

@@ -81,8 +81,7 @@ struct fg_flow {
     _Alignas(FG_CACHE_LINE) fg_entry entry; /* `used` is when its last packet arrived */
     fg_time left; /* when its last packet really left; FG_NEVER while unconfirmed */
     uint64_t packets, bytes, flowlets, gaps_injected;
-    uint16_t own_port;    /* the source port that its last packet came with */
-    uint16_t source_port; /* what that is rewritten to, or 0 */
+    uint16_t source_port; /* what its packets' is rewritten to, or 0 */
     bool cutting;         /* its next packet is to follow a pause */
     bool behind;          /* it was held, and has not caught up */
     bool stopped;         /* its QP has been told to wait */

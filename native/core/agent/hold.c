@@ -180,7 +180,6 @@ static void send(fg_agent *agent, fg_flow *flow, fg_packet *packet, fg_time now)
     bool data = packet->headers.kind == FG_KIND_DATA;
     if (data && agent->policy->departs)
         agent->policy->departs(agent, flow, packet, now);
-    flow->own_port = packet->headers.source_port;
     uint16_t port =
         data && agent->policy->port_of ? agent->policy->port_of(agent, flow, packet, now) : 0;
     if (port || flow->source_port)

@@ -255,7 +255,6 @@ void fg_wire_acknowledge(fg_endpoint *endpoint, const fg_qp *qp, fg_answer answe
 void fg_wire_notify(fg_endpoint *endpoint, const fg_qp *qp);
 void fg_wire_send_receipt(fg_endpoint *endpoint, const fg_qp *qp, uint32_t psn, bool marked,
                           const fg_telemetry *echo);
-/* Whether a packet with the opcode of a CNP is a receipt. */
 /* False if the packet is too short for its own headers. */
 bool fg_wire_open(const fg_packet *packet, fg_arrival *arrival);
 /* Counts a payload as received, and checks every byte of it. */

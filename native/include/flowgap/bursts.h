@@ -23,7 +23,6 @@ typedef struct {
     uint64_t acks;   /* that came back */
     uint64_t faulty; /* frames with a bad ICRC */
     uint64_t overtaken;
-    fg_time started; /* the last burst, on CLOCK_MONOTONIC */
 } fg_bursts_counts;
 
 typedef struct fg_bursts fg_bursts;
