@@ -73,7 +73,7 @@ static fg_packet *make(fg_pool *pool, const pattern *from, size_t peer_at, uint3
         abort(); /* the agent lets go long before its pool is empty */
     memcpy(packet->data, from->frame, STORED);
     packet->data[peer_at] = qp % PEERS;
-    fg_put16(packet->data + BTH - FG_UDP_BYTES, (uint16_t)(0xc000 | qp / PEERS));
+    fg_put16(packet->data + BTH - FG_UDP_BYTES, (uint16_t)(FG_FIRST_DYNAMIC_PORT | qp / PEERS));
     fg_put32(packet->data + BTH + 4, qp);
     fg_put32(packet->data + BTH + 8, psn);
     packet->stored = (uint32_t)fg_min(STORED, from->length);

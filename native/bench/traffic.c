@@ -9,10 +9,9 @@
 
 enum {
     FIRST_QP = 0x100,
-    FIRST_SOURCE_PORT = 0xc000,
     ACK_EVERY = 2,
-    PSN_SPACING = 0x9e3779,      /* the first QP starts at 0, and the others far apart */
-    TRAFFIC_CLASS = 26 << 2 | 2, /* the usual DSCP of RoCEv2, and ECN-capable */
+    PSN_SPACING = 0x9e3779, /* the first QP starts at 0, and the others far apart */
+    TRAFFIC_CLASS = 26 << 2 | FG_ECN_CAPABLE, /* with the usual DSCP of RoCEv2 */
 };
 
 typedef struct {
@@ -56,7 +55,7 @@ static void send_packet(fg_traffic *traffic, fg_device *device, uint32_t index,
         .dst = back ? traffic->sender : traffic->receiver,
         .src_mac = {2, 0, 0, 0, 0, back ? 2 : 1},
         .dst_mac = {2, 0, 0, 0, 0, back ? 1 : 2},
-        .source_port = (uint16_t)(FIRST_SOURCE_PORT | index),
+        .source_port = (uint16_t)(FG_FIRST_DYNAMIC_PORT | index),
         .qp = FIRST_QP + index + (back ? traffic->qps : 0),
     };
     contents.traffic_class = TRAFFIC_CLASS;

@@ -1,5 +1,6 @@
 /* A bit for each packet of a window, at its number modulo the size. */
 #pragma once
+#include "core/util.h"
 #include "flowgap/endpoint.h"
 
 #define FG_MARKS FG_MAX_SELECTIVE_WINDOW

@@ -7,8 +7,6 @@ enum {
     HOP_LIMIT = 64,
     DONT_FRAGMENT = 0x4000,
     DEFAULT_PARTITION = 0xffff,
-    LEAST_MTU = 256,
-    MOST_MTU = 4096,
     XRC_HEADER_BYTES = 4,
 };
 
@@ -70,6 +68,15 @@ uint8_t *fg_roce_begin(const fg_pool *pool, fg_packet *packet, const fg_envelope
     return bth + FG_BTH_BYTES;
 }
 
+void fg_roce_add_vlans(fg_packet *packet, const uint8_t *tags, uint32_t bytes)
+{
+    uint8_t *place = packet->data + 2 * FG_MAC_BYTES;
+    memmove(place + bytes, place, packet->stored - 2 * FG_MAC_BYTES);
+    memcpy(place, tags, bytes);
+    packet->stored += bytes;
+    packet->length += bytes;
+}
+
 void fg_roce_finish(fg_packet *packet)
 {
     fg_parse(packet->data, packet->stored, packet->length, &packet->headers);
@@ -91,8 +98,8 @@ fg_envelope fg_envelope_back(const fg_packet *packet, uint16_t source_port, uint
 /* The MTUs are powers of two, and the extension headers are shorter than the least. */
 uint16_t fg_path_mtu(const fg_headers *headers)
 {
-    uint32_t mtu = (headers->end - fg_roce_body(headers)) / LEAST_MTU * LEAST_MTU;
-    return mtu > MOST_MTU || mtu & (mtu - 1) ? 0 : (uint16_t)mtu;
+    uint32_t mtu = (headers->end - fg_roce_body(headers)) / FG_LEAST_MTU * FG_LEAST_MTU;
+    return mtu > FG_MOST_MTU || mtu & (mtu - 1) ? 0 : (uint16_t)mtu;
 }
 
 uint32_t fg_psns_of(const fg_packet *packet, uint32_t mtu)
@@ -105,5 +112,5 @@ uint32_t fg_psns_of(const fg_packet *packet, uint32_t mtu)
     if (packet->stored < reth_end)
         return 0;
     uint32_t bytes = fg_get32(packet->data + reth_end - 4);
-    return bytes <= LEAST_MTU ? 1 : mtu ? fg_packets_for(bytes, mtu) : 0;
+    return bytes <= FG_LEAST_MTU ? 1 : mtu ? fg_packets_for(bytes, mtu) : 0;
 }

@@ -13,6 +13,8 @@ enum {
     FG_RETH_BYTES = 16,
     FG_CNP_BYTES = 16,
     FG_ICRC_BYTES = 4,
+    FG_LEAST_MTU = 256,
+    FG_MOST_MTU = 4096,
     FG_PSN_MASK = 0xffffff,
     FG_MAX_IN_FLIGHT = 1 << 18, /* a PSN further off belongs to a new connection on an old QP */
 };
@@ -216,4 +218,6 @@ typedef struct {
  * if the pool has payloads, the payload. fg_roce_finish then parses and seals the packet. */
 uint8_t *fg_roce_begin(const fg_pool *pool, fg_packet *packet, const fg_envelope *envelope,
                        const fg_contents *contents);
+/* Between the two: puts VLAN tags behind the MACs, which moves all that follows them. */
+void fg_roce_add_vlans(fg_packet *packet, const uint8_t *tags, uint32_t bytes);
 void fg_roce_finish(fg_packet *packet);

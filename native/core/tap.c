@@ -1,12 +1,10 @@
 #include "core/driver.h"
 #include "core/roce.h"
 
-#define NANOSECONDS 1000000000
-
 uint8_t *fg_tap_append(fg_tap *tap, fg_time time, uint32_t stored, uint32_t length)
 {
     time += tap->origin;
-    uint32_t header[] = {(uint32_t)(time / NANOSECONDS), (uint32_t)(time % NANOSECONDS), stored,
+    uint32_t header[] = {(uint32_t)(time / FG_SECOND), (uint32_t)(time % FG_SECOND), stored,
                          length};
     if (tap->size - tap->used < sizeof header + stored) {
         tap->missed++;

@@ -9,6 +9,10 @@
 #define FG_CACHE_LINE 64
 #define FG_ALWAYS_INLINE static inline __attribute__((always_inline))
 
+#define FG_MICROSECOND INT64_C(1000)
+#define FG_MILLISECOND INT64_C(1000000)
+#define FG_SECOND INT64_C(1000000000)
+
 /* Before any real time, yet safe to subtract from one. */
 #define FG_LONG_AGO (INT64_MIN / 2)
 

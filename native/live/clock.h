@@ -5,10 +5,6 @@
 #include "core/util.h"
 #include "flowgap/loop.h"
 
-#define FG_MICROSECOND INT64_C(1000)
-#define FG_MILLISECOND INT64_C(1000000)
-#define FG_SECOND INT64_C(1000000000)
-
 typedef struct {
     double dilation;
     fg_time epoch; /* the real time at which the nodes' was 0 */

@@ -10,7 +10,7 @@
 #include "flowgap/capture.h"
 
 #define FG_COPY_SLOTS 0x10000
-#define FG_COPY_WITHIN 1000000000 /* nanoseconds */
+#define FG_COPY_WITHIN FG_SECOND
 
 typedef struct {
     uint64_t print, vantage;

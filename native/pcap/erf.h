@@ -2,6 +2,7 @@
  * padding. Records stand in a file of their own, or one to a packet of a pcap or pcapng file. */
 #pragma once
 #include "core/bytes.h"
+#include "core/util.h"
 #include "flowgap/packet.h"
 
 enum {
@@ -48,7 +49,7 @@ static inline fg_time fg_erf_time(const uint8_t *record)
 {
     uint64_t fraction = __builtin_bswap32(fg_get32(record));
     uint64_t seconds = __builtin_bswap32(fg_get32(record + 4));
-    return (fg_time)(seconds * 1000000000 + ((fraction * 1000000000 + (1u << 31)) >> 32));
+    return (fg_time)(seconds * FG_SECOND + ((fraction * FG_SECOND + (1u << 31)) >> 32));
 }
 
 /* Of an Ethernet record. It is past `stored` if the record ends before its frame. */

@@ -12,7 +12,6 @@
 #define PCAP_MICROSECONDS 0xa1b2c3d4
 #define PCAP_NANOSECONDS 0xa1b23c4d
 #define PCAPNG_BYTE_ORDER 0x1a2b3c4d
-#define NANOSECONDS 1000000000
 #define LATEST_SECOND (INT64_C(1) << 33) /* in 2242, which leaves an fg_time room to count on */
 
 enum {
@@ -94,7 +93,7 @@ static enum step add_interface(fg_reader *reader, interface added)
 {
     if (reader->state->interface_count == FG_CAPTURE_MAX_INTERFACES)
         return fail(reader, FG_CAPTURE_TOO_MANY_INTERFACES);
-    added.tick = NANOSECONDS % added.ticks ? 0 : (fg_time)(NANOSECONDS / added.ticks);
+    added.tick = FG_SECOND % added.ticks ? 0 : (fg_time)(FG_SECOND / added.ticks);
     reader->state->interfaces[reader->state->interface_count++] = added;
     return PASSED;
 }
@@ -118,12 +117,12 @@ static enum step take_packet(fg_reader *reader, uint32_t index, uint64_t ticks,
 {
     const interface *from = &reader->state->interfaces[index];
     __int128 time =
-        from->tick ? (__int128)ticks * from->tick : (__int128)ticks * NANOSECONDS / from->ticks;
-    time += (__int128)from->offset * NANOSECONDS;
+        from->tick ? (__int128)ticks * from->tick : (__int128)ticks * FG_SECOND / from->ticks;
+    time += (__int128)from->offset * FG_SECOND;
     uint32_t stored = get32(reader, lengths), length = get32(reader, lengths + 4);
     if (!(stored | length) || length > INT32_MAX)
         return fail(reader, FG_CAPTURE_DAMAGED);
-    if (time < 0 || time > LATEST_SECOND * NANOSECONDS)
+    if (time < 0 || time > LATEST_SECOND * FG_SECOND)
         return fail(reader, FG_CAPTURE_OUT_OF_TIME);
     record->time = (fg_time)time;
     record->vantage = index;
@@ -131,7 +130,7 @@ static enum step take_packet(fg_reader *reader, uint32_t index, uint64_t ticks,
     record->raw = lengths + 8;
     record->raw_stored = stored;
     record->raw_length = (uint32_t)fg_max(stored, length);
-    fg_time tick = from->tick ? from->tick : (fg_time)(NANOSECONDS / from->ticks) + 1;
+    fg_time tick = from->tick ? from->tick : (fg_time)(FG_SECOND / from->ticks) + 1;
     return unwrap(reader, record, tick);
 }
 
@@ -268,8 +267,8 @@ static enum step file_header(fg_reader *reader, const uint8_t *at, size_t size, 
     reader->state->step = pcap_record;
     /* The link type's upper half only says whether frames end in an FCS. */
     uint16_t link_type = (uint16_t)get32(reader, at + 20);
-    return add_interface(
-        reader, (interface){.ticks = fine ? NANOSECONDS : 1000000, .link_type = link_type});
+    return add_interface(reader,
+                         (interface){.ticks = fine ? FG_SECOND : 1000000, .link_type = link_type});
 }
 
 /* Counts a record, and says whether it is news. */

@@ -3,11 +3,6 @@
 #include "core/roce.h"
 #include "core/util.h"
 
-enum {
-    SMALLEST_MTU = 256,
-    LARGEST_MTU = 4096,
-};
-
 typedef struct {
     uint64_t address;
     uint32_t length;
@@ -29,32 +24,22 @@ static bool resumes_read(const fg_sequence *sequence, read_request asked, int32_
     uint64_t done = asked.address - sequence->read_address;
     if (!asked.length || done + asked.length != sequence->read_length)
         return false;
-    for (uint64_t mtu = SMALLEST_MTU; mtu <= LARGEST_MTU; mtu *= 2)
+    for (uint64_t mtu = FG_LEAST_MTU; mtu <= FG_MOST_MTU; mtu *= 2)
         if (mtu >= sequence->least_mtu && done == mtu * (uint64_t)ahead)
             return true;
     return false;
-}
-
-/* Sets a PSN's bit, and gives what it was. */
-static bool mark_missing(fg_sequence *sequence, uint32_t psn, bool missing)
-{
-    uint64_t *word = &sequence->missing[psn % FG_SEQUENCE_WINDOW / 64];
-    uint64_t bit = UINT64_C(1) << psn % 64;
-    bool was = *word & bit;
-    *word = missing ? *word | bit : *word & ~bit;
-    return was;
 }
 
 static void move_on(fg_sequence *sequence, uint32_t psn, int32_t ahead)
 {
     /* A READ request stands for one PSN per response, so none is missing behind it. */
     bool missing = !sequence->reading;
-    if (ahead >= FG_SEQUENCE_WINDOW)
-        memset(sequence->missing, missing ? 0xff : 0, sizeof sequence->missing);
+    if (ahead >= FG_MARKS)
+        memset(&sequence->missing, missing ? 0xff : 0, sizeof sequence->missing);
     else
         while (--ahead)
-            mark_missing(sequence, psn - (uint32_t)ahead, missing);
-    mark_missing(sequence, psn, false);
+            fg_marks_put(&sequence->missing, psn - (uint32_t)ahead, missing);
+    fg_marks_put(&sequence->missing, psn, false);
 }
 
 enum fg_novelty fg_sequence_follow(fg_sequence *sequence, const fg_record *record)
@@ -64,9 +49,11 @@ enum fg_novelty fg_sequence_follow(fg_sequence *sequence, const fg_record *recor
     read_request asked = read_asked(record);
     if (!sequence->started || ahead < -FG_MAX_IN_FLIGHT) {
         *sequence = (fg_sequence){.started = true};
-        ahead = FG_SEQUENCE_WINDOW;
+        ahead = FG_MARKS;
     } else if (ahead <= 0) {
-        bool late = ahead > -FG_SEQUENCE_WINDOW && mark_missing(sequence, psn, false);
+        bool late = ahead > -FG_MARKS && fg_marks_get(&sequence->missing, psn);
+        if (late)
+            fg_marks_put(&sequence->missing, psn, false);
         return late ? FG_PSN_LATE : FG_PSN_AGAIN;
     } else if (resumes_read(sequence, asked, ahead)) {
         return FG_PSN_AGAIN;

@@ -2,9 +2,8 @@
  *
  * A flow has two runs: its requests carry the sender's PSNs, and its READ responses the peer's. */
 #pragma once
+#include "core/marks.h"
 #include "flowgap/capture.h"
-
-#define FG_SEQUENCE_WINDOW 2048 /* a PSN further back than this is taken to have been seen */
 
 enum fg_novelty {
     FG_PSN_NEW,
@@ -19,7 +18,7 @@ typedef struct {
     uint32_t least_mtu; /* that fits the PSNs which earlier READs took */
     uint32_t read_length;
     uint64_t read_address;
-    uint64_t missing[FG_SEQUENCE_WINDOW / 64]; /* a bit for each PSN that was passed over */
+    fg_marks missing; /* PSNs that were passed over; any further back is taken to have been seen */
 } fg_sequence;
 
 enum fg_novelty fg_sequence_follow(fg_sequence *sequence, const fg_record *record);

@@ -14,7 +14,7 @@
 #include "flowgap/survey.h"
 #include "pcap/forms.h"
 
-#define PCAP_ERA (INT64_C(1000000000) << 32)
+#define PCAP_ERA (FG_SECOND << 32)
 
 enum {
     RECORD_HEADER_BYTES = 16,

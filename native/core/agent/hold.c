@@ -48,7 +48,7 @@ static void offer_head(fg_agent *agent, fg_flow *flow, fg_time now)
     fg_list_remove(&flow->turn);
     unsigned priority = fg_priority_of(&agent->settings.priorities, head);
     if (priority != flow->priority)
-        fg_timers_set(&agent->classes[flow->priority].bounds, &flow->bound, FG_NEVER);
+        fg_timers_cancel(&agent->classes[flow->priority].bounds, &flow->bound);
     flow->priority = (uint8_t)priority;
     agent->classes_used |= 1u << priority;
     fg_timers_set(&agent->classes[priority].bounds, &flow->bound, head->time);

@@ -65,11 +65,8 @@ static void send_back(fg_agent *agent, const fg_packet *packet, uint16_t source_
         memcpy(place, body, contents->extension_bytes);
     else
         place[FG_BTH_FLAGS - FG_BTH_BYTES] = FG_BTH_MARKER;
-    uint32_t tags = packet->headers.network - FG_ETHERNET_BYTES, macs = 2 * FG_MAC_BYTES;
-    memmove(message->data + macs + tags, message->data + macs, message->stored - macs);
-    memcpy(message->data + macs, packet->data + macs, tags);
-    message->length += tags;
-    message->stored += tags;
+    fg_roce_add_vlans(message, packet->data + 2 * FG_MAC_BYTES,
+                      packet->headers.network - FG_ETHERNET_BYTES);
     fg_roce_finish(message);
     fg_side_pass(agent, FG_AGENT_FABRIC, message);
 }

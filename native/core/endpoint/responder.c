@@ -56,7 +56,7 @@ void fg_responder_hurry_ack(fg_endpoint *endpoint, fg_qp *qp)
 {
     if (fg_timers_when(&endpoint->ack_timers, &qp->ack_timer) == FG_NEVER)
         return;
-    fg_timers_set(&endpoint->ack_timers, &qp->ack_timer, FG_NEVER);
+    fg_timers_cancel(&endpoint->ack_timers, &qp->ack_timer);
     send_ack(endpoint, qp);
 }
 
@@ -160,7 +160,7 @@ static void take_read(fg_endpoint *endpoint, fg_qp *qp, const fg_arrival *arriva
         sender->responses.probes = fg_slab_take(&endpoint->annexes);
     }
     /* The response will acknowledge all before it. */
-    fg_timers_set(&endpoint->ack_timers, &qp->ack_timer, FG_NEVER);
+    fg_timers_cancel(&endpoint->ack_timers, &qp->ack_timer);
     bool fresh = read.psn == qp->expected;
     if (fresh) {
         step(qp, fg_packets_for(read.bytes, mtu));

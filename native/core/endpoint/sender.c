@@ -42,7 +42,7 @@ fg_sender *fg_sender_of(fg_endpoint *endpoint, fg_qp *qp, fg_time now)
 /* One that serves READs is never given back. */
 static void give_back(fg_endpoint *endpoint, fg_sender *sender)
 {
-    fg_timers_set(&endpoint->timers, &sender->timer, FG_NEVER);
+    fg_timers_cancel(&endpoint->timers, &sender->timer);
     sender->qp->sender = NULL;
     if (sender->requester.arrived)
         fg_slab_give(&endpoint->annexes, sender->requester.arrived);

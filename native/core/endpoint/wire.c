@@ -4,7 +4,6 @@
 enum {
     REPLY_DSCP = FG_REPLY_PRIORITY << 3,
     MAX_REPLIES = 4096,
-    MAX_MTU = 4096,
     IMMEDIATE_BYTES = 4,
 };
 
@@ -160,7 +159,7 @@ bool fg_wire_open(const fg_packet *packet, fg_arrival *arrival)
     uint32_t payload = body + EXTENSION_BYTES[packet->headers.opcode & FG_OPERATION_MASK];
     uint32_t pad = packet->data[body - FG_BTH_BYTES + 1] >> 4 & 3;
     int64_t size = (int64_t)packet->headers.end - FG_ICRC_BYTES - pad - payload;
-    if (payload > packet->stored || size < 0 || size > MAX_MTU)
+    if (payload > packet->stored || size < 0 || size > FG_MOST_MTU)
         return false;
     *arrival = (fg_arrival){packet, packet->data + body, packet->data + payload, (uint32_t)size};
     return true;
@@ -171,7 +170,7 @@ void fg_wire_deliver(fg_endpoint *endpoint, const fg_qp *qp, const fg_arrival *a
     endpoint->stats.received_bytes += arrival->payload_bytes;
     if (!fg_packet_is_whole(arrival->packet))
         return;
-    uint8_t expected[MAX_MTU];
+    uint8_t expected[FG_MOST_MTU];
     const fg_headers *headers = &arrival->packet->headers;
     write_payload(expected, arrival->payload_bytes, qp->connection.fill, headers->qp, headers->psn);
     endpoint->stats.corrupt += memcmp(expected, arrival->payload, arrival->payload_bytes) != 0;

@@ -70,12 +70,7 @@ static uint8_t *begin(fg_switch *sw, const sender *flow, fg_packet *packet, bool
            FG_MAC_BYTES);
     uint8_t *extension = fg_roce_begin(sw->node.pool, packet, &envelope, contents);
     fg_put16(extension - FG_BTH_BYTES + BTH_PARTITION, flow->partition);
-
-    uint8_t *vlans = packet->data + ADDRESS_BYTES;
-    memmove(vlans + flow->vlan_bytes, vlans, packet->stored - ADDRESS_BYTES);
-    memcpy(vlans, flow->link_header + ADDRESS_BYTES, flow->vlan_bytes);
-    packet->stored += flow->vlan_bytes;
-    packet->length += flow->vlan_bytes;
+    fg_roce_add_vlans(packet, flow->link_header + ADDRESS_BYTES, flow->vlan_bytes);
     return extension + flow->vlan_bytes;
 }
 
