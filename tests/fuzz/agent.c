@@ -15,6 +15,7 @@ static fg_agent_settings pick_settings(script *script)
     settings.threshold = pick_scale(script, 30);
     settings.max_held = 1 + (uint64_t)pick_scale(script, 16);
     settings.pause_nic_at = (uint64_t)pick_scale(script, 12);
+    settings.resequence = pick(script, 2);
     return settings;
 }
 

@@ -6,8 +6,6 @@
 
 enum {
     POOL_PACKETS = 48,
-    FRAME_ROOM = 1200,
-    PAYLOAD_BYTES = 256,
     ADDRESS_BYTES = 2 * FG_MAC_BYTES,
 };
 
@@ -73,7 +71,7 @@ static void build_raw(script *script, fg_packet *packet)
         packet->data[at] = (uint8_t)pick(script, 256);
 }
 
-static void damage(script *script, fg_packet *packet)
+void script_damage(script *script, fg_packet *packet)
 {
     unsigned how = pick(script, 16), at = pick(script, 256) % (packet->stored + 1);
     if (how == 1 && at < packet->stored) {
@@ -93,12 +91,12 @@ static void damage(script *script, fg_packet *packet)
         for (at = 0; at < 8 && packet->stored < script->pool->room; at++, packet->length++)
             packet->data[packet->stored++] = (uint8_t)pick(script, 256);
     }
+    fg_parse(packet->data, packet->stored, packet->length, &packet->headers);
 }
 
 static void deliver(script *script, fg_packet *packet)
 {
-    damage(script, packet);
-    fg_parse(packet->data, packet->stored, packet->length, &packet->headers);
+    script_damage(script, packet);
     unsigned port = pick(script, script->node->port_count);
     fg_node_put(script->node, port, packet, script->now);
 }
@@ -117,31 +115,44 @@ static void receive(script *script, unsigned form)
     deliver(script, packet);
 }
 
-/* What the node sends must agree with its own headers. It may then be fed back in. */
-static void transmit(script *script, unsigned port, bool feed_back)
+fg_packet *script_take(script *script, unsigned port)
 {
     fg_packet *packet = fg_node_take(script->node, port, script->now);
     if (!packet)
-        return;
+        return NULL;
     assert(packet->stored <= packet->length && packet->stored <= script->pool->room);
     fg_headers headers;
     fg_parse(packet->data, packet->stored, packet->length, &headers);
     assert(headers.kind == packet->headers.kind && headers.psn == packet->headers.psn);
     assert(headers.source_port == packet->headers.source_port);
-    if (feed_back)
+    return packet;
+}
+
+static void transmit(script *script, unsigned port, bool feed_back)
+{
+    fg_packet *packet = script_take(script, port);
+    if (packet && feed_back)
         deliver(script, packet);
-    else
+    else if (packet)
         fg_pool_give(script->pool, packet);
 }
 
-static void tick(script *script)
+static void advance(script *script, fg_time now)
 {
     fg_node *node = script->node;
-    script->now += pick_scale(script, 32);
-    if (node->deadline <= script->now) {
-        node->ops->advance(node, script->now);
-        assert(node->deadline > script->now);
+    script->now = now;
+    if (node->deadline <= now) {
+        node->ops->advance(node, now);
+        assert(node->deadline > now);
     }
+}
+
+void script_wait(script *script, fg_time time)
+{
+    fg_time end = script->now + time;
+    while (script->node->deadline < end)
+        advance(script, fg_max(script->now, script->node->deadline));
+    advance(script, end);
 }
 
 static void change_link(script *script)
@@ -152,7 +163,7 @@ static void change_link(script *script)
     fg_node_set_link(script->node, pick(script, script->node->port_count), &link, script->now);
 }
 
-static void check_conservation(const script *script)
+void script_check(const script *script)
 {
     const fg_counters *counters = &script->node->counters;
     uint64_t held = script->node->ops->held(script->node);
@@ -172,15 +183,32 @@ void script_play(script *script)
         else if (step < 12)
             transmit(script, pick(script, script->node->port_count), step == 8);
         else if (step < 14)
-            tick(script);
+            advance(script, script->now + pick_scale(script, 32));
         else if (step == 14)
             change_link(script);
         else if (script->change)
             script->change(script);
-        check_conservation(script);
+        script_check(script);
     }
+    script_end(script);
+}
+
+void script_end(script *script)
+{
     fg_node_free(script->node);
     fg_pool_free(script->pool);
+}
+
+static void pick_parameters(script *script, fg_choice *choice)
+{
+    for (unsigned index = 0; choice->algorithm->parameters[index].name; index++) {
+        const fg_parameter *parameter = &choice->algorithm->parameters[index];
+        /* A timer of a nanosecond would only make the run slow. */
+        unsigned how = parameter->unit == FG_TIME ? 0 : pick(script, 8);
+        choice->parameters[index] = how == 6   ? parameter->least
+                                    : how == 7 ? (parameter->most < 1e12 ? parameter->most : 1e12)
+                                               : parameter->by_default;
+    }
 }
 
 fg_choice pick_algorithm(script *script, size_t hooks_offset)
@@ -191,13 +219,17 @@ fg_choice pick_algorithm(script *script, size_t hooks_offset)
         if (*(void *const *)((const char *)each + hooks_offset))
             found[count++] = each;
     fg_choice choice = {.algorithm = found[pick(script, count)]};
-    for (unsigned index = 0; choice.algorithm->parameters[index].name; index++) {
-        const fg_parameter *parameter = &choice.algorithm->parameters[index];
-        /* A timer of a nanosecond would only make the run slow. */
-        unsigned how = parameter->unit == FG_TIME ? 0 : pick(script, 8);
-        choice.parameters[index] = how == 6   ? parameter->least
-                                   : how == 7 ? (parameter->most < 1e12 ? parameter->most : 1e12)
-                                              : parameter->by_default;
-    }
+    pick_parameters(script, &choice);
+    return choice;
+}
+
+fg_choice pick_policy_named(script *script, const char *name)
+{
+    fg_choice choice = {0};
+    for (unsigned index = 0; (choice.algorithm = fg_built_in(index)); index++)
+        if (choice.algorithm->policy && !strcmp(choice.algorithm->name, name))
+            break;
+    assert(choice.algorithm);
+    pick_parameters(script, &choice);
     return choice;
 }

@@ -13,6 +13,8 @@ enum {
     FIRST_QP = 16,
     QPS = 4,
     FIRST_PSN = FG_PSN_MASK - 15, /* so that they wrap */
+    FRAME_ROOM = 1200,
+    PAYLOAD_BYTES = 256,
 };
 
 typedef struct script script;
@@ -37,7 +39,19 @@ fg_address host_address(unsigned host);
 /* Plays the rest, checking after each step that no packet is lost track of, and frees the node. */
 void script_play(script *script);
 
+/* For a target that plays steps of its own. */
+/* Now and then alters, cuts, tags or pads a frame. Always parses it afresh. */
+void script_damage(script *script, fg_packet *packet);
+/* What the node has for a port, or NULL. It must agree with its own headers. */
+fg_packet *script_take(script *script, unsigned port);
+/* Lets time pass, and meets each of the node's deadlines on the way. */
+void script_wait(script *script, fg_time time);
+/* That no packet is lost track of. */
+void script_check(const script *script);
+void script_end(script *script);
+
 /* One of the built-in algorithms that have this table of hooks, often with parameters at a bound.
  */
 fg_choice pick_algorithm(script *script, size_t hooks_offset);
+fg_choice pick_policy_named(script *script, const char *name);
 #define PICK_ALGORITHM(script, hooks) pick_algorithm(script, offsetof(fg_algorithm, hooks))
