@@ -20,12 +20,12 @@ requests = st.lists(st.tuples(st.sampled_from(["send", "write", "read"]), sizes)
 responses = st.lists(st.tuples(st.sampled_from(["response", "ack"]), sizes), max_size=12)
 
 
-def stream(messages, psn=0, qp=17, **fields):
+def stream(messages, psn=0, qp=17, mtu=MTU, **fields):
     """The frames of (kind, PSNs) messages. An "ack" confirms a WRITE of that many packets."""
     frames = []
     for kind, count in messages:
         if kind == "read":
-            reth = bytes(12) + (count * MTU).to_bytes(4)
+            reth = bytes(12) + (count * mtu).to_bytes(4)
             frames.append(roce(psn % 2**24, qp, READ_REQUEST, payload=reth, **fields))
         elif kind == "ack":
             frames.append(ack((psn + count - 1) % 2**24, qp, src="192.0.2.1", dst="192.0.2.2"))
@@ -33,7 +33,7 @@ def stream(messages, psn=0, qp=17, **fields):
             first, middle, last, only = OPCODES[kind]
             opcodes = [only] if count == 1 else [first, *[middle] * (count - 2), last]
             frames += [
-                roce((psn + at) % 2**24, qp, opcode, payload=MTU + 16, **fields)
+                roce((psn + at) % 2**24, qp, opcode, payload=mtu + 16, **fields)
                 for at, opcode in enumerate(opcodes)
             ]
         psn += count

@@ -164,6 +164,17 @@ def test_a_new_connection_on_an_old_qp_is_not_held():
     assert delivered(receiver(), came) == came
 
 
+@pytest.mark.parametrize(("earlier_mtu", "mtu"), [(256, 1024), (1024, 256)])
+def test_a_read_is_not_measured_by_the_mtu_of_another_qp(earlier_mtu, mtu):
+    """Our NIC's response shows the right one, which must not leave later packets out of order."""
+    earlier = stream([("write", 2)], qp=99, mtu=earlier_mtu)
+    read, *write = stream([("read", 8), ("write", 4)], mtu=mtu)
+    answer = stream([("response", 8)], mtu=mtu, src="192.0.2.2", dst="192.0.2.1")[0]
+    came = from_fabric(paced([*earlier, read]) + paced(write[::-1], 10 * US))
+    came.insert(3, (5 * US, HOST, answer))
+    assert to_nic(drive(receiver(), came))[3:] == [(13 * US, frame) for frame in write]
+
+
 def test_turning_it_off_releases_what_is_held():
     agent = receiver()
     delivered(agent, paced([WRITE[0], WRITE[3], WRITE[2]]), until=10 * US)

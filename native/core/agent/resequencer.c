@@ -38,6 +38,8 @@ static void step(fg_inbound *stream, const fg_packet *packet)
         fg_marks_put(&stream->skipped, headers->psn, false);
     uint32_t psns = fg_psns_of(packet, stream->partner->mtu);
     stream->expected = fg_psn_add(headers->psn, psns ? psns : 1);
+    bool read = (headers->opcode & FG_OPERATION_MASK) == FG_OP_READ_REQUEST;
+    stream->read = (fg_last_read){headers->psn, stream->expected, read ? stream->partner->mtu : 0};
     stream->adrift = !psns || (fg_is_response(headers) && fg_opcode_ends_message(headers->opcode));
 }
 
@@ -149,6 +151,16 @@ static void set_adrift(fg_inbound *stream, uint32_t psn)
     stream->lost = false;
 }
 
+/* The MTU by which we counted a READ's PSNs may have been another QP's. */
+static void review_read(fg_inbound *stream)
+{
+    const fg_last_read *read = &stream->read;
+    if (read->mtu && read->mtu != stream->partner->mtu && stream->expected == read->end) {
+        stream->expected = fg_psn_add(read->psn, 1);
+        stream->adrift = true;
+    }
+}
+
 /* For a data packet behind `expected`, which this may take back to it or before it. */
 static void follow_sender(fg_agent *agent, fg_inbound *stream, uint32_t psn, fg_time now)
 {
@@ -207,6 +219,7 @@ void fg_resequencer_take(fg_agent *agent, fg_packet *packet, fg_time now)
     }
     if (fg_opcode_begins_message(headers->opcode) || headers->opcode == FG_OP_READ_FIRST)
         stream->partner->mtu = fg_path_mtu(headers);
+    review_read(stream);
     int32_t ahead = fg_psn_ahead(place_of(packet), stream->expected);
     if (ahead > MOST_EARLY || ahead < -FG_MAX_IN_FLIGHT) {
         flush(agent, stream, now);

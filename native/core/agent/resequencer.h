@@ -6,7 +6,7 @@
  *
  * Where the next PSN is not known, the stream is *adrift*, and the next packet to begin a message
  * is taken to be in order. That is so at its start, between READ responses, and after a READ
- * request whose path MTU we have yet to see.
+ * request whose path MTU we have yet to see, or mistook.
  *
  * A packet behind `expected` passes at once. But after a hole was given up, a second copy of what
  * followed it shows that the NIC has discarded that, and the sender gone back. `expected` then goes
@@ -28,10 +28,17 @@ typedef struct {
     fg_time opened, filled;
 } fg_doubt;
 
+/* The last packet in order. `mtu` is 0 unless it was a READ request, taken to reach up to `end`. */
+typedef struct {
+    uint32_t psn, end;
+    uint16_t mtu;
+} fg_last_read;
+
 typedef struct {
     fg_entry entry; /* pinned while its timer is set */
     fg_partner *partner;
     uint32_t expected;
+    fg_last_read read;
     bool adrift;
     bool striped;        /* so its sender answers queries */
     bool lost;           /* a hole was given up, and the sender has not gone back since */
