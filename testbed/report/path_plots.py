@@ -1,6 +1,6 @@
 """The figures in which each configuration has a panel to itself: its paths and single flows."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,6 +16,7 @@ from testbed.run.traces import MAX_BURSTS, MAX_CUTS, MAX_UPLINKS
 _BINS = 80
 _PATH_COLOURS = (*COLOURS[1:], "#999999")
 _MOST_NAMED_PATHS = 16
+_MOST_MOVES = 50  # to an inch; lines for more would hide the packets
 
 
 def _panels(chart: Chart, runs: Sequence[Shown], height: float = 1.5) -> list[tuple[Axes, Shown]]:
@@ -106,15 +107,20 @@ def timeline(chart: Chart, runs: Sequence[Shown]) -> None:
     shown = _panels(chart, [run for run in runs if run.name in followed], height)
     for axes, run in shown:
         _draw_timeline(chart, axes, run, followed[run.name], paths)
-    for panel in dict.fromkeys(layout.panel(run.labels) for run in runs):
-        if own := [at for at in shown if layout.panel(at[1].labels) == panel]:
-            bursts = [burst for _, run in own for burst in followed[run.name]["bursts"]]
-            start, end = min(at["start_ns"] for at in bursts), max(at["end_ns"] for at in bursts)
-            chart.over_time(own, (start, end))
+    # Schemes with the same flows share a span of time. A trace that was cut off could be a sliver
+    # of that, so it has its own.
+    cut_off = {name for name, at in followed.items() if len(at["bursts"]) >= MAX_BURSTS}
+    sharing = defaultdict(list)
+    for axes, run in shown:
+        sharing[layout.panel(run.labels), run.name in cut_off and run.name].append((axes, run))
+    for own in sharing.values():
+        bursts = [burst for _, run in own for burst in followed[run.name]["bursts"]]
+        start, end = min(at["start_ns"] for at in bursts), max(at["end_ns"] for at in bursts)
+        chart.over_time(own, (start, end))
     chart.label_once([axes for axes, _ in shown])
     for axes, run in shown:
         found = followed[run.name]
-        if len(found["bursts"]) >= MAX_BURSTS:
+        if run.name in cut_off:
             chart.mark(axes, found["bursts"][-1]["end_ns"], "trace of packets cut off", "X")
         if len(found["cuts"]) >= MAX_CUTS:
             chart.mark(axes, found["cuts"][-1]["time_ns"], "trace of gaps cut off", "P")
@@ -145,7 +151,7 @@ def _draw_timeline(
         spans = list(zip(starts[levels == level], (ends - starts)[levels == level], strict=True))
         band = level - 0.275, 0.55
         handles["packets"] = axes.broken_barh(spans, band, color=COLOURS[1], linewidth=0.4)
-    if len(moved := np.flatnonzero(np.diff(levels))):
+    if 0 < len(moved := np.flatnonzero(np.diff(levels))) <= _MOST_MOVES * inches(axes):
         handles["change of path"] = axes.vlines(
             starts[moved + 1], levels[moved], levels[moved + 1], color=COLOURS[0], linewidth=0.4
         )

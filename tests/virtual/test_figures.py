@@ -5,6 +5,7 @@ import io
 
 import numpy as np
 import pytest
+from matplotlib.collections import LineCollection
 from matplotlib.colors import to_hex
 
 import flowgap as api
@@ -101,6 +102,14 @@ def test_events_and_what_was_cut_off_are_marked(study, tmp_path):
     assert [30_000, 30_000] in [list(line.get_xdata()) for line in marked.axes[0].lines]
     unfinished = api.sweep(scenario, {"policy": ["off", "drain"]}, seeds=1)
     assert "flows unfinished or runs failed" in legend(api.plot(unfinished, "sweep"))
+
+
+def test_a_sprayed_flow_fills_its_timeline_and_no_lines_hide_it(study):
+    plain, _, spray = api.plot(study, "timeline", only={"timeout": "4us"}).axes
+    start, end = spray.get_xlim()
+    assert end != plain.get_xlim()[1]
+    assert end == pytest.approx(spray.dataLim.xmax, abs=0.02 * (end - start))
+    assert not any(isinstance(at, LineCollection) for at in spray.collections)
 
 
 def test_a_log_scale_is_taken_only_where_one_scheme_would_flatten_the_rest():
