@@ -123,7 +123,9 @@ def _flowlets(survey: Survey) -> Iterator[str]:
         f"{flowlets:,} flowlets in {_counted(len(flows), 'flow')}, "
         f"of {SIZE.approximate(size / flowlets)} on average"
     )
-    if pinned > MOSTLY:
+    if survey.totals.striped_flowlets > MOSTLY * flowlets:
+        yield f"{switch} sees {seen}. Striping made them, so plain ECMP would spread them too."
+    elif pinned > MOSTLY:
         yield (
             f"{switch} has little to work with: it sees {seen}, but {pinned:.0%} of the bytes "
             "are in their flow's largest."
