@@ -83,7 +83,7 @@ def server(lab, *arguments):
 def outcome(process):
     output, messages = process.communicate(timeout=60)
     assert "Traceback" not in messages
-    return process.returncode, json.loads(output) if output else messages
+    return process.returncode, json.loads(output)
 
 
 @mark.parametrize(("test", "ipv6"), [("read_bw -b -q 2 -s 8K", False), ("send_lat", True)])
@@ -103,13 +103,13 @@ def test_a_server_and_a_client_on_lab_hosts(lab, test, ipv6):
 def test_both_ends_say_so_if_they_run_different_tests(lab):
     address = lab.hosts["h1"].ipv4
     with server(lab, "send_bw") as listening, perf_on(lab, "h0", "read_bw", address) as client:
-        for code, message in outcome(client), outcome(listening):
-            assert code == 2 and "run the same at both ends" in message
+        for code, document in outcome(client), outcome(listening):
+            assert code == 2 and "run the same at both ends" in document["error"]["message"]
 
 
 def test_a_server_refuses_another_program(lab):
     with server(lab, "write_bw") as listening, lab.inside("h0"):
         with socket.create_connection((lab.hosts["h1"].ipv4, 18515), 10) as connection:
             connection.sendall(b"6.06".ljust(16, b"\0"))  # how perftest begins
-            code, message = outcome(listening)
-        assert code == 1 and "is not this version of `flowgap perf`" in message
+            code, document = outcome(listening)
+        assert code == 1 and "is not this version of `flowgap perf`" in document["error"]["message"]
