@@ -1,6 +1,7 @@
 """Talks to the daemons of a lab, whichever process started them."""
 
 import os
+import time
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -14,6 +15,8 @@ from native.daemon.control import Control, Document
 from testbed.lab.namespace import Namespace
 from testbed.lab.state import Record, find_process
 from testbed.topology.network import agent_name
+
+_EXIT_SECONDS = 10
 
 
 class Daemons:
@@ -69,7 +72,7 @@ class Daemons:
             try:
                 statuses[node] = self.control(node).status(**limits)
             except RunFailed:
-                faults[node] = self._fault(node) or "has died or hangs"
+                faults[node] = self._why_silent(node)
         for node, status in statuses.items():
             if fault := status.get("algorithm", {}).get("fault"):  # it is about to stop
                 faults[node] = f"has failed ({fault})"
@@ -119,6 +122,13 @@ class Daemons:
         for control in idle:
             control.change(own["agent"] | {"agent.policy": "off", "agent.resequence": False})
         return wanted
+
+    def _why_silent(self, node: str) -> str:
+        """A daemon that fails closes its socket a while before it logs the cause and ends."""
+        deadline = time.monotonic() + _EXIT_SECONDS
+        while not (fault := self._fault(node)) and time.monotonic() < deadline:
+            time.sleep(0.02)
+        return fault or "has died or hangs"
 
     def _fault(self, node: str) -> str | None:
         with suppress(psutil.NoSuchProcess):

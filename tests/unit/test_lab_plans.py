@@ -1,6 +1,7 @@
 """What a lab decides before it needs root."""
 
 import os
+import subprocess
 
 import pytest
 
@@ -9,9 +10,10 @@ from native.base.settings import validate
 from native.binding.connections import Connections, Host
 from softswitch.daemon_config import SwitchDaemonConfig
 from testbed.lab.daemon_files import daemon_files
+from testbed.lab.daemons import Daemons
 from testbed.lab.dilation import choose_pace
 from testbed.lab.limits import doubts
-from testbed.lab.state import check_name, find_process, identify, name_for
+from testbed.lab.state import Record, check_name, find_process, identify, name_for
 from testbed.scenario.scenario import load_scenario
 from tests.support import flowgap
 
@@ -78,3 +80,13 @@ def test_the_pace_follows_the_packets_that_can_be_moving():
     assert pace(senders, receivers, "scapy", size=10**7).dilation > 10 * spread.dilation
     ping_pong = pace([0], [6], size=2, count=1000, depth=1)
     assert ping_pong.dilation == lone.dilation and ping_pong.lateness < lone.lateness
+
+
+def test_a_daemon_that_is_slow_to_end_still_gives_its_cause(monkeypatch, tmp_path):
+    monkeypatch.setattr("testbed.lab.state.LABS", tmp_path)
+    daemons = Daemons(Record("lab", identify(os.getpid()), "token"))
+    log = daemons.file("leaf0", "log")
+    log.parent.mkdir(parents=True)
+    with subprocess.Popen(["sh", "-c", 'sleep 0.3; echo "error: a cause" >"$0"', log]) as ending:
+        daemons.record.daemons["leaf0"] = identify(ending.pid)
+        assert daemons.look()["faults"] == {"leaf0": "has died (a cause)"}
