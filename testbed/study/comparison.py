@@ -26,6 +26,8 @@ def compare(
     """`also` names further configurations, each as changes to the one with the policy."""
     if scenario.agent.repath == "none":
         raise BadInput("repath none is the control, which is always run; choose gap or port")
+    if scenario.agent.policy == CONTROL:
+        raise BadInput(f"the plug-in '{CONTROL}' has the name of the control; rename it")
     if scenario.agent.policy == "off":
         scenario = scenario.changed({"agent.policy": "drain"})
     scenarios = {

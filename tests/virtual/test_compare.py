@@ -51,6 +51,15 @@ def test_a_bad_configuration_is_refused(tmp_path, changes, message):
         api.compare(api.load_scenario(tiny(tmp_path)), {"extra": changes})
 
 
+def test_a_policy_that_is_called_control_is_refused(tmp_path):
+    class Control(api.Policy):
+        def cuts_before(self, flow, packet, gap):
+            return False
+
+    with pytest.raises(api.BadInput, match="name of the control"):
+        api.compare(api.load_scenario(tiny(tmp_path), {"policy": "control"}))
+
+
 def test_the_documented_examples_run(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     page = (ROOT / "docs" / "reference" / "api.md").read_text()
