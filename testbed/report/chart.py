@@ -192,5 +192,5 @@ def _described(event: Mapping[str, Any]) -> tuple[str, str]:
 
 def _cell(value: Any) -> Any:
     if isinstance(value, str):
-        return value and spreadsheet_text(value)
+        return spreadsheet_text(value)
     return None if isinstance(value, float) and math.isnan(value) else value

@@ -13,7 +13,7 @@ from testbed.report.chart import SIZES, TIMES, Chart, inches, name_axis, would_f
 from testbed.report.layout import Choices, layout_of, numbers_of, words_for
 from testbed.report.style import label, line_style
 from testbed.study.goals import judged_by
-from testbed.study.measures import measure_of
+from testbed.study.measures import measure_of, without_group
 from testbed.study.study import Configuration, Study
 
 _UNITS = {"us": {unit: scale / 1e3 for unit, scale in TIMES.items()}, "B": SIZES, "": {}}
@@ -94,7 +94,8 @@ def _draw_lines(chart: Chart, axes: Axes, panel: Sequence[Configuration], key: s
     axes.set_xticks([places[at] for at in ticks], [label(at, 12) for at in ticks])
     axes.set_xlabel(label(words_for(along), int(18 * inches(axes))))
     measure = measure_of(key)
-    chart.scale([axes], measure.title, _UNITS[measure.unit], least=int("slowdown." in key))
+    least = int("slowdown." in without_group(key))
+    chart.scale([axes], measure.title, _UNITS[measure.unit], least=least)
 
 
 def _draw_bars(chart: Chart, axes: Axes, panel: Sequence[Configuration], key: str) -> None:

@@ -151,7 +151,7 @@ def _member(key: str, value: Any) -> bytes:
 
 def spreadsheet_text(text: str) -> str:
     """A spreadsheet would run a cell that starts like a formula."""
-    return f"'{text}" if text.lstrip()[:1] in "=+-@" else text
+    return f"'{text}" if text.lstrip().startswith(tuple("=+-@")) else text
 
 
 def _csv_columns(flows: Rows, groups: list[str]) -> dict[str, Rows]:

@@ -170,6 +170,12 @@ def group_of(key: str) -> str | None:
     return key[len("groups.") : -len(ending) - 1] if ending and key.startswith("groups.") else None
 
 
+def without_group(key: str) -> str:
+    """So that a group's name, which may be any word, is not taken for part of the measure's."""
+    group = group_of(key)
+    return key.removeprefix(group_key(group, "")) if group else key
+
+
 def measure_of(key: str) -> Measure:
     group, job = group_of(key), job_of(key)
     known = known_measures([group] if group else [], [job] if job else []) | JOB_MEASURES

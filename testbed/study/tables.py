@@ -17,6 +17,7 @@ from testbed.study.measures import (
     job_of,
     measure_of,
     ratio_text,
+    without_group,
 )
 from testbed.study.study import Configuration, Study
 
@@ -45,7 +46,7 @@ def _escaped(text: str) -> str:
 
 def is_speed(key: str) -> bool:
     """Whether a measure is a time or a rate, and not a count."""
-    return any(at in key for at in _TIMES)
+    return any(at in without_group(key) for at in _TIMES)
 
 
 def table_of(study: Study) -> Table:

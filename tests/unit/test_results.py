@@ -5,7 +5,7 @@ import json
 import pytest
 
 from native.base.errors import BadInput
-from testbed.run.results import load_result
+from testbed.run.results import load_result, spreadsheet_text
 from testbed.scenario.scenario import scenario_from
 from tests.support import FIXTURES
 
@@ -80,3 +80,7 @@ def test_a_truncated_result_is_refused(tmp_path):
 def test_a_capture_is_not_taken_for_a_damaged_result():
     with pytest.raises(BadInput, match="not a result"):
         load_result(SAVED.with_name("send.pcap.gz"))
+
+
+def test_only_what_starts_like_a_formula_is_quoted():
+    assert list(map(spreadsheet_text, ["", " ", "a=b", " -1"])) == ["", " ", "a=b", "' -1"]

@@ -6,7 +6,7 @@ import flowgap as api
 from testbed.study.estimates import Estimate, mean_of, ratio_of
 from testbed.study.goals import judged_by
 from testbed.study.measures import MEASURES
-from testbed.study.tables import table_of
+from testbed.study.tables import is_speed, table_of
 from tests.support import flowgap, flowgap_json
 
 SMALL = {"workload.size": "400KB", "topology.hosts_per_leaf": 2, "policy": "periodic"}
@@ -80,3 +80,8 @@ def test_what_the_api_gives_prints_in_one_short_line():
     for given in scenario, api.run(scenario), study, study["off"], study["off"].mean("fct_us.mean"):
         assert type(given).__name__ in repr(given) and len(str(given)) < 150 > len(repr(given))
     assert flowgap("--version").stdout == f"flowgap {api.__version__}\n"
+
+
+def test_a_groups_name_does_not_make_its_counts_speeds():
+    assert is_speed("groups.bulk.fct_us.mean") and is_speed("jobs.ring.time_us")
+    assert not is_speed("groups.latency.naks") and not is_speed("groups.small-jobs.naks")
