@@ -60,7 +60,7 @@ def report(
     from testbed.report.sections import sections_of
     from testbed.report.style import rendered, settle
 
-    image_format, size, plot = image_format.lower(), size.lower(), [at.lower() for at in plot or ()]
+    image_format = image_format.lower()
     check_format(image_format, f"--format {image_format}")
     wanted = dict(listed_values(text, "--only") for text in only or ())
     if len(wanted) < len(only or ()):
@@ -68,7 +68,7 @@ def report(
     choices = Choices(wanted, measures or (), lines, along, size)
     inputs = [*saved, *(file for path in saved if path.is_dir() for file in _study_files(path))]
     check_output(output, inputs)
-    sections = sections_of(saved, choices, plot)
+    sections = sections_of(saved, choices, plot or ())
     images, data = {}, {}
     if figures:
         make_folder(figures)

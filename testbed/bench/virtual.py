@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from native.base.console import note
-from native.base.errors import BadInput, suggestion
+from native.base.errors import blaming, known_name
 from testbed.bench.contest import Row, Spread
 from testbed.bench.process import FLOWGAP, Cost, cost_of
 from testbed.bench.report import Report
@@ -35,8 +35,8 @@ def measure(
     size: str = "32",
     against: Path | None = None,
 ) -> Report:
-    if size not in SIZES:
-        raise BadInput(f"--size: '{size}' is not known; {suggestion(size, SIZES)}")
+    with blaming("--size"):
+        size = known_name(size, SIZES)
     inputs = {"--topology": topology, "--flows": flows}
     run = ["run", "reference", *(f"--set={key}" for key in SIZES[size])]
     run += [f"{flag}={path}" for flag, path in inputs.items() if path]

@@ -6,7 +6,7 @@ from functools import cached_property
 
 from matplotlib.figure import Figure
 
-from native.base.errors import BadInput, suggestion
+from native.base.errors import BadInput, blaming, known_name
 from testbed.report import path_plots, scheme_plots
 from testbed.report.chart import MAX_PANELS, Chart, NotDrawn, TooLarge
 from testbed.report.layout import Choices, Shown, layout_of, shown_of
@@ -91,7 +91,7 @@ class Figures:
         return shown_of(self.study)
 
     def plot(self, name: str) -> Plot:
-        check_names([name])
+        name = known_figure(name)
         chart = Chart(self.layout)
         with paper_style():
             if name == SWEEP:
@@ -115,10 +115,9 @@ class Figures:
         return drawn, left_out
 
 
-def check_names(names: Sequence[str]) -> None:
-    for name in names:
-        if name not in NAMES:
-            raise BadInput(f"there is no figure '{name}'; {suggestion(name, NAMES)}")
+def known_figure(name: str) -> str:
+    with blaming("figure"):
+        return known_name(name, NAMES)
 
 
 def _study_of(results: Mapping[str, Result]) -> Study:

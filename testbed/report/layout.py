@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from native.base.errors import BadInput, suggestion
+from native.base.errors import blaming, known_name
 from native.base.units import DURATION, RATE, SIZE
 from testbed.report.style import WIDTH, WIDTHS
 from testbed.run.results import Result, Rows
@@ -34,8 +34,8 @@ class Choices:
     size: str = "double"
 
     def __post_init__(self) -> None:
-        if self.size not in WIDTHS:
-            raise BadInput(f"size: '{self.size}' is not known; {suggestion(self.size, WIDTHS)}")
+        with blaming("size"):
+            object.__setattr__(self, "size", known_name(self.size, WIDTHS))
 
 
 @dataclass(frozen=True)

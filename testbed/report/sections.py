@@ -9,7 +9,7 @@ from typing import Any
 from native.base.console import warn
 from native.base.errors import BadInput
 from testbed.report.chart import TooLarge
-from testbed.report.figures import Figures, check_names
+from testbed.report.figures import Figures, known_figure
 from testbed.report.figures import Plot as Plot
 from testbed.report.layout import Choices
 from testbed.report.style import COLOURS
@@ -34,7 +34,7 @@ def sections_of(
     paths: Sequence[Path], choices: Choices | None = None, names: Sequence[str] = ()
 ) -> list[Section]:
     """With the figures of these names, or else all."""
-    check_names(names)
+    names = list(map(known_figure, names))
     choices = choices or Choices()
     files = list(dict.fromkeys(path for path in paths if not path.is_dir()))
     if len(files) > MAX_RUNS:

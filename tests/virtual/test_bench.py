@@ -27,4 +27,7 @@ def test_virtual_runs_the_flows_that_it_is_given(tmp_path):
     off, _, drain, *_ = rows
     assert drain["ratio"]["median"] == off["ours"]["median"] / drain["ours"]["median"]
     flows.write_text("1\n0 9 3 many 2.0\n")
-    assert "many" in flowgap("bench", "virtual", "--flows", flows, expect=1).stderr
+    assert (
+        "many"
+        in flowgap("bench", "virtual", "--size", "One-Flow", "--flows", flows, expect=1).stderr
+    )

@@ -147,6 +147,10 @@ def test_a_bad_choice_is_refused(study, tmp_path, options, message):
     assert message in flowgap("report", study.folder, *options, cwd=tmp_path, expect=2).stderr
 
 
+def test_a_figure_and_its_size_take_any_letter_case(study):
+    assert api.plot(study, "Sweep", size="Single").get_figwidth() == 3.33
+
+
 def test_one_command_writes_a_sweeps_table_and_figure(tmp_path):
     grid = "--vary", "name=a|b,<c>", "--seeds", 1, "--measure", "job_time_us"
     outputs = "--markdown", "table.md", "--figure", "figure.png"
