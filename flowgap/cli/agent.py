@@ -4,8 +4,8 @@ from typing import Annotated
 
 import typer
 
-from flowgap.cli.daemon_options import DaemonOptions, Timeout, daemon_options, text_option
-from flowgap.cli.options import RESEQUENCE_HELP, listed
+from flowgap.cli.daemon_options import DaemonOptions, Timeout, daemon_options
+from flowgap.cli.options import RESEQUENCE_HELP, listed, text_option
 from native.base.console import JsonFlag
 from native.base.errors import BadInput
 

@@ -15,7 +15,7 @@ from hostagent.capture import analysis
 from hostagent.capture.findings import findings
 from native.base.console import JsonFlag, print_json, print_table, warn
 from native.base.errors import BadInput, RunFailed
-from native.base.files import check_output, write_atomically
+from native.base.files import IMAGE_FORMATS, check_output, write_atomically
 from native.base.units import DURATION, RATE
 from native.binding.capture import open_capture
 from native.binding.survey import Flow, Survey
@@ -23,7 +23,6 @@ from native.binding.survey import Flow, Survey
 app = typer.Typer()
 
 MAX_ROWS = 50
-IMAGE_FORMATS = ("png", "svg", "pdf")
 
 
 @app.command()

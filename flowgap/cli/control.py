@@ -1,3 +1,5 @@
+"""`flowgap control`."""
+
 from pathlib import Path
 from typing import Annotated
 

@@ -1,6 +1,6 @@
 """What the commands of the two daemons share: their options, and how they start."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -8,15 +8,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from flowgap.cli.options import Plugins, shared_options
-from native.base.overrides import parse_assignment
+from flowgap.cli.options import Plugins, gather, shared_options, text_option
 
 if TYPE_CHECKING:
     from native.daemon.daemon import Daemon
-
-
-def text_option(metavar: str, description: str) -> Any:
-    return typer.Option(metavar=metavar, help=description, show_default=False)
 
 
 ConfigFile = Annotated[
@@ -39,12 +34,6 @@ Assignments = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="Set any key of the file. May be repeated."),
 ]
-
-
-def gather(options: Mapping[str, Any], assignments: Sequence[str] | None) -> dict[str, Any]:
-    """The options that were given, by the key of the file that each one sets."""
-    given = {key: value for key, value in options.items() if value is not None}
-    return given | dict(map(parse_assignment, assignments or ()))
 
 
 @dataclass(frozen=True)

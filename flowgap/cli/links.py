@@ -15,8 +15,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from flowgap.cli.capture_options import positive
-from flowgap.cli.daemon_options import text_option
 from flowgap.cli.lab import LabName
+from flowgap.cli.options import text_option
 from native.base.console import JsonFlag, note, print_json, warn
 from native.base.errors import BadInput, RunFailed
 from native.base.files import check_output

@@ -1,4 +1,4 @@
-"""The options that change a scenario, declared once for every command that takes one.
+"""The options that commands share. Those that change a scenario are added as one:
 
 @app.command()
 @scenario_options(without=("flows",))
@@ -8,7 +8,7 @@ def up(scenario: ScenarioName, overrides: Overrides) -> None:
 
 import functools
 import inspect
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -54,6 +54,21 @@ Goal = Annotated[
         "FCT; a collective's job time; or a backlog's goodput.",
     ),
 ]
+
+
+def text_option(metavar: str, description: str) -> Any:
+    return typer.Option(metavar=metavar, help=description, show_default=False)
+
+
+def gather(options: Mapping[str, Any], assignments: Sequence[str] | None) -> dict[str, Any]:
+    """The options that were given, by the key that each one sets."""
+    given = {key: value for key, value in options.items() if value is not None}
+    return given | dict(map(parse_assignment, assignments or ()))
+
+
+def check_dilation(dilation: float | None, live: bool) -> None:
+    if dilation is not None and not live:
+        raise BadInput("--dilation slows a live run; add --live, or leave it out")
 
 
 def listed_values(text: str, option: str) -> tuple[str, list[Any]]:
@@ -121,9 +136,9 @@ _Assignments = Annotated[
 
 
 def shared_options(
-    place: str, annotations: Mapping[str, Any], gather: Callable[..., object]
+    place: str, annotations: Mapping[str, Any], combine: Callable[..., object]
 ) -> Callable[[Command], Command]:
-    """Puts options in the place of one parameter, which gets what `gather` makes of them."""
+    """Puts options in the place of one parameter, which gets what `combine` makes of them."""
     added = [
         inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
         for name, annotation in annotations.items()
@@ -132,7 +147,7 @@ def shared_options(
     def decorate(command: Command) -> Command:
         @functools.wraps(command)
         def with_options(**arguments: Any) -> None:
-            gathered = gather(**{name: arguments.pop(name) for name in annotations})
+            gathered = combine(**{name: arguments.pop(name) for name in annotations})
             command(**arguments, **{place: gathered})
 
         parameters = []
@@ -166,6 +181,5 @@ def scenario_options(without: Collection[str] = ()) -> Callable[[Command], Comma
 def _overrides(
     assignments: list[str] | None, plugin: object = None, **options: object
 ) -> Overrides:
-    given = {name: value for name, value in options.items() if value is not None}
-    overrides = {key: value for name, value in given.items() for key in option_keys(name)}
-    return overrides | dict(map(parse_assignment, assignments or ()))
+    keyed = {key: value for name, value in options.items() for key in option_keys(name)}
+    return gather(keyed, assignments)

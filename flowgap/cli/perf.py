@@ -10,13 +10,13 @@ from typer import Option
 from typer.main import get_command
 
 from flowgap.cli.help import Command
-from flowgap.cli.options import Dilation, LiveFlag, Overrides, scenario_options
-from flowgap.cli.perf_collectives import TESTS, collective_of, collectives
+from flowgap.cli.options import Dilation, LiveFlag, Overrides, check_dilation, scenario_options
+from flowgap.cli.perf_collectives import TESTS, collective_of, collectives, size_of
 from flowgap.cli.perftest_options import FLAGS, OPTIONS, screened
 from native.base.console import JsonFlag, note, print_json
-from native.base.errors import BadInput
+from native.base.errors import BadInput, blaming
 from native.base.files import check_output, write_atomically
-from native.base.units import DURATION, SIZE
+from native.base.units import DURATION
 
 app = typer.Typer()
 
@@ -141,15 +141,16 @@ def perf(
         raise BadInput(f"{test} has options of its own; put it first, as in `perf {test} -b 8M`")
     if connection.upper() != "RC":
         raise BadInput(f"-c {connection}: the endpoint has only RC; `flowgap vm` runs the others")
-    _check_mode(bool(host), server, bool(scenario), live, dilation is not None)
+    _check_mode(bool(host), server, bool(scenario) or dilation is not None)
+    check_dilation(dilation, live)
     if endless and not duration:
         duration = _PEERS_PERIOD if host or server else _LAB_PERIOD
     asked = {
         "test": known_test(test),
-        "size": size and _bytes(size),
+        "size": size and size_of("-s", size),
         "all": every_size,
         "iters": None if duration else iters,  # as in perftest
-        "duration": duration and DURATION.parse(re.sub(r"(?<=\d)$", "s", duration)),
+        "duration": duration and _duration(duration),
         "qp": qp,
         "tx_depth": tx_depth,
         "bidirectional": bidirectional,
@@ -196,18 +197,17 @@ def perf(
     report.check_limits({"BW_average": limit_bw, "MsgRate": limit_msgrate})
 
 
-def _check_mode(client: bool, server: bool, scenario: bool, live: bool, dilated: bool) -> None:
-    if client + server + (scenario or dilated) > 1:
+def _check_mode(client: bool, server: bool, lab: bool) -> None:
+    if client + server + lab > 1:
         raise BadInput(
             "an address, --server and a lab's --scenario or --dilation exclude each other; keep one"
         )
-    if dilated and not live:
-        raise BadInput("--dilation slows a live lab; add --live, or leave it out")
 
 
-def _bytes(text: str) -> int:
-    """perftest takes a bare number, or one with K or M for powers of 1,024."""
-    return SIZE.parse(re.sub(r"(?<=\d)$", "B", re.sub(r"(?<=\d)([KM])$", r"\1iB", text)))
+def _duration(text: str) -> int:
+    """perftest's is a bare number of seconds."""
+    with blaming("-D"):
+        return DURATION.parse(re.sub(r"(?<=\d)$", "s", text))
 
 
 def _lone_endpoint(overrides: Overrides) -> Overrides:

@@ -7,9 +7,9 @@ import typer
 from typer import Option
 
 from flowgap.cli.help import Command
-from flowgap.cli.options import Dilation, LiveFlag, Overrides, scenario_options
+from flowgap.cli.options import Dilation, LiveFlag, Overrides, check_dilation, scenario_options
 from native.base.console import JsonFlag, note, print_json
-from native.base.errors import BadInput, blaming
+from native.base.errors import blaming
 from native.base.units import SIZE
 
 collectives = typer.Typer(add_completion=False, rich_markup_mode=None)
@@ -69,9 +69,8 @@ def collective(
     from testbed.perf.collectives import Series, heading, line, sizes_between
     from testbed.scenario.scenario import load_scenario
 
-    if dilation is not None and not live:
-        raise BadInput("--dilation slows a live lab; add --live, or leave it out")
-    sizes = sizes_between(_bytes("-b", least), _bytes("-e", most), _bytes("-i", step), factor)
+    check_dilation(dilation, live)
+    sizes = sizes_between(size_of("-b", least), size_of("-e", most), size_of("-i", step), factor)
     job = {"collective": collective_of(test), "iterations": iters, "qps": qps, "channels": channels}
     series = Series(load_scenario(scenario, overrides), job, sizes, datatype)
     if not as_json:
@@ -90,8 +89,8 @@ def collective(
         note(describe_live(document["live"]))
 
 
-def _bytes(option: str, text: str) -> int:
-    """nccl-tests takes a bare number, or one with K, M or G for powers of 1,024."""
+def size_of(option: str, text: str) -> int:
+    """nccl-tests and perftest take a bare number, or one with K, M or G for powers of 1,024."""
     spelt = re.sub(r"(?<=\d)[KMGkmg]$", lambda unit: f"{unit[0].upper()}iB", text)
     with blaming(option):
         return SIZE.parse(re.sub(r"(?<=\d)$", "B", spelt))

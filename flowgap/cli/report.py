@@ -8,11 +8,9 @@ import typer
 from flowgap.cli.options import Measures, listed_values
 from native.base.console import JsonFlag, print_json
 from native.base.errors import BadInput, suggestion
-from native.base.files import check_output, make_folder, write_atomically
+from native.base.files import IMAGE_FORMATS, check_output, make_folder, write_atomically
 
 app = typer.Typer()
-
-_FORMATS = ("pdf", "svg", "png")
 
 
 @app.command()
@@ -91,8 +89,8 @@ def report(
 
 
 def check_format(image_format: str, given: str) -> None:
-    if image_format not in _FORMATS:
-        raise BadInput(f"{given}: {suggestion(image_format, _FORMATS)}")
+    if image_format not in IMAGE_FORMATS:
+        raise BadInput(f"{given}: {suggestion(image_format, IMAGE_FORMATS)}")
 
 
 def _study_files(folder: Path) -> list[Path]:

@@ -6,7 +6,14 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from flowgap.cli.options import Dilation, LiveFlag, Overrides, ScenarioName, scenario_options
+from flowgap.cli.options import (
+    Dilation,
+    LiveFlag,
+    Overrides,
+    ScenarioName,
+    check_dilation,
+    scenario_options,
+)
 from native.base.console import JsonFlag, print_json, print_table, warn
 from native.base.errors import BadInput, RunFailed, blaming
 from native.base.files import at_home, check_output, kept_apart, read_text
@@ -63,7 +70,9 @@ def run(
     from testbed.run.runner import Watch, run_virtual
     from testbed.scenario.scenario import scenario_path
 
-    _check_clock(live, dilation, threads)
+    check_dilation(dilation, live)
+    if threads != 1 and live:
+        raise BadInput("--threads speeds up virtual time; leave it out, or leave out --live")
     if trace and not output:
         raise BadInput("--trace records flows in the result's file; add --output FILE")
     if trace:
@@ -164,13 +173,6 @@ def _capture(scenario: "Scenario", text: str) -> tuple[tuple[str, str], Path]:
         ends = a, b or scenario.network.host(a).leaf
         scenario.network.between(*ends)
     return ends, at_home(path)
-
-
-def _check_clock(live: bool, dilation: float | None, threads: int) -> None:
-    if dilation is not None and not live:
-        raise BadInput("--dilation slows a live run; add --live, or leave it out")
-    if threads != 1 and live:
-        raise BadInput("--threads speeds up virtual time; leave it out, or leave out --live")
 
 
 def _check_outputs(outputs: list[Path], inputs: list[Path]) -> None:

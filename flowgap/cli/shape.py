@@ -7,8 +7,7 @@ import typer
 
 from flowgap.cli.agent_tables import print_agent_summary, print_cuts
 from flowgap.cli.capture_options import CaptureArgument, TrainFlag, positive
-from flowgap.cli.daemon_options import gather, text_option
-from flowgap.cli.options import Plugins, listed
+from flowgap.cli.options import Plugins, gather, listed, text_option
 from native.base.console import JsonFlag, print_json, warn
 from native.base.files import check_output
 from native.base.units import DURATION, RATE

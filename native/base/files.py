@@ -14,6 +14,7 @@ from native.base.units import SIZE
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer
 
+IMAGE_FORMATS = ("png", "svg", "pdf")
 _apart: dict[Path, list[OSError]] = {}  # see kept_apart
 
 

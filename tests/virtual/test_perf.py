@@ -58,7 +58,7 @@ def test_options_change_what_they_should():
     assert bandwidth("-m", 4096) == approx(plain * 1082 / 1024 * 4096 / 4154, rel=0.01)
     assert bandwidth("--ipv6") == approx(plain * 1082 / 1102, rel=0.01)
     assert bandwidth("-b") == approx(2 * plain * 1082 / (1082 + 62), rel=0.01)
-    assert bandwidth("-t", 1, "-s", "1K", "-q", 3) == approx(3 * 8192 / 8370, rel=0.01)
+    assert bandwidth("-t", 1, "-s", "1k", "-q", 3) == approx(3 * 8192 / 8370, rel=0.01)
 
 
 def test_a_timed_test_counts_what_completed():
@@ -160,6 +160,9 @@ def test_an_endless_test_ends_well_on_ctrl_c():
         ("write_bw --output latency", "does not measure"),
         ("write_bw -n 4", "iters"),
         ("write_bw -s 0", "size"),
+        ("write_bw -s 64x", "-s: '64x' is not a size"),
+        ("write_bw -D 5x", "-D: '5x' is not a duration"),
+        ("write_bw --dilation 5", "add --live"),
         ("write_bw -D 0", "duration"),
         ("write_bw -m 1500", "256, 512"),
         ("write_bw -a -D 1", "-D cannot"),
