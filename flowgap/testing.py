@@ -13,10 +13,8 @@ from typing import Any
 import pytest
 
 from hostagent.capture import shaping
-from hostagent.config import AgentConfig
+from hostagent.config import read_agent_config
 from native.base.errors import BadInput, suggestion
-from native.base.overrides import overridden
-from native.base.settings import validate
 from native.binding.capture import create_capture, open_capture
 from native.binding.survey import Survey
 from testbed.lab import lab
@@ -117,8 +115,7 @@ def flowgap_shape(tmp_path: Path) -> Callable[..., Shaped]:
     numbers = count()
 
     def shape(capture: str | Path, settings: Changes | None = None) -> Shaped:
-        given = {key.removeprefix("agent."): value for key, value in (settings or {}).items()}
-        config = validate(AgentConfig, overridden({"policy": "hf2t"}, given), "settings")
+        config = read_agent_config({"policy": "hf2t", **(settings or {})}, "settings")
         path = tmp_path / f"shaped-{next(numbers)}.pcap"
         with open_capture(Path(capture)) as opened, create_capture(path) as file:
             shaped = shaping.shape(opened, Survey(opened, config.timeout), config, file)

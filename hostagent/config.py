@@ -6,8 +6,9 @@ from typing import Annotated, Any
 from pydantic import Field, model_validator
 
 from native.algorithms.settings import AlgorithmSettings
+from native.base.overrides import overridden
 from native.base.priorities import Priority, PriorityMap, Trust, trusting_a_lone_priority
-from native.base.settings import Duration, Size, one_of
+from native.base.settings import Duration, Size, one_of, validate
 from native.binding.agent import REPATHS, Agent
 from native.binding.algorithms import stripes
 from native.binding.packet import Pool
@@ -70,6 +71,12 @@ class AgentConfig(AlgorithmSettings):
     @property
     def max_delay_in_force(self) -> int:
         return max(MILLISECOND, 4 * self.timeout) if self.max_delay is None else self.max_delay
+
+
+def read_agent_config(given: Mapping[str, Any], source: str = "options") -> AgentConfig:
+    """From keys as a user gives them, with or without "agent." in front. The later wins."""
+    keys = {key.removeprefix("agent."): value for key, value in given.items()}
+    return validate(AgentConfig, overridden({}, keys), source)
 
 
 def describe_agent(table: Mapping[str, Any]) -> list[str]:

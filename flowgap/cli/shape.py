@@ -47,15 +47,12 @@ def shape(
     """Write a capture as the agent would have sent it."""
     from hostagent.capture import shaping
     from hostagent.capture.analysis import doubts
-    from hostagent.config import AgentConfig
-    from native.base.overrides import overridden
-    from native.base.settings import validate
+    from hostagent.config import read_agent_config
     from native.binding.capture import create_capture, open_capture
     from native.binding.survey import Survey
 
     given = {"policy": policy, "timeout": timeout, "max_delay": max_delay, "repath": repath}
-    table = {key.removeprefix("agent."): value for key, value in gather(given, assignments).items()}
-    config = validate(AgentConfig, overridden({}, table), "options")
+    config = read_agent_config(gather(given, assignments))
     link_rate = positive(RATE, rate, "--rate") if rate else None
     with open_capture(capture) as opened:
         check_output(output, [opened.path])

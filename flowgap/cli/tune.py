@@ -98,15 +98,12 @@ def _tune_capture(
     path: Path, overrides: Overrides, policies: list[str], timeouts: list[int], as_json: bool
 ) -> None:
     from hostagent.capture.tradeoff import weigh
-    from hostagent.config import AgentConfig
-    from native.base.overrides import overridden
-    from native.base.settings import validate
+    from hostagent.config import read_agent_config
     from native.binding.capture import open_capture
 
-    table = overridden({}, {key.removeprefix("agent."): at for key, at in overrides.items()})
     if other := next((key for key in overrides if _is_not_the_agents(key)), None):
         raise BadInput(f"{other} applies only to a scenario, and {path} is read as a capture")
-    configs = [validate(AgentConfig, table | {"policy": at}, "options") for at in policies]
+    configs = [read_agent_config(overrides | {"agent.policy": at}) for at in policies]
     with open_capture(path) as capture:
         found = weigh(capture, configs, timeouts)
     for warning in found.warnings:
