@@ -43,18 +43,11 @@ class Network:
     def routes(self, down: Collection[tuple[str, int]] = ()) -> dict[str, Routes]:
         """Each switch's routes, which avoid sending on the (switch, port) pairs that are down."""
         failed = set(down)
-        onward = [
-            [
-                (port, self._number[neighbour])
-                for port, neighbour in enumerate(neighbours)
-                if neighbour in self._number and (name, port) not in failed
-            ]
-            for name, neighbours in self._ports.items()
-        ]
-        senders: list[list[tuple[int, int]]] = [[] for _ in onward]
-        for switch, links in enumerate(onward):
-            for port, peer in links:
-                senders[peer].append((switch, port))
+        senders: list[list[tuple[int, int]]] = [[] for _ in self._ports]
+        for switch, (name, neighbours) in enumerate(self._ports.items()):
+            for port, neighbour in enumerate(neighbours):
+                if neighbour in self._number and (name, port) not in failed:
+                    senders[self._number[neighbour]].append((switch, port))
         names = list(self._ports)
         # A host with no link left is routed as before, so that its packets are lost where it was.
         places = [

@@ -59,7 +59,7 @@ class Settings(BaseModel):
 
     @classmethod
     def known_keys(cls) -> list[str]:
-        return [field.alias or name for name, field in cls.model_fields.items()]
+        return list(cls.model_fields)
 
     @model_validator(mode="before")
     @classmethod

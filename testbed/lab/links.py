@@ -117,8 +117,7 @@ class Links:
         return {at: self.daemons.switch(at).status() for at in nodes if at in self._record.switches}
 
     def _switch_ports(self, cable: Cable) -> list[tuple[str, int]]:
-        ends = (cable.a, cable.a_port), (cable.b, cable.b_port)
-        return [end for end in ends if end[0] in self._record.switches]
+        return [end for end in cable.ends if end[0] in self._record.switches]
 
     def _agents(self, cable: Cable) -> list[str]:
         return [agent_name(end) for end in (cable.a, cable.b) if end in self._record.hosts]

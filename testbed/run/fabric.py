@@ -96,8 +96,7 @@ class Fabric:
     def ports_between(self, a: str, b: str) -> list[tuple[Node, int]]:
         """Those that send on the links between two hosts or switches. A host's is its agent's."""
         wires = [self._wires(cable)[0] for cable in self.scenario.network.between(a, b)]
-        ends = [end for at in wires for end in ((at.a, at.a_port), (at.b, at.b_port))]
-        return [(self.nodes[name], port) for name, port in ends]
+        return [(self.nodes[name], port) for wire in wires for name, port in wire.ends]
 
     def agents_of(self, host: Host) -> list[Agent]:
         return [self.agents[agent_of_link(host.name, link)] for link in range(len(host.ports))]
@@ -172,8 +171,7 @@ class Fabric:
             endpoint.set_group_weight(group, weight)
 
     def _route_around_failures(self) -> None:
-        failed = self.links_down()
-        down = [end for at in failed for end in ((at.a, at.a_port), (at.b, at.b_port))]
+        down = [end for cable in self.links_down() for end in cable.ends]
         for name, routes in self._routing.routes(down).items():
             self.switches[name].set_routes(routes)
 

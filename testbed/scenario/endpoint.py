@@ -16,6 +16,7 @@ from pydantic import (
 
 from native.algorithms.settings import AlgorithmSettings
 from native.base.errors import BadInput
+from native.base.priorities import Priority
 from native.base.settings import Duration, Size, one_of, validate
 from native.base.units import SIZE
 from native.binding.packet import Pool
@@ -107,7 +108,7 @@ class EndpointConfig(AlgorithmSettings):
     repace: bool = False
     """A rise of the rate also shortens the wait for the next packet. Without it, a QP that once
     fell to 1 Mb/s is silent for 9 ms."""
-    pfc_priority: Annotated[int, Field(ge=0, le=7)] = 3
+    pfc_priority: Priority = 3
     """The priority of data."""
     scheduler: Annotated[str, one_of(SCHEDULERS)] = "round-robin"
     """How a host shares its link among its QPs."""

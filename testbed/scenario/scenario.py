@@ -192,7 +192,7 @@ class Scenario(Settings):
 
     def resolved(self) -> dict[str, Any]:
         """Every setting, in the form that `scenario_from` reads back."""
-        return self.model_dump(mode="json", by_alias=True)
+        return self.model_dump(mode="json")
 
     def changed(self, overrides: Mapping[str, Any]) -> "Scenario":
         return scenario_from(self.resolved(), self.name, overrides)

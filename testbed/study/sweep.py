@@ -13,7 +13,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, field_validator
 
-from native.base.errors import BadInput, as_listed, suggestion
+from native.base.errors import BadInput, as_listed, blaming, suggestion
 from native.base.files import at_home
 from native.base.overrides import flattened
 from native.base.settings import Settings, read_toml, validate
@@ -38,7 +38,7 @@ class SweepFile(Settings):
     """The version of this format."""
     scenario: Annotated[list[str], Field(min_length=1)]
     """One or several, as names or files."""
-    seeds: Annotated[int, Field(strict=True)] = 3
+    seeds: Annotated[int, Field(strict=True)] = Batch.seeds
     """How many seeds each combination runs."""
     set: dict[str, Any] = Field(default_factory=dict)
     """Changes for every run."""
@@ -147,22 +147,20 @@ class Sweep:
 def load_sweep(name: str | Scenario) -> Sweep:
     """A built-in sweep or a sweep's file; or else a scenario, with nothing varied yet."""
     if isinstance(name, Scenario):
-        return Sweep(name.name, 3, {}, {SCENARIO: {name.name: {SCENARIO: name}}}, {})
+        return Sweep(name.name, Batch.seeds, {}, {SCENARIO: {name.name: {SCENARIO: name}}}, {})
     path = BUILT_IN_SWEEPS.get(name if Path(name).exists() else name.lower()) or scenario_path(name)
     table = read_toml(path)
     if not table.keys() & {SCENARIO, "vary", "variants"}:
-        return Sweep(path.stem, 3, {}, {SCENARIO: {name: {SCENARIO: name}}}, {})
+        return Sweep(path.stem, Batch.seeds, {}, {SCENARIO: {name: {SCENARIO: name}}}, {})
     file, folder = validate(SweepFile, table, name), path.parent
     baseline = {key: label_of(value) for key, value in flattened(file.baseline)}
-    try:
+    with blaming(name):
         sweep = Sweep(
             path.stem, file.seeds, _changes(file.set, folder), {}, baseline, file.measures
         )
         for key, values in (SCENARIO, file.scenario), *flattened(file.vary):
             sweep.vary(key, values, folder)
         sweep.name_variants(file.variants, folder)
-    except BadInput as error:
-        raise BadInput(f"{name}: {error}") from None
     return sweep
 
 

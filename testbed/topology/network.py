@@ -65,6 +65,10 @@ class Cable:
     b_port: int
     link: Link
 
+    @property
+    def ends(self) -> tuple[tuple[str, int], tuple[str, int]]:
+        return (self.a, self.a_port), (self.b, self.b_port)
+
 
 @dataclass(frozen=True)
 class Servers:

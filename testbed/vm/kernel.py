@@ -82,12 +82,12 @@ def find_kernel(root: Path) -> Kernel | None:
 
 def stage(kernel: Kernel, folder: Path, modules: Sequence[str] = MODULES) -> None:
     """Copies what a guest needs of a kernel, each module after those that it depends on."""
-    files = {_module_name(path): path for path in kernel.modules}
+    unused = {_module_name(path): path for path in kernel.modules}
     ordered: dict[str, bytes] = {}
 
     def add(name: str) -> None:
-        if name in files:
-            code = _uncompressed(files.pop(name))
+        if name in unused:
+            code = _uncompressed(unused.pop(name))
             depends = re.search(rb"\0depends=([^\0]*)", code)
             for other in depends[1].decode().split(",") if depends else ():
                 add(other.replace("-", "_"))
