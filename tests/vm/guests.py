@@ -1,11 +1,17 @@
 """Runs commands between the shared guests, and counts what each one changed."""
 
+import subprocess
+from contextlib import contextmanager
 from dataclasses import asdict
 from types import SimpleNamespace
 
+from testbed.lab.sandbox import python_module
+from testbed.lab.state import find_process, identify
+from testbed.topology.network import agent_name
 from testbed.vm.benchmark import Benchmark
 from testbed.vm.report import lab_figures
 from testbed.vm.softroce import kernel_counters
+from tests.live.rig import wait_for
 
 CLIENT, SERVER = "h0", "h3"
 SPINES = [f"spine{number}" for number in range(4)]
@@ -49,15 +55,37 @@ class Bench:
     def since(self, before):
         return SimpleNamespace(**{key: count - before[key] for key, count in self.counts().items()})
 
-    def run(self, command, ipv6=False):
-        """The counts of a command that must succeed, with its client's `output`."""
-        before = self.counts()
+    def exchange(self, command, ipv6=False):
+        """The client's output, of a command that must succeed."""
         benchmark = Benchmark.from_words(command.split(), ipv6)
         done = self.session.exchange(benchmark, CLIENT, SERVER, seconds=120)
         assert (done.client.status, done.server.status) == (0, 0), done
+        return done.client.output
+
+    def run(self, command, ipv6=False):
+        """The counts of such a command, with its `output`."""
+        before = self.counts()
+        output = self.exchange(command, ipv6)
         counted = self.since(before)
-        counted.output = done.client.output
+        counted.output = output
         return counted
+
+    @contextmanager
+    def without_agent(self, host):
+        """Kills a host's agent, unknown to the lab, and afterwards starts another."""
+        node, daemons = agent_name(host), self.lab.record.daemons
+        identity, control = daemons[node], self.lab.control(node)
+        self.lab.record.daemons = {name: each for name, each in daemons.items() if name != node}
+        find_process(identity).kill()
+        wait_for(lambda: not find_process(identity))
+        try:
+            yield
+        finally:
+            files = "--config", self.lab.file(node, "json"), "--control", control.path
+            command = python_module("flowgap", "agent", *files)
+            again = self.lab.popen(node, **command, stdout=subprocess.DEVNULL)
+            control.wait_until_ready(again, timeout=120)
+            self.lab.record.daemons = daemons | {node: identify(again.pid)}
 
     def carried(self):
         """The bytes of data that the client's leaf has sent to each spine."""

@@ -1,0 +1,73 @@
+"""Striping and resequencing between go-back-N stacks, which NAK any packet that comes early."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from tests.live.rig import wait_for
+from tests.vm.guests import CLIENT, NO_TIMEOUTS, SERVER, SPINES
+
+pytestmark = pytest.mark.root
+
+# A window of packets takes seconds on the slowed links, and no flow is striped at max_delay / 8.
+STRIPE = {"agent.policy": "stripe", "agent.max_delay": "30s", "switch.balancer": "ecmp"}
+MESSAGES, WINDOW = 40, 128  # of 64 packets each; the packets that Soft-RoCE keeps in flight
+
+
+def assert_saw_no_disorder(run):
+    assert run.resequenced > 0
+    assert run.received == run.sent  # so no message of the agents reached a guest
+    assert (run.naks_sent, run.duplicates, run.retries, run.rejected) == (0, 0, 0, 0)
+    assert run.holes_given_up == 0
+
+
+def test_stripe_uses_every_spine_and_spares_the_slow_one(bench):
+    bench.lab.change(STRIPE)
+    bench.set_link(SPINES[0], rate="500Kbps")
+    run = bench.run(f"ib_write_bw -m 1024 -n {MESSAGES} {NO_TIMEOUTS}")
+    assert_saw_no_disorder(run)
+    carried = [getattr(run, spine) for spine in SPINES]
+    assert min(carried) > 0
+    assert carried[0] / sum(carried) < 0.15
+
+
+@pytest.mark.parametrize(("program", "ipv6"), [("ib_write_bw", False), ("ib_send_bw", True)])
+def test_resequencing_hides_a_switch_that_sprays(bench, program, ipv6):
+    """No sender's agent is there to ask, so the wait must outlast a busy machine's stalls."""
+    settings = {"agent.policy": "off", "agent.resequence": True, "agent.resequence_wait": "2s"}
+    bench.lab.change(settings | {"switch.balancer": "spray"})
+    assert_saw_no_disorder(bench.run(f"{program} -m 1024 -n 8 {NO_TIMEOUTS}", ipv6))
+
+
+@pytest.mark.parametrize("ipv6", [False, True])
+def test_rping_verifies_its_data_while_it_is_striped(bench, ipv6):
+    bench.lab.change(STRIPE)
+    bench.exchange(
+        "ib_read_bw -m 1024 -s 4096 -n 5", ipv6
+    )  # leaves the agents an MTU that is not rping's
+    run = bench.run("rping -V -C 10 -S 60000", ipv6)
+    assert run.resequenced > 0
+    assert (run.naks_sent, run.rejected) == (0, 0)
+
+
+def test_a_transfer_outlives_the_receivers_agent_and_is_no_longer_striped(bench):
+    def striped():
+        return bench.lab.agent(CLIENT).status()["algorithm"]["counters"]["flowlets"]
+
+    def set_rates(rate):
+        for spine in SPINES:
+            bench.set_link(spine, rate=rate)
+
+    bench.lab.change(STRIPE)
+    set_rates("1Mbps")  # so that most of it is still to come
+    before = striped()
+    with ThreadPoolExecutor() as pool:
+        # What the agent held is lost with it, so the kernel needs its timer: 1 s.
+        running = pool.submit(bench.exchange, f"ib_write_bw -m 1024 -n {MESSAGES} -u 18")
+        wait_for(lambda: striped() > before + WINDOW or running.done(), patience=120)
+        with bench.without_agent(SERVER):
+            at_death = striped()
+            set_rates("100Mbps")
+            running.result()
+    assert WINDOW < at_death - before < MESSAGES * 64 - 4 * WINDOW
+    assert striped() - at_death <= 2 * WINDOW
