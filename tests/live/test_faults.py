@@ -17,7 +17,8 @@ from tests.support import MS, SECOND, roce
 
 pytestmark = pytest.mark.root
 AGENT = ("agent", "host", "fabric", "--port", "af_xdp")
-CUTTING = (*AGENT, "--policy", "periodic", "--timeout", "5ms", "--set", "agent.period=32KiB")
+# A sender that stalls for a timeout restarts the period, but then has more than one to catch up on.
+CUTTING = (*AGENT, "--policy", "periodic", "--timeout", "5ms", "--set", "agent.period=4KiB")
 SWITCH = ("switch", "p0", "p1", "--route", "192.0.2.1=p0", "--route", "192.0.2.2=p1")
 HOLDING = {"policy": "periodic", "period": "2KiB", "timeout": "1h", "max_delay": "10h"}
 STRETCH = 2**18
