@@ -106,14 +106,13 @@ def run_steps(chosen, folder, as_root, before=""):
         environment |= dict.fromkeys(["HOME", "XDG_CACHE_HOME", "MPLCONFIGDIR"], HOME)
     reader = f"{'' if as_root else AS_NOBODY} bash -euxo pipefail -c {shlex.quote(script)}"
     done = subprocess.run(
-        [*SANDBOX, "sh", "-ec", f"{SET_UP}\n{before}\n{reader}"],
+        ["timeout", "--signal=KILL", "250", *SANDBOX, "sh", "-ec", f"{SET_UP}\n{before}\n{reader}"],
         cwd=work,
         env=environment,
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,
-        timeout=280,
     )
     printed = done.stdout + "".join(log.read_text() for log in work.glob("job.*"))
     assert done.returncode == 0 and "Traceback" not in printed, printed

@@ -1,0 +1,54 @@
+"""The commands of the README, the quick start and the guides work, and show what the pages say."""
+
+import re
+
+import pytest
+
+from tests.manual import PAGES, run_steps, steps
+
+pytestmark = [pytest.mark.root, pytest.mark.tool("unshare", "setpriv", "ip", "tcpdump")]
+
+# What the deployment guide takes a machine to have.
+INTERFACES = """
+    for n in 1 2 3 4 5 6; do ip link add eth$n type veth peer name far$n; done
+    ip link add br0 type bridge
+"""
+
+SHOWN_TO_A_USER = {
+    "quickstart": [r"Paths (.* 0%,){3}", r"Paths .* 33%", r" 87ns .* 0% +1 "],
+    "captures": ["Flowlets: 1 before, 5 after"],
+    "lab": ["1 passed, 1 skipped"],
+    "paper": [r"Mine's mean FCT over ECMP's: \d"],
+}
+SHOWN_TO_ROOT = {
+    "quickstart": [rf"\nleaf0 +spine{n} .*iB " for n in range(4)],
+    "captures": ["1,100 received, 0 lost", "Successful packets: +977"],
+    "deployment": ["stripe, timeout 512us"],
+    "lab": ["1,000 frames captured, 0 missed", "of which RoCEv2: [1-9]", "2 passed"],
+}
+
+
+def rootless(page):
+    return [step for step in steps(page) if "sudo " not in step]
+
+
+def each(pages):
+    return pytest.mark.parametrize("page", pages, ids=lambda page: page.stem)
+
+
+def assert_shown(patterns, printed):
+    assert [pattern for pattern in patterns if not re.search(pattern, printed)] == [], printed
+
+
+@each([page for page in PAGES if rootless(page)])
+def test_as_an_ordinary_user(page, tmp_path):
+    printed = run_steps(rootless(page), tmp_path, as_root=False)
+    assert_shown(SHOWN_TO_A_USER.get(page.stem, []), printed)
+
+
+@pytest.mark.tool("tcpreplay", "ethtool")
+@each([page for page in PAGES if steps(page) != rootless(page) or page.stem == "README"])
+def test_as_root(page, tmp_path):
+    """The pages that have `sudo`, and the README, whose `doctor` tries more as root."""
+    printed = run_steps(steps(page), tmp_path, as_root=True, before=INTERFACES)
+    assert_shown(SHOWN_TO_ROOT.get(page.stem, []), printed)
