@@ -164,6 +164,7 @@ static fg_pairing *pair(fg_pairings *pairings, const fg_key *key, uint32_t psn, 
         expire_claims(addresses, now);
     uint32_t claimants = claims ? claims->count[psn % BLOCK] : 0;
     addresses->ambiguous += claimants > 1;
+    addresses->unpaired_psn = psn;
     if (!claimants && !known)
         doubt(addresses, now);
     if (claimants != 1 || !way || is_doubted(addresses, now))

@@ -22,6 +22,7 @@ typedef struct {
     fg_list unpaired;                 /* flows with claims, the longest idle first */
     fg_time doubted_from, doubted_to; /* no pairing that was made between these holds */
     uint32_t ambiguous;               /* ACKs that several flows claimed */
+    uint32_t unpaired_psn;            /* of the last ACK from a QP that was not paired */
 } fg_address_pair;
 
 /* Embedded in a flow, whose owner keeps `acked` up to date. Starts as zeros. */

@@ -41,6 +41,20 @@ def test_a_slow_path_carries_no_more_than_its_share():
     assert summary["naks"] == 0
 
 
+@pytest.mark.parametrize("seed", [1, 2, 3])
+def test_a_longer_path_is_not_taken_for_a_queue(seed):
+    longer = [{"between": ["leaf0", "spine0"], "delay": "8us"}]
+    lone = flows("6MB", SIX[:1])
+    summary = striped(topology__spines=4, topology__links=longer, workload__flows=lone, seed=seed)
+    assert summary["goodput_gbps"] > 0.9 * LINE_RATE
+
+
+def test_qps_whose_acks_stay_unpaired_are_still_striped():
+    summary = striped(workload__flows=flows("6MB", SIX[:2], qps=4), endpoint__mtu=4096)
+    assert summary["acks_unpaired"] > 0
+    assert summary["counters"]["policy"]["swamped_packets"] == 0
+
+
 def test_a_path_that_loses_everything_is_left_though_routing_keeps_it():
     black_hole = [{"between": ["leaf0", "spine0"], "loss": 1}]
     summary = striped(topology__links=black_hole, workload__flows=flows("5MB", SIX[:1]), seed=2)

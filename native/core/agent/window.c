@@ -129,7 +129,7 @@ void fg_window_measured(fg_agent *agent, fg_flow *flow, fg_window *window, const
     double slack = floor * (FG_PARAMETER(agent, FG_TARGET_RTT) - 1) +
                    FG_PARAMETER(agent, FG_NOISE_MARGIN) * agent->ack_noise +
                    SPARE_PACKETS * probe->length * agent->node.ports[FG_AGENT_FABRIC].byte_time + 1;
-    double excess = delay_of(agent, flow) - floor - slack;
+    double excess = delay_of(agent, flow) - floor - slack - window->allowance;
     window->queued = excess > 0;
     bool rests = fg_window_rests(agent, flow, window, now);
     /* Time lost to a false alarm is never made up, so it takes more to begin where noise is much of

@@ -52,6 +52,7 @@ typedef struct {
     float rate, full; /* packets a nanosecond: smoothed, and the most that it has reached */
     float rounds;     /* the part of a round trip that the last sample stood for */
     float clear;      /* round trips in a row with no queue */
+    float allowance;  /* the part of the RTT that its policy knows to be no queue */
     bool queued;      /* the last sample was over the target */
     bool works;       /* it has brought the RTT under the target */
     uint32_t unasked; /* packets since one asked for an ACK */

@@ -6,7 +6,8 @@
  * carry, and the credits come back at the pace that it delivers.
  *
  * A random port may lead to a path that has failed. So after a loss the policy is *wary* for a
- * while, and uses only ports that have lately delivered.
+ * while, and uses only ports that have lately delivered. So it is after a flowlet that was very
+ * late, as on a longer path, since each try of that path holds up all the packets behind it.
  *
  * The far agent has to guess where a stream begins (resequencer.h). The packets that it guesses
  * from share one port, the *anchor*, and so stay in order. */
@@ -26,15 +27,18 @@ enum {
 enum {
     PORTS = 256,
     FRESH_RTTS = 4,    /* after which a credit says nothing of its path */
+    LATE_RTTS = 8,     /* for which the greatest lateness is remembered */
     SWAMPED_RTTS = 16, /* for which no flow is striped after such a one */
 };
 
 #define SWAMPED 0.125 /* of max_delay, for a round trip */
+#define VERY_LATE 0.5 /* of the base RTT */
 
 typedef struct {
     uint16_t ports[PORTS];  /* a ring of those that were on time */
     uint32_t count, credit; /* how many ever were, and how many of the last are unused */
     fg_time reported, wary_until, swamped_until, rtt;
+    fg_time lateness, late_until;
 } stripe_paths;
 
 typedef struct {
@@ -47,6 +51,8 @@ typedef struct {
     uint32_t striped_from; /* its first striped packet */
     bool spread;           /* that packet has been acknowledged */
     uint16_t port, anchor;
+    uint32_t asked_psn;
+    fg_time asked_at;
 } stripe_state;
 
 /* The far agent's entry, if the flow is to be striped toward it. */
@@ -60,10 +66,19 @@ static fg_partner *partner_of(fg_agent *agent, fg_flow *flow, fg_time now)
     return able && agent->settings.repath != FG_REPATH_NONE ? state->partner : NULL;
 }
 
+static fg_time recent_lateness(const stripe_paths *paths, fg_time now)
+{
+    return now < paths->late_until ? paths->lateness : 0;
+}
+
 static void reported(fg_agent *agent, fg_partner *partner, fg_path_report report, fg_time now)
 {
     stripe_paths *paths = FG_STATE(stripe_paths, partner);
     paths->reported = now;
+    if (report.lateness >= recent_lateness(paths, now)) {
+        paths->lateness = report.lateness;
+        paths->late_until = now + LATE_RTTS * paths->rtt;
+    }
     if (report.lateness > fg_random_unit(&agent->random) * (double)paths->rtt)
         return;
     paths->ports[paths->count++ % PORTS] = report.source_port;
@@ -77,7 +92,9 @@ static uint16_t next_port(fg_agent *agent, const fg_flow *flow, stripe_paths *pa
         paths->credit = 0;
     if (paths->credit)
         return paths->ports[(paths->count - paths->credit--) % PORTS];
-    if (now < paths->wary_until && paths->count)
+    bool wary =
+        now < paths->wary_until || recent_lateness(paths, now) > VERY_LATE * fg_base_rtt(flow);
+    if (wary && paths->count)
         return paths->ports[fg_random_below(&agent->random, (uint32_t)fg_min(paths->count, PORTS))];
     FG_COUNTER(agent, RANDOM_PORTS)++;
     return fg_random_source_port(agent);
@@ -96,14 +113,29 @@ static bool is_spread(const fg_flow *flow, const stripe_state *state)
     return state->spread || fg_psn_ahead(flow->progress.pairing.acked, state->striped_from) >= 0;
 }
 
-/* With such queues, the paths could differ by more than the far agent may wait. */
-static bool is_swamped(fg_agent *agent, const fg_flow *flow, stripe_paths *paths, fg_time now)
+/* How long a request for an ACK has waited. The agent's probes would never end while QPs at the
+ * same PSNs leave their ACKs unpaired, but here any of those ACKs will do. */
+static fg_time unanswered_for(const fg_flow *flow, stripe_state *state, fg_time now)
 {
-    const fg_progress *progress = &flow->progress;
-    fg_time rtt = progress->rtt;
-    /* Its ACKs may not be paired, or not have come yet. */
-    if (progress->probes.count)
-        rtt = fg_max(rtt, now - progress->probes.ring[progress->probes.oldest].left);
+    const fg_pairing *pairing = &flow->progress.pairing;
+    if (!pairing->addresses)
+        return 0;
+    uint32_t acked = pairing->way_back ? pairing->acked : pairing->addresses->unpaired_psn;
+    if (fg_psn_ahead(acked, state->asked_psn) >= 0 ||
+        !fg_pairing_is_near(pairing, state->asked_psn))
+        state->asked_at = 0;
+    if (!state->asked_at && flow->progress.ack_due) {
+        state->asked_at = now;
+        state->asked_psn = flow->progress.sent;
+    }
+    return state->asked_at ? now - state->asked_at : 0;
+}
+
+/* With such queues, the paths could differ by more than the far agent may wait. */
+static bool is_swamped(fg_agent *agent, fg_flow *flow, stripe_paths *paths, fg_time now)
+{
+    fg_time rtt =
+        fg_max(flow->progress.rtt, unanswered_for(flow, FG_STATE(stripe_state, flow), now));
     if (rtt > SWAMPED * agent->settings.max_delay)
         paths->swamped_until = fg_max(paths->swamped_until,
                                       now + SWAMPED_RTTS * fg_min(rtt, agent->settings.max_delay));
@@ -159,9 +191,14 @@ static void measured(fg_agent *agent, fg_flow *flow, const fg_probe *probe, fg_t
 {
     if (!FG_PARAMETER(agent, WINDOW))
         return;
+    fg_drain_state *drain = FG_STATE(fg_drain_state, flow);
+    fg_partner *partner = partner_of(agent, flow, now);
+    /* A wait for one late path is mended by the choice of ports. The window is for the rest. */
+    drain->window.allowance =
+        partner ? (float)recent_lateness(FG_STATE(stripe_paths, partner), now) : 0;
     fg_drain_measured(agent, flow, probe, now);
-    if (partner_of(agent, flow, now))
-        FG_STATE(fg_drain_state, flow)->wants_move = false;
+    if (partner)
+        drain->wants_move = false;
 }
 
 /* A CNP for what was sent on one port tells of a collision that striping has ended. */
