@@ -1,4 +1,4 @@
-"""The experiments of docs/scheduling.md, each with Palos and with round-robin."""
+"""The experiments of docs/results/transport.md, each with Palos and with round-robin."""
 
 import numpy as np
 from pytest import approx, mark
@@ -7,7 +7,7 @@ from testbed.run.runner import run_virtual
 from testbed.scenario.scenario import load_scenario
 from tests.support import ROOT
 
-EXPERIMENTS = ROOT / "docs" / "scheduling"
+EXPERIMENTS = ROOT / "docs" / "results" / "scheduling"
 each_scheduler = mark.parametrize(("scheduler", "fair"), [("palos", True), ("round-robin", False)])
 
 
