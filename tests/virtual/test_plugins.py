@@ -9,21 +9,12 @@ import pytest
 
 import flowgap as api
 from native.base.errors import BadInput, RunFailed
+from tests.examples import KINDS, SMALL, TRIED, plugins_in
 from tests.support import EXAMPLES, FIXTURES, ROOT, flowgap, flowgap_json
 
 pytestmark = [pytest.mark.usefixtures("forget_plugins"), pytest.mark.tool("cc")]
 
 SEND = FIXTURES / "send.pcap.gz"
-KINDS = {"policies": "policy", "balancers": "balancer", "congestion": "cc"}
-SMALL = {f"workload.flows[{index}].size": "3MB" for index in range(6)}
-# For each example, a parameter with two values that give different results, and what else it needs.
-TRIED = {
-    "every_nth": ("agent.every_nth.packets", (500, 10**6), {}),
-    "slow_path": ("agent.slow_path.stretch", (1.5, 1000), {}),
-    "round_robin": ("switch.round_robin.burst", (1, 6), {}),
-    "shortest_queue": ("switch.shortest_queue.slack", ("0B", "1GB"), {"timeout": "50ns"}),
-    "aimd": ("endpoint.aimd.decrease", (0.05, 0.9), {"policy": "off", "switch.ecn_min": "1KB"}),
-}
 C_BALANCER = """#include <flowgap/plugin.h>
 static unsigned choose(fg_switch *sw, const fg_transit *transit) { return %s; }
 FG_ALGORITHM(mine) = {.name = "mine", .balancer = &(const fg_balancer){.choose = choose}};
@@ -51,7 +42,7 @@ def saved(folder, name, text):
     return folder / name
 
 
-@pytest.mark.parametrize("path", sorted(EXAMPLES.glob("*/*.[cp]*")), ids=lambda path: path.name)
+@pytest.mark.parametrize("path", plugins_in(EXAMPLES), ids=lambda path: path.name)
 def test_each_example_runs_and_its_parameter_matters(path):
     (algorithm,) = api.load_plugin(path)
     assert (algorithm.name, algorithm.kind) == (path.stem, KINDS[path.parent.name])
