@@ -53,6 +53,7 @@ def test_the_backlog_stays_within_max_delay_by_slowing_the_nic():
     assert summary["pfc_pauses"] == 0
 
 
+@pytest.mark.large
 def test_flows_finish_sooner_in_an_overloaded_fabric():
     """On most seeds drain's backlogs draw more PFC pauses than no agent, and on many more NAKs."""
     on, off = (run("hf2t-hadoop", agent__policy=policy) for policy in ("drain", "off"))

@@ -74,6 +74,7 @@ def test_reads_among_writes_draw_no_nak(policy, balancer):
     assert (summary["flows_completed"], summary["naks"]) == (1, 0)
 
 
+@pytest.mark.large
 def test_a_short_search_finds_a_gain_and_no_great_harm(tmp_path):
     found = flowgap_json("search", "--count", 30, "--output", tmp_path, timeout=280)["summary"]
     assert found["failed"] == 0
