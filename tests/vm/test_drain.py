@@ -9,7 +9,8 @@ from tests.vm.guests import NO_TIMEOUTS, SPINES
 
 pytestmark = pytest.mark.root
 
-MESSAGES = 40
+# One new port in four hashes to the same path, so there must be time for several moves.
+MESSAGES = 120
 
 
 def run_into_congestion(bench, policy, ipv6=False):
