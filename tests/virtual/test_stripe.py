@@ -55,6 +55,18 @@ def test_qps_whose_acks_stay_unpaired_are_still_striped():
     assert summary["counters"]["policy"]["swamped_packets"] == 0
 
 
+def test_ports_are_learned_though_each_partners_packets_are_far_apart():
+    summary = striped(
+        topology__spines=4,
+        topology__hosts_per_leaf=4,
+        topology__links=[{"between": ["leaf0", "spine0"], "rate": "25Gbps"}],
+        endpoint__mtu=4096,
+        workload__flows=flows("400KB", [(a, b) for a in range(4) for b in range(4, 8)], qps=4),
+    )
+    counters = summary["counters"]["policy"]
+    assert counters["random_ports"] < counters["flowlets"] / 2
+
+
 def test_a_path_that_loses_everything_is_left_though_routing_keeps_it():
     black_hole = [{"between": ["leaf0", "spine0"], "loss": 1}]
     summary = striped(topology__links=black_hole, workload__flows=flows("5MB", SIX[:1]), seed=2)

@@ -3,7 +3,8 @@
  * The far agent reports how late each flowlet came. A port that was on time is *credited*: it is
  * used for one more flowlet. A late one loses its credit with a chance of its lateness over the
  * round trip. With no credit a port is drawn at random. So each path keeps the share that it can
- * carry, and the credits come back at the pace that it delivers.
+ * carry, and the credits come back at the pace that it delivers. They never expire, since in an
+ * all-to-all a partner's packets are many round trips apart.
  *
  * A random port may lead to a path that has failed. So after a loss the policy is *wary* for a
  * while, and uses only ports that have lately delivered. So it is after a flowlet that was very
@@ -26,7 +27,6 @@ enum {
 
 enum {
     PORTS = 256,
-    FRESH_RTTS = 4,    /* after which a credit says nothing of its path */
     LATE_RTTS = 8,     /* for which the greatest lateness is remembered */
     SWAMPED_RTTS = 16, /* for which no flow is striped after such a one */
 };
@@ -37,7 +37,7 @@ enum {
 typedef struct {
     uint16_t ports[PORTS];  /* a ring of those that were on time */
     uint32_t count, credit; /* how many ever were, and how many of the last are unused */
-    fg_time reported, wary_until, swamped_until, rtt;
+    fg_time wary_until, swamped_until, rtt;
     fg_time lateness, late_until;
 } stripe_paths;
 
@@ -74,7 +74,6 @@ static fg_time recent_lateness(const stripe_paths *paths, fg_time now)
 static void reported(fg_agent *agent, fg_partner *partner, fg_path_report report, fg_time now)
 {
     stripe_paths *paths = FG_STATE(stripe_paths, partner);
-    paths->reported = now;
     if (report.lateness >= recent_lateness(paths, now)) {
         paths->lateness = report.lateness;
         paths->late_until = now + LATE_RTTS * paths->rtt;
@@ -88,8 +87,6 @@ static void reported(fg_agent *agent, fg_partner *partner, fg_path_report report
 static uint16_t next_port(fg_agent *agent, const fg_flow *flow, stripe_paths *paths, fg_time now)
 {
     paths->rtt = fg_max(flow->progress.rtt, fg_base_rtt(flow));
-    if (now - paths->reported > FRESH_RTTS * paths->rtt)
-        paths->credit = 0;
     if (paths->credit)
         return paths->ports[(paths->count - paths->credit--) % PORTS];
     bool wary =
