@@ -45,9 +45,9 @@ typedef struct fg_member {
     uint16_t port_count;
     bool unattended;
     struct {
-        uint64_t busy;      /* has more to send, and waits for its link */
-        uint64_t expecting; /* has frames `coming` */
-    } ports[FG_PORT_WORDS]; /* a bit for each */
+        uint64_t busy;       /* has more to send, and waits for its link */
+        uint64_t has_coming; /* frames that arrive in a later window */
+    } ports[FG_PORT_WORDS];  /* a bit for each */
     uint32_t group;
 } fg_member;
 

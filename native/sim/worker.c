@@ -19,22 +19,22 @@ FG_ALWAYS_INLINE void schedule(fg_worker *worker, const fg_member *member, enum 
         worker->group_due = fg_min(worker->group_due, at);
 }
 
-FG_ALWAYS_INLINE void expect(fg_worker *worker, fg_event arrival)
+FG_ALWAYS_INLINE void schedule_arrival(fg_worker *worker, fg_event arrival)
 {
     fg_prefetch(arrival.packet, 3 * FG_CACHE_LINE);
     add(worker, arrival);
 }
 
-FG_ALWAYS_INLINE void expect_or_put_off(fg_worker *worker, fg_event arrival)
+FG_ALWAYS_INLINE void schedule_or_put_off(fg_worker *worker, fg_event arrival)
 {
     if (arrival.at < worker->end) {
-        expect(worker, arrival);
+        schedule_arrival(worker, arrival);
         return;
     }
     fg_member *member = &worker->members[arrival.member];
     arrival.packet->time = arrival.at;
     fg_queue_push(&member->wires[arrival.port].coming, arrival.packet);
-    member->ports[arrival.port / 64].expecting |= BIT(arrival.port);
+    member->ports[arrival.port / 64].has_coming |= BIT(arrival.port);
     worker->group_due = fg_min(worker->group_due, arrival.at);
 }
 
@@ -75,7 +75,7 @@ FG_ALWAYS_INLINE void launch(fg_worker *worker, fg_member *member, unsigned numb
     wire->last_due = at = fg_max(at, wire->last_due); /* the link's delay may have shrunk */
     fg_event arrival = {at, packet, wire->peer, wire->peer_port, FG_ARRIVAL, 0};
     if (wire->peer_group == worker->group)
-        expect_or_put_off(worker, arrival);
+        schedule_or_put_off(worker, arrival);
     else
         mail(worker, wire->peer_group, arrival);
 }
@@ -146,17 +146,18 @@ FG_ALWAYS_INLINE fg_member *handle(fg_worker *worker, const fg_event *event)
     return member;
 }
 
-static void expect_coming(fg_worker *worker, fg_member *member, unsigned port)
+static void schedule_coming(fg_worker *worker, fg_member *member, unsigned port)
 {
     fg_queue *coming = &member->wires[port].coming;
     while (coming->head && coming->head->time < worker->end) {
         fg_packet *packet = fg_queue_pop(coming);
-        expect(worker, (fg_event){packet->time, packet, member->index, port, FG_ARRIVAL, 0});
+        schedule_arrival(worker,
+                         (fg_event){packet->time, packet, member->index, port, FG_ARRIVAL, 0});
     }
     if (coming->head)
         worker->group_due = fg_min(worker->group_due, coming->head->time);
     else
-        member->ports[port / 64].expecting &= ~BIT(port);
+        member->ports[port / 64].has_coming &= ~BIT(port);
 }
 
 /* Makes events of what the member has put off. */
@@ -165,8 +166,8 @@ static void resume(fg_worker *worker, fg_member *member)
     fg_node *node = member->node;
     node->pool = worker->pool;
     for (unsigned first = 0; first < member->port_count; first += 64) {
-        for (uint64_t left = member->ports[first / 64].expecting; left; left &= left - 1)
-            expect_coming(worker, member, first + (unsigned)__builtin_ctzll(left));
+        for (uint64_t left = member->ports[first / 64].has_coming; left; left &= left - 1)
+            schedule_coming(worker, member, first + (unsigned)__builtin_ctzll(left));
         member->ports[first / 64].busy |= node->ready[first / 64]; /* if changed between runs */
         for (uint64_t left = member->ports[first / 64].busy; left; left &= left - 1) {
             unsigned port = first + (unsigned)__builtin_ctzll(left);
@@ -184,7 +185,7 @@ void fg_worker_read_mail(fg_worker *worker, uint32_t group)
     for (uint32_t from = 0; from < sim->worker_count; from++) {
         fg_events *box = &sim->workers[from].boxes[sim->unread][group];
         for (uint32_t at = 0; at < box->count; at++)
-            expect_or_put_off(worker, box->items[at]);
+            schedule_or_put_off(worker, box->items[at]);
         box->count = 0;
     }
 }
