@@ -53,7 +53,8 @@ class Wire:
     """The far end of a cable, read and written by Scapy."""
 
     def __init__(self, name):
-        self.socket = L2Socket(name)
+        # Promiscuous mode would use the index that Scapy saw for this name in another namespace.
+        self.socket = L2Socket(name, promisc=False)
         self.socket.ins.setsockopt(socket.SOL_SOCKET, SO_RCVBUFFORCE, 2**26)
         self.times = []
 
