@@ -189,7 +189,10 @@ static void send(fg_agent *agent, fg_flow *flow, fg_packet *packet, fg_time now)
     if (data && agent->policy->reads_acks)
         fg_feedback_departs(agent, flow, packet, now);
     flow->flowlets += data && now - flow->left > agent->settings.timeout;
-    fg_tuple_use(agent, flow, packet, now);
+    if (port && agent->policy->reported) /* the far agent restores the order, so no gap is needed */
+        flow->tuple = NULL;
+    else
+        fg_tuple_use(agent, flow, packet, now);
     if (flow->left != FG_NEVER) {
         flow->left = FG_NEVER;
         flow->entry.pins++; /* until the driver confirms that it left */

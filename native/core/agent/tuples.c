@@ -15,7 +15,8 @@ void fg_tuple_use(fg_agent *agent, fg_flow *flow, const fg_packet *packet, fg_ti
     fg_tuple *tuple = flow ? flow->tuple : NULL;
     if (!tuple || !fg_key_equal(&tuple->entry.key, &key))
         tuple = fg_table_find(&agent->tuples, &key);
-    if (!tuple && (tuple = fg_table_add(&agent->tuples, &key, now))) {
+    /* An ACK or a report matters only on a 5-tuple that a flow has. */
+    if (!tuple && flow && (tuple = fg_table_add(&agent->tuples, &key, now))) {
         tuple->user = flow;
         tuple->shared_last = FG_LONG_AGO;
     }
