@@ -25,11 +25,13 @@ static enum fg_kind parse_roce(const uint8_t *frame, uint32_t stored, fg_headers
     headers->psn = fg_get32(bth + 8) & FG_PSN_MASK;
 
     unsigned operation = bth[0] & FG_OPERATION_MASK;
+    headers->response = fg_opcode_is_read_response(bth[0]);
     if ((operation != FG_OP_ACK && operation != FG_OP_ATOMIC_ACK) || !fg_opcode_is_reliable(bth[0]))
         return bth[0] == FG_OP_CNP ? FG_KIND_CNP : FG_KIND_DATA;
     if (stored <= body || headers->end < body + FG_AETH_BYTES + FG_ICRC_BYTES)
         return FG_KIND_MALFORMED;
     headers->syndrome = frame[body];
+    headers->response = true;
     return FG_KIND_ACK;
 }
 
@@ -51,6 +53,7 @@ static bool parse_ipv4(const uint8_t *ip, uint32_t stored, fg_headers *headers)
     if (stored < FG_IPV4_BYTES || ip[0] >> 4 != 4 || (ip[0] & 15) < FG_IPV4_BYTES / 4)
         return false;
     headers->ip_version = 4;
+    headers->dscp = ip[1] >> 2;
     headers->protocol = ip[9];
     headers->transport = (uint16_t)(headers->network + (ip[0] & 15) * 4);
     headers->end = headers->network + fg_get16(ip + 2);
@@ -65,6 +68,7 @@ static bool parse_ipv6(const uint8_t *ip, uint32_t stored, fg_headers *headers)
     if (stored < FG_IPV6_BYTES || ip[0] >> 4 != 6)
         return false;
     headers->ip_version = 6;
+    headers->dscp = fg_get16(ip) >> 6 & 63;
     headers->protocol = ip[6];
     headers->transport = headers->network + FG_IPV6_BYTES;
     headers->end = headers->transport + fg_get16(ip + 4);

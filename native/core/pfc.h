@@ -38,8 +38,5 @@ static inline unsigned fg_priority_of(const fg_priority_map *map, const fg_packe
         if (priority != FG_BY_DSCP)
             return priority;
     }
-    if (headers->kind < FG_KIND_IP)
-        return 0;
-    uint16_t first = fg_get16(packet->data + headers->network);
-    return map->of_dscp[first >> (headers->ip_version == 4 ? 2 : 6) & 63];
+    return headers->kind < FG_KIND_IP ? 0 : map->of_dscp[headers->dscp];
 }

@@ -87,13 +87,6 @@ static inline bool fg_opcode_is_read_response(uint8_t opcode)
            operation <= FG_OP_READ_ONLY;
 }
 
-/* A responder's packets, which are one ordered stream. */
-static inline bool fg_is_response(const fg_headers *headers)
-{
-    return headers->kind == FG_KIND_ACK ||
-           (headers->kind == FG_KIND_DATA && fg_opcode_is_read_response(headers->opcode));
-}
-
 /* Whether it is the first of several packets of a SEND or a WRITE. */
 static inline bool fg_opcode_begins_message(uint8_t opcode)
 {

@@ -4,13 +4,14 @@
 
 bool fg_timers_init(fg_timers *timers, size_t capacity)
 {
-    *timers = (fg_timers){.heap = malloc((capacity + 1) * sizeof *timers->heap)};
+    *timers = (fg_timers){malloc((capacity + 1) * sizeof *timers->heap), .next = FG_NEVER};
     return timers->heap != NULL;
 }
 
 void fg_timers_destroy(fg_timers *timers)
 {
     free(timers->heap);
+    *timers = (fg_timers){.next = FG_NEVER};
 }
 
 static void place(fg_timers *timers, uint32_t slot, fg_timer_slot item)
@@ -45,11 +46,12 @@ void fg_timers_set(fg_timers *timers, fg_timer *timer, fg_time at)
         if (last.timer != timer)
             settle(timers, slot, last);
     }
+    timers->next = timers->count ? timers->heap[1].at : FG_NEVER;
 }
 
 fg_timer *fg_timers_pop(fg_timers *timers, fg_time now)
 {
-    if (!timers->count || timers->heap[1].at > now)
+    if (!timers->count || timers->next > now)
         return NULL;
     fg_timer *timer = timers->heap[1].timer;
     fg_timers_set(timers, timer, FG_NEVER);

@@ -13,11 +13,13 @@ typedef struct {
 
 typedef struct {
     fg_timer_slot *heap;
+    fg_time next; /* of the earliest, or FG_NEVER. Nodes ask after every packet. */
     uint32_t count;
 } fg_timers;
 
 /* `capacity` is the number of timers that exist, so that setting one cannot fail. */
 bool fg_timers_init(fg_timers *timers, size_t capacity);
+/* Leaves it empty, with room for none. */
 void fg_timers_destroy(fg_timers *timers);
 /* Sets or moves a timer. FG_NEVER cancels it. */
 void fg_timers_set(fg_timers *timers, fg_timer *timer, fg_time at);
@@ -28,11 +30,6 @@ static inline void fg_timers_cancel(fg_timers *timers, fg_timer *timer)
 {
     if (timer->slot)
         fg_timers_set(timers, timer, FG_NEVER);
-}
-
-static inline fg_time fg_timers_next(const fg_timers *timers)
-{
-    return timers->count ? timers->heap[1].at : FG_NEVER;
 }
 
 static inline fg_time fg_timers_when(const fg_timers *timers, const fg_timer *timer)

@@ -177,7 +177,7 @@ bool fg_shaper_run(fg_shaper *shaper, fg_reader *reader, bool ended)
         if (output && output->size - output->used < LARGEST_RECORD)
             break;
         shaper->waiting = shaper->waiting || read_record(shaper, reader);
-        fg_time due = fg_timers_next(&shaper->timers);
+        fg_time due = shaper->timers.next;
         fg_time arrival = shaper->waiting ? fg_max(shaper->record.time, shaper->now) : FG_NEVER;
         if (!shaper->waiting && (!ended || !shaper->pool->in_use || due == FG_NEVER))
             return false;

@@ -11,14 +11,14 @@
 /* Tells the driver what there is to do. Every entry point ends with this. */
 static inline void publish(fg_agent *agent, fg_time now)
 {
-    fg_time deadline = fg_min(fg_timers_next(&agent->timers), agent->renew_nic_pause);
+    fg_time deadline = fg_min(agent->timers.next, agent->renew_nic_pause);
     fg_time flows_due = agent->held_packets ? fg_hold_next(agent) : FG_NEVER;
     uint64_t ready = (uint64_t)(flows_due <= now) << FG_AGENT_FABRIC;
-    deadline = fg_min(deadline, fg_timers_next(&agent->resequencer.timers));
+    deadline = fg_min(deadline, agent->resequencer.timers.next);
     ready |= (uint64_t)!fg_list_is_empty(&agent->resequencer.turns) << FG_AGENT_HOST;
     for (unsigned port = 0; port < 2; port++) {
         const fg_side *side = &agent->sides[port];
-        ready |= (uint64_t)(side->control.head || side->waiting & ~side->paused) << port;
+        ready |= (uint64_t)!!(side->waiting & ~side->paused) << port;
         deadline = fg_min(deadline, side->resume_at);
     }
     agent->node.ready[0] = ready;
@@ -55,7 +55,7 @@ static void take_data(fg_agent *agent, fg_packet *packet, fg_time now)
         return;
     }
     flow->entry.used = now;
-    agent->has_responders |= flow->responds |= fg_is_response(&packet->headers);
+    agent->has_responders |= flow->responds |= packet->headers.response;
     flow->packets++;
     flow->bytes += packet->length;
     fg_hold_enqueue(agent, flow, packet, cut, now);
@@ -85,7 +85,7 @@ static void take_from_fabric(fg_agent *agent, fg_packet *packet, fg_time now)
         fg_holes_take_marker(agent, packet, now);
         return;
     }
-    if (!fg_feedback_receive(agent, packet, now))
+    if (packet->headers.kind > FG_KIND_DATA && !fg_feedback_receive(agent, packet, now))
         fg_node_consume(&agent->node, packet);
     else if (agent->settings.resequence && fg_is_roce(&packet->headers))
         fg_resequencer_take(agent, packet, now);
@@ -139,8 +139,8 @@ static fg_packet *next_for_fabric(fg_agent *agent, fg_time now)
 {
     fg_side *side = &agent->sides[FG_AGENT_FABRIC];
     /* Untracked packets go before the flows', or a flow that gains an entry could overtake them. */
-    bool yields = side->waiting && !side->control.head && !agent->stats.untracked &&
-                  fg_hold_is_urgent(agent, now);
+    bool yields = side->waiting && !(side->waiting >> FG_LINK_CONTROL) && agent->held_packets &&
+                  !agent->stats.untracked && fg_hold_is_urgent(agent, now);
     fg_packet *packet = yields ? NULL : fg_side_take(side);
     if (!packet) {
         packet = fg_hold_dequeue(agent, now);
@@ -211,11 +211,9 @@ static uint64_t held(const fg_node *node)
 {
     const fg_agent *agent = (const fg_agent *)node;
     uint64_t packets = agent->held_packets + agent->resequencer.packets;
-    for (const fg_side *side = agent->sides; side < agent->sides + 2; side++) {
-        packets += side->control.packets;
-        for (unsigned priority = 0; priority < FG_PRIORITIES; priority++)
-            packets += side->queues[priority].packets;
-    }
+    for (const fg_side *side = agent->sides; side < agent->sides + 2; side++)
+        for (unsigned queue = 0; queue < FG_SIDE_QUEUES; queue++)
+            packets += side->queues[queue].packets;
     return packets;
 }
 

@@ -28,6 +28,8 @@
 enum {
     FG_POLICY_STATE_BYTES = 256,
     FG_RESPONDER_SLOTS = 64,
+    FG_LINK_CONTROL = FG_PRIORITIES, /* the queue of PFC frames: above all, and never paused */
+    FG_SIDE_QUEUES,
     FG_CUT_SLOTS = FG_CUT_LOG + 1, /* one is being written */
 };
 
@@ -104,13 +106,12 @@ typedef struct {
     uint8_t priority;
 } fg_responder_slot;
 
-/* What waits for one port, but for the flows' own queues. Masks have a bit for each priority. */
+/* What waits for one port, but for the flows' own queues. Masks have a bit for each queue. */
 typedef struct {
-    fg_queue control; /* PFC frames, which nothing pauses */
-    fg_queue queues[FG_PRIORITIES];
-    uint8_t waiting, paused;
+    unsigned waiting, paused;
     fg_time resume_at;  /* when the first of those pauses ends */
     fg_time last_pause; /* when one last began or ended */
+    fg_queue queues[FG_SIDE_QUEUES];
     fg_pauses pauses;
     fg_responder_slot responders[FG_RESPONDER_SLOTS]; /* by QP */
 } fg_side;
@@ -155,15 +156,13 @@ void fg_agent_log_cut(fg_agent *agent, const fg_cut *cut);
 /* feedback.c */
 bool fg_feedback_init(fg_agent *agent, uint32_t flows, fg_time keep);
 void fg_feedback_departs(fg_agent *agent, fg_flow *flow, fg_packet *packet, fg_time now);
-/* A frame came from the fabric. ACKs, NAKs and CNPs are of interest. False if it ends here. */
+/* An ACK, a NAK or a CNP came from the fabric. False if it ends here. */
 bool fg_feedback_receive(fg_agent *agent, const fg_packet *packet, fg_time now);
 void fg_feedback_forget(void *flow);
 
 /* side.c */
 /* Queues a packet that no policy may hold. */
 void fg_side_pass(fg_agent *agent, unsigned to, fg_packet *packet);
-/* The next of those that no pause stops, or NULL. */
-fg_packet *fg_side_take(fg_side *side);
 /* Obeys and relays a frame that came on the port. */
 void fg_side_take_pause(fg_agent *agent, unsigned port, fg_packet *frame, fg_time now);
 void fg_side_review_pauses(fg_side *side, fg_time now);
@@ -195,6 +194,27 @@ void fg_parting_end(fg_agent *agent, fg_peer *peer, fg_time now);
 void fg_tuple_use(fg_agent *agent, fg_flow *flow, const fg_packet *packet, fg_time now);
 /* Whether others have filled the flow's gap, or sent so lately that they are likely to. */
 bool fg_tuple_is_masked(const fg_agent *agent, const fg_flow *flow, fg_time now);
+
+static inline void fg_side_push(fg_side *side, unsigned queue, fg_packet *packet)
+{
+    fg_queue_push(&side->queues[queue], packet);
+    side->waiting |= 1u << queue;
+}
+
+/* The next of its packets that no pause stops, or NULL. */
+static inline fg_packet *fg_side_take(fg_side *side)
+{
+    unsigned open = side->waiting & ~side->paused;
+    if (!open)
+        return NULL;
+    unsigned highest = 31 - (unsigned)__builtin_clz(open);
+    fg_packet *packet = fg_queue_pop(&side->queues[highest]);
+    if (!side->queues[highest].head)
+        side->waiting &= ~(1u << highest);
+    if (highest != FG_LINK_CONTROL && packet->ordered)
+        side->responders[packet->headers.qp % FG_RESPONDER_SLOTS].count--;
+    return packet;
+}
 
 /* No pause is kept past max_held, so only a link slower than its feeder can fill twice that. */
 static inline bool fg_overflows(const fg_agent *agent, uint64_t queued_bytes)

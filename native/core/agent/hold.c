@@ -94,7 +94,7 @@ void fg_hold_enqueue(fg_agent *agent, fg_flow *flow, fg_packet *packet, bool cut
     packet->time = now;
     packet->cut = cut;
     fg_queue_push(&flow->queue, packet);
-    flow->responses += fg_is_response(&packet->headers);
+    flow->responses += packet->headers.response;
     flow->entry.pins++;
     agent->held_packets++;
     stats->held_bytes += packet->length;
@@ -204,7 +204,7 @@ static void send(fg_agent *agent, fg_flow *flow, fg_packet *packet, fg_time now)
 static fg_packet *depart(fg_agent *agent, fg_flow *flow, fg_time now)
 {
     fg_packet *packet = fg_queue_pop(&flow->queue);
-    flow->responses -= fg_is_response(&packet->headers);
+    flow->responses -= packet->headers.response;
     flow->entry.pins--;
     agent->held_packets--;
     agent->stats.held_bytes -= packet->length;
@@ -241,7 +241,7 @@ static inline fg_flow *longest_waiting(const fg_agent *agent)
     const fg_timers *first = NULL;
     for (unsigned open = open_classes(agent); open; open &= open - 1) {
         const fg_timers *bounds = &agent->classes[__builtin_ctz(open)].bounds;
-        if (fg_timers_next(bounds) < (first ? fg_timers_next(first) : FG_NEVER))
+        if (bounds->next < (first ? first->next : FG_NEVER))
             first = bounds;
     }
     return first ? FG_CONTAINER(first->heap[1].timer, fg_flow, bound) : NULL;

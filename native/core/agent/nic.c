@@ -12,7 +12,7 @@ static void signal_qp(fg_agent *agent, fg_flow *flow, const fg_packet *packet, b
         return;
     *signal =
         (fg_packet){.own_qp = packet->own_qp, .headers.kind = stop ? FG_KIND_STOP : FG_KIND_GO};
-    fg_queue_push(&agent->sides[FG_AGENT_HOST].control, signal);
+    fg_side_push(&agent->sides[FG_AGENT_HOST], FG_LINK_CONTROL, signal);
     flow->stopped = stop;
 }
 

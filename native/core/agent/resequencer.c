@@ -40,7 +40,7 @@ static void step(fg_inbound *stream, const fg_packet *packet)
     stream->expected = fg_psn_add(headers->psn, psns ? psns : 1);
     bool read = (headers->opcode & FG_OPERATION_MASK) == FG_OP_READ_REQUEST;
     stream->read = (fg_last_read){headers->psn, stream->expected, read ? stream->partner->mtu : 0};
-    stream->adrift = !psns || (fg_is_response(headers) && fg_opcode_ends_message(headers->opcode));
+    stream->adrift = !psns || (headers->response && fg_opcode_ends_message(headers->opcode));
 }
 
 static void queue(fg_agent *agent, fg_inbound *stream, fg_packet *packet, fg_time now)
@@ -191,7 +191,7 @@ static fg_inbound *stream_of(fg_agent *agent, const fg_headers *headers, fg_time
     if (!fg_opcode_is_reliable(headers->opcode) || (ack && !resequencer->has_responses))
         return NULL;
     fg_key key = fg_flow_key(headers);
-    key.id += fg_is_response(headers) ? RESPONSES : 0;
+    key.id += headers->response ? RESPONSES : 0;
     fg_inbound *stream = fg_table_find(&resequencer->streams, &key);
     if (stream || ack)
         return stream;
@@ -201,7 +201,7 @@ static fg_inbound *stream_of(fg_agent *agent, const fg_headers *headers, fg_time
         resequencer->full_at = now;
         return NULL;
     }
-    resequencer->has_responses |= fg_is_response(headers);
+    resequencer->has_responses |= headers->response;
     stream->partner = partner;
     partner->entry.pins++;
     set_adrift(stream, headers->psn);

@@ -8,7 +8,7 @@ void fg_side_pass(fg_agent *agent, unsigned to, fg_packet *packet)
     unsigned priority = fg_priority_of(&agent->settings.priorities, packet);
     /* An ACK that passed its QP's READ responses would have the requester ask for them again. */
     fg_responder_slot *slot = &side->responders[headers->qp % FG_RESPONDER_SLOTS];
-    bool ordered = fg_is_response(headers) && (slot->count || headers->kind == FG_KIND_DATA);
+    bool ordered = headers->response && (slot->count || headers->kind == FG_KIND_DATA);
     if (ordered && slot->count)
         priority = slot->priority;
     if (fg_overflows(agent, side->queues[priority].bytes)) {
@@ -17,21 +17,7 @@ void fg_side_pass(fg_agent *agent, unsigned to, fg_packet *packet)
     }
     if ((packet->ordered = ordered))
         *slot = (fg_responder_slot){slot->count + 1, (uint8_t)priority};
-    fg_queue_push(&side->queues[priority], packet);
-    side->waiting |= 1u << priority;
-}
-
-fg_packet *fg_side_take(fg_side *side)
-{
-    unsigned open = side->waiting & ~side->paused;
-    if (side->control.head || !open)
-        return fg_queue_pop(&side->control);
-    unsigned highest = 31 - (unsigned)__builtin_clz(open);
-    fg_packet *packet = fg_queue_pop(&side->queues[highest]);
-    if (!side->queues[highest].head)
-        side->waiting &= ~(1u << highest);
-    side->responders[packet->headers.qp % FG_RESPONDER_SLOTS].count -= packet->ordered;
-    return packet;
+    fg_side_push(side, priority, packet);
 }
 
 void fg_side_review_pauses(fg_side *side, fg_time now)
@@ -53,7 +39,7 @@ static void tell_nic(fg_agent *agent, unsigned priorities, bool pause)
     if (!frame)
         return;
     fg_pfc_build(frame, priorities, pause ? priorities : 0);
-    fg_queue_push(&agent->sides[FG_AGENT_HOST].control, frame);
+    fg_side_push(&agent->sides[FG_AGENT_HOST], FG_LINK_CONTROL, frame);
     agent->stats.pfc_to_nic += pause;
 }
 
@@ -62,10 +48,10 @@ void fg_side_take_pause(fg_agent *agent, unsigned port, fg_packet *frame, fg_tim
     agent->stats.pfc_relayed++;
     fg_pfc_obey(frame, &agent->node.ports[port], now, &agent->sides[port].pauses);
     fg_side_review_pauses(&agent->sides[port], now);
-    if (fg_overflows(agent, agent->sides[!port].control.bytes))
+    if (fg_overflows(agent, agent->sides[!port].queues[FG_LINK_CONTROL].bytes))
         fg_node_drop(&agent->node, frame, FG_DROP_QUEUE_FULL);
     else
-        fg_queue_push(&agent->sides[!port].control, frame);
+        fg_side_push(&agent->sides[!port], FG_LINK_CONTROL, frame);
     /* The NIC heeds only the latest frame, so a pause of ours must follow the fabric's. */
     fg_nic_pause *shared = agent->nic_pause;
     if (port == FG_AGENT_FABRIC && __atomic_load_n(&shared->wanted_by, __ATOMIC_RELAXED))

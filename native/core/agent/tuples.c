@@ -7,14 +7,10 @@ static bool tuples_matter(const fg_agent *agent)
            (agent->policy->cuts_before || agent->policy->departs);
 }
 
-void fg_tuple_use(fg_agent *agent, fg_flow *flow, const fg_packet *packet, fg_time now)
+static void take_over(fg_agent *agent, fg_flow *flow, const fg_packet *packet, fg_time now)
 {
-    if (!tuples_matter(agent))
-        return;
     fg_key key = fg_tuple_key(&packet->headers);
-    fg_tuple *tuple = flow ? flow->tuple : NULL;
-    if (!tuple || !fg_key_equal(&tuple->entry.key, &key))
-        tuple = fg_table_find(&agent->tuples, &key);
+    fg_tuple *tuple = fg_table_find(&agent->tuples, &key);
     /* An ACK or a report matters only on a 5-tuple that a flow has. */
     if (!tuple && flow && (tuple = fg_table_add(&agent->tuples, &key, now))) {
         tuple->user = flow;
@@ -32,6 +28,18 @@ void fg_tuple_use(fg_agent *agent, fg_flow *flow, const fg_packet *packet, fg_ti
         tuple->shared_last = tuple->entry.used;
     }
     tuple->entry.used = now;
+}
+
+void fg_tuple_use(fg_agent *agent, fg_flow *flow, const fg_packet *packet, fg_time now)
+{
+    if (!tuples_matter(agent))
+        return;
+    /* Mostly a flow goes on as it was. Its addresses never change, so the ports tell. */
+    fg_tuple *last = flow ? flow->tuple : NULL;
+    if (last && last->user == flow && last->entry.key.id == fg_tuple_key(&packet->headers).id)
+        last->entry.used = now;
+    else
+        take_over(agent, flow, packet, now);
 }
 
 bool fg_tuple_is_masked(const fg_agent *agent, const fg_flow *flow, fg_time now)

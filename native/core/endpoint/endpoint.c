@@ -48,10 +48,9 @@ static inline void settle(fg_endpoint *endpoint, fg_time now)
     fg_time send_at = settle_port(endpoint, 0, now);
     if (endpoint->settings.bonded)
         send_at = fg_min(send_at, settle_port(endpoint, 1, now));
-    fg_time timer =
-        fg_min(fg_timers_next(&endpoint->timers), fg_timers_next(&endpoint->ack_timers));
+    fg_time timer = fg_min(endpoint->timers.next, endpoint->ack_timers.next);
     if (endpoint->tasks.timers.count)
-        timer = fg_min(timer, endpoint->origin + fg_timers_next(&endpoint->tasks.timers));
+        timer = fg_min(timer, endpoint->origin + endpoint->tasks.timers.next);
     endpoint->node.deadline = fg_min(fg_min(endpoint->start_at, timer), send_at);
 }
 

@@ -25,7 +25,7 @@ static bool is_requesting(const fg_qp *qp)
 static void note_order(fg_endpoint *endpoint, fg_qp *qp, const fg_arrival *arrival)
 {
     const fg_headers *headers = &arrival->packet->headers;
-    bool response = fg_opcode_is_read_response(headers->opcode);
+    bool response = headers->response;
     int32_t behind = fg_psn_ahead(qp->furthest[response], headers->psn);
     if (behind <= 0)
         qp->furthest[response] = headers->psn;
@@ -39,7 +39,7 @@ static bool take_data(fg_endpoint *endpoint, fg_qp *qp, const fg_packet *packet,
     if (!fg_wire_open(packet, &arrival))
         return false;
     note_order(endpoint, qp, &arrival);
-    bool response = fg_opcode_is_read_response(packet->headers.opcode);
+    bool response = packet->headers.response;
     if (!response && (endpoint->acks_each || endpoint->echoes))
         fg_feedback_note(endpoint, qp, packet);
     if (fg_ecn(packet) == FG_ECN_CONGESTED && endpoint->cnp_interval != FG_NEVER &&

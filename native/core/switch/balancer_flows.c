@@ -37,7 +37,7 @@ void fg_balancer_wake(fg_switch *sw, fg_switch_flow *flow, fg_time at)
 {
     fg_timers_set(&sw->timers, &flow->timer, at == FG_NEVER ? at : fg_max(at, sw->now));
     pin_if_busy(flow);
-    fg_switch_wake(sw, fg_timers_next(&sw->timers));
+    fg_switch_wake(sw, sw->timers.next);
 }
 
 void fg_balancer_advance(fg_switch *sw, fg_time now)
@@ -90,7 +90,6 @@ static void forget_flows(fg_switch *sw)
     fg_table_destroy(&sw->flows);
     fg_timers_destroy(&sw->timers);
     sw->flows = (fg_table){0};
-    sw->timers = (fg_timers){0};
 }
 
 bool fg_balancer_set(fg_switch *sw, const fg_choice *choice)

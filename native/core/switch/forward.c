@@ -106,7 +106,7 @@ FG_ALWAYS_INLINE void forward_buffered(fg_switch *sw, fg_transit *transit)
         return;
     }
     unsigned priority = fg_switch_priority(sw, packet);
-    bool response = fg_opcode_is_read_response(packet->headers.opcode);
+    bool response = packet->headers.response;
     if (sw->balancer->arrives && data && !response)
         transit->held_in = sw->balancer->arrives(sw, transit);
     unsigned egress =

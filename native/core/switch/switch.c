@@ -11,7 +11,7 @@ static void advance(fg_node *node, fg_time now)
     fg_switch *sw = (fg_switch *)node;
     sw->now = now;
     fg_balancer_advance(sw, now);
-    node->deadline = fg_timers_next(&sw->timers);
+    node->deadline = sw->timers.next;
     for (unsigned at = 0; at < node->port_count; at++) {
         const fg_switch_port *port = &sw->ports[at];
         if (port->pausing && port->refresh_at <= now)

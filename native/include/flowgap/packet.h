@@ -47,6 +47,8 @@ typedef struct {
     uint16_t source_port, destination_port;
     uint32_t end; /* offset just past the IP packet, where padding or a trailer begins */
     uint32_t qp, psn;
+    uint8_t dscp;
+    bool response; /* an ACK, a NAK or a READ response, which are one ordered stream */
     fg_address src, dst;
 } fg_headers;
 

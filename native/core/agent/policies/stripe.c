@@ -146,7 +146,7 @@ static uint16_t port_of(fg_agent *agent, fg_flow *flow, fg_packet *packet, fg_ti
     stripe_state *state = FG_STATE(stripe_state, flow);
     const fg_headers *headers = &packet->headers;
     const fg_progress *progress = &flow->progress;
-    if (!fg_opcode_is_reliable(headers->opcode) || fg_is_response(headers))
+    if (!fg_opcode_is_reliable(headers->opcode) || headers->response)
         return 0;
     bool afresh = !state->anchor || now - flow->left > agent->settings.timeout;
     if (afresh) {
