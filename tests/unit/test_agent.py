@@ -154,6 +154,15 @@ def test_a_pause_ends_as_soon_as_an_ack_fills_it():
     assert agent.stats().gaps_masked == 1
 
 
+def test_acks_on_other_ports_take_no_room_from_a_flows_5_tuple():
+    agent = agent_with(**STRETCH, max_flows=4)
+    between = {"src": "192.0.2.1", "dst": "192.0.2.2"}
+    others = [(0, HOST, ack(qp=qp, sport=50_000 + qp, **between)) for qp in range(8)]
+    filler = (30 * US, HOST, ack(qp=9, sport=49017, **between))
+    assert times(drive(agent, [*others, *flow([10 * US]), filler])) == [0, 30 * US]
+    assert agent.stats().gaps_masked == 1
+
+
 def test_repath_port_changes_the_port_under_a_valid_icrc():
     agent = agent_with(**STRETCH, repath="port")
     first, second, third = (frame for *_, frame in drive(agent, flow([10 * US, US])))
