@@ -69,10 +69,11 @@ class Daemons:
         """As `snapshot`, but daemons that cannot answer are listed under `faults`."""
         faults, statuses = self.faults(), {}
         for node in self.record.daemons.keys() - faults:
-            try:
+            with suppress(RunFailed):
                 statuses[node] = self.control(node).status(**limits)
-            except RunFailed:
-                faults[node] = self._why_silent(node)
+        deadline = time.monotonic() + _EXIT_SECONDS
+        for node in self.record.daemons.keys() - faults - statuses.keys():
+            faults[node] = self._why_silent(node, deadline)
         for node, status in statuses.items():
             if fault := status.get("algorithm", {}).get("fault"):  # it is about to stop
                 faults[node] = f"has failed ({fault})"
@@ -123,9 +124,8 @@ class Daemons:
             control.change(own["agent"] | {"agent.policy": "off", "agent.resequence": False})
         return wanted
 
-    def _why_silent(self, node: str) -> str:
+    def _why_silent(self, node: str, deadline: float) -> str:
         """A daemon that fails closes its socket a while before it logs the cause and ends."""
-        deadline = time.monotonic() + _EXIT_SECONDS
         while not (fault := self._fault(node)) and time.monotonic() < deadline:
             time.sleep(0.02)
         return fault or "has died or hangs"

@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+from types import SimpleNamespace
 
 import pytest
 
@@ -90,3 +91,15 @@ def test_a_daemon_that_is_slow_to_end_still_gives_its_cause(monkeypatch, tmp_pat
     with subprocess.Popen(["sh", "-c", 'sleep 0.3; echo "error: a cause" >"$0"', log]) as ending:
         daemons.record.daemons["leaf0"] = identify(ending.pid)
         assert daemons.look()["faults"] == {"leaf0": "has died (a cause)"}
+
+
+def test_silent_daemons_share_one_wait(monkeypatch, tmp_path):
+    slept = []
+    clock = SimpleNamespace(monotonic=lambda: sum(slept), sleep=slept.append)
+    monkeypatch.setattr("testbed.lab.daemons.time", clock)
+    monkeypatch.setattr("testbed.lab.state.LABS", tmp_path)
+    alive = identify(os.getpid())
+    nodes = ["leaf0", "leaf1", "spine0"]
+    daemons = Daemons(Record("lab", alive, "token", daemons=dict.fromkeys(nodes, alive)))
+    assert daemons.look()["faults"] == dict.fromkeys(nodes, "has died or hangs")
+    assert sum(slept) == pytest.approx(10, abs=0.1)
