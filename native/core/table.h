@@ -102,15 +102,18 @@ static inline void *fg_table_find(const fg_table *table, const fg_key *key)
     return NULL;
 }
 
-/* Starts to fetch the entries of a batch of packets, so that their cache misses overlap. */
+/* Starts to fetch the entries of a batch of packets, so that their cache misses overlap. Kinds
+ * before `least` are left out. */
 static inline void fg_table_prefetch(const fg_table *table, fg_key key_of(const fg_headers *),
-                                     fg_packet *const *packets, unsigned count)
+                                     enum fg_kind least, fg_packet *const *packets, unsigned count)
 {
-    for (unsigned index = 0; index < count; index++) {
+    for (unsigned index = 0; table->count && index < count; index++) {
+        if (packets[index]->headers.kind < least)
+            continue;
         fg_key key = key_of(&packets[index]->headers);
         fg_place place = table->buckets[fg_table_bucket(table, &key)];
-        if (place)
-            fg_prefetch(fg_table_entry(table, place), 2 * FG_CACHE_LINE);
+        /* A branch on a bucket would wait for it, so an empty one fetches the first entry. */
+        fg_prefetch(fg_table_entry(table, place + !place), 2 * FG_CACHE_LINE);
     }
 }
 

@@ -2,6 +2,7 @@
 #include "sim/state.h"
 
 #define BIT(port) (UINT64_C(1) << (port) % 64)
+#define PREFETCH_BATCH 64
 
 FG_ALWAYS_INLINE void add(fg_worker *worker, fg_event event)
 {
@@ -203,6 +204,38 @@ void fg_worker_open(fg_worker *worker, fg_time start, fg_time end)
     worker->mail_due = FG_NEVER;
 }
 
+/* A node with two ports, such as an agent, hands most frames on to the node behind it. */
+static void prefetch_batch(const fg_worker *worker, const fg_event *first,
+                           fg_packet *const *packets, unsigned count)
+{
+    const fg_member *member = &worker->members[first->member];
+    fg_node_prefetch(member->node, first->port, packets, count);
+    const fg_wire *onward = member->port_count == 2 ? &member->wires[!first->port] : NULL;
+    if (onward && onward->peer != FG_NOBODY && onward->peer_group == worker->group)
+        fg_node_prefetch(worker->members[onward->peer].node, onward->peer_port, packets, count);
+}
+
+static bool share_a_link(const fg_event *one, const fg_event *other)
+{
+    return one->member == other->member && one->port == other->port;
+}
+
+/* The mail is known before it arrives, so the cache misses on its flows can overlap. It is the
+ * wheel's events from `next` on, in which each link's come in a row. */
+static void prefetch_flows(const fg_worker *worker, uint32_t next)
+{
+    const fg_events *events = &worker->wheel.events;
+    while (next < events->count) {
+        const fg_event *first = &events->items[next];
+        fg_packet *packets[PREFETCH_BATCH];
+        unsigned count = 0, most = (unsigned)fg_min(events->count - next, PREFETCH_BATCH);
+        for (; count < most && share_a_link(first, first + count); count++)
+            packets[count] = first[count].packet;
+        prefetch_batch(worker, first, packets, count);
+        next += count;
+    }
+}
+
 void fg_worker_run(fg_worker *worker, uint32_t number)
 {
     fg_node_group *group = &worker->sim->groups[number];
@@ -215,7 +248,9 @@ void fg_worker_run(fg_worker *worker, uint32_t number)
     }
     for (fg_member *member = group->first; member; member = member->next)
         resume(worker, member);
+    uint32_t resumed = worker->wheel.events.count;
     fg_worker_read_mail(worker, number);
+    prefetch_flows(worker, resumed);
     for (const fg_event *event; (event = fg_wheel_take(&worker->wheel)); worker->events++)
         attend(worker, handle(worker, event));
     group->due = worker->group_due;

@@ -117,10 +117,13 @@ static void receive(fg_node *node, unsigned port, fg_packet *packet, fg_time now
 static void prefetch(const fg_node *node, unsigned port, fg_packet *const *packets, unsigned count)
 {
     const fg_agent *agent = (const fg_agent *)node;
-    const fg_table *table = port == FG_AGENT_HOST ? &agent->flows : &agent->pairings.ways_back;
-    fg_table_prefetch(table, fg_flow_key, packets, count);
+    if (port == FG_AGENT_FABRIC) {
+        fg_table_prefetch(&agent->pairings.ways_back, fg_flow_key, FG_KIND_ACK, packets, count);
+        return;
+    }
+    fg_table_prefetch(&agent->flows, fg_flow_key, FG_KIND_DATA, packets, count);
     /* A new source port changes the ICRC, at the frame's far end. */
-    if (port == FG_AGENT_HOST && (agent->policy->port_of || agent->stats.ports_changed))
+    if (agent->policy->port_of || agent->stats.ports_changed)
         for (unsigned index = 0; index < count; index++)
             __builtin_prefetch(packets[index]->data + packets[index]->stored - FG_ICRC_BYTES, 1);
 }

@@ -8,8 +8,9 @@ void fg_side_pass(fg_agent *agent, unsigned to, fg_packet *packet)
     unsigned priority = fg_priority_of(&agent->settings.priorities, packet);
     /* An ACK that passed its QP's READ responses would have the requester ask for them again. */
     fg_responder_slot *slot = &side->responders[headers->qp % FG_RESPONDER_SLOTS];
-    bool ordered = headers->response && (slot->count || headers->kind == FG_KIND_DATA);
-    if (ordered && slot->count)
+    bool follows = headers->response && side->waiting && slot->count;
+    bool ordered = follows || (headers->response && headers->kind == FG_KIND_DATA);
+    if (follows)
         priority = slot->priority;
     if (fg_overflows(agent, side->queues[priority].bytes)) {
         fg_node_drop(&agent->node, packet, FG_DROP_QUEUE_FULL);

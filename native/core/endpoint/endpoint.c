@@ -202,6 +202,7 @@ static void warm(const fg_node *node)
 }
 
 static const fg_node_ops OPS = {
+    .prefetch = fg_intake_prefetch,
     .warm = warm,
     .receive = receive,
     .transmit = transmit,

@@ -2,14 +2,46 @@
 #include "core/endpoint/state.h"
 #include "core/histogram.h"
 
+static fg_qp *numbered_qp(const fg_endpoint *endpoint, const fg_headers *headers)
+{
+    uint32_t index = headers->qp - endpoint->plan.first_qp;
+    return index < endpoint->plan.connection_count ? &endpoint->qps[index] : NULL;
+}
+
+static const fg_sender *answered_sender(const fg_endpoint *endpoint, const fg_headers *headers)
+{
+    const fg_qp *qp = headers->kind > FG_KIND_DATA ? numbered_qp(endpoint, headers) : NULL;
+    return qp ? qp->sender : NULL;
+}
+
+/* Each pass follows the pointers in what the one before has fetched. */
+void fg_intake_prefetch(const fg_node *node, unsigned port, fg_packet *const *packets,
+                        unsigned count)
+{
+    (void)port;
+    const fg_endpoint *endpoint = (const fg_endpoint *)node;
+    const fg_qp *qp;
+    const fg_sender *sender;
+    for (unsigned index = 0; index < count; index++)
+        if ((qp = numbered_qp(endpoint, &packets[index]->headers)))
+            fg_prefetch_between(qp, qp + 1);
+    for (unsigned index = 0; index < count; index++)
+        if ((sender = answered_sender(endpoint, &packets[index]->headers)))
+            fg_prefetch_between(sender, &sender->reads);
+    for (unsigned index = 0; index < count; index++)
+        if ((sender = answered_sender(endpoint, &packets[index]->headers))) {
+            __builtin_prefetch(sender->requester.stream);
+            __builtin_prefetch(sender->requester.result);
+        }
+}
+
 /* The source port plays no part, so the path may change under a live QP. */
 static fg_qp *find_qp(const fg_endpoint *endpoint, const fg_headers *headers)
 {
     const fg_endpoint_plan *plan = &endpoint->plan;
-    uint32_t index = headers->qp - plan->first_qp;
-    if (index >= plan->connection_count)
+    fg_qp *qp = numbered_qp(endpoint, headers);
+    if (!qp)
         return NULL;
-    fg_qp *qp = &endpoint->qps[index];
     bool connected = fg_address_equal(&headers->src, &plan->hosts[qp->connection.peer].address) &&
                      fg_address_equal(&headers->dst, &plan->hosts[plan->host].address);
     return connected ? qp : NULL;

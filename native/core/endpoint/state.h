@@ -182,6 +182,8 @@ static inline bool fg_nak_is_due(fg_time *earliest, const fg_endpoint_settings *
     return true;
 }
 
+void fg_intake_prefetch(const fg_node *node, unsigned port, fg_packet *const *packets,
+                        unsigned count);
 /* Returns why the packet is dropped, or FG_DROP_REASONS if it was of use. */
 enum fg_drop fg_intake(fg_endpoint *endpoint, const fg_packet *packet, fg_time now);
 

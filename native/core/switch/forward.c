@@ -176,12 +176,15 @@ static bool is_multicast(const fg_packet *packet)
 void fg_switch_prefetch(const fg_node *node, unsigned port, fg_packet *const *packets,
                         unsigned count)
 {
-    (void)port;
     const fg_switch *sw = (const fg_switch *)node;
+    if (sw->ports[port].faces_host)
+        fg_table_prefetch(&sw->streams, fg_flow_key, FG_KIND_ACK, packets, count);
+    else if (!sw->balancer->per_flowlet && !sw->config.pin)
+        return;
     if (sw->config.hash_qp)
-        fg_table_prefetch(&sw->exact_flowlets, fg_tuple_and_qp_key, packets, count);
+        fg_table_prefetch(&sw->exact_flowlets, fg_tuple_and_qp_key, FG_KIND_IP, packets, count);
     else
-        fg_table_prefetch(&sw->exact_flowlets, fg_tuple_key, packets, count);
+        fg_table_prefetch(&sw->exact_flowlets, fg_tuple_key, FG_KIND_IP, packets, count);
 }
 
 void fg_switch_receive(fg_node *node, unsigned port, fg_packet *packet, fg_time now)

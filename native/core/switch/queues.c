@@ -108,7 +108,8 @@ static fg_packet *take_in_turn(fg_switch *sw, unsigned egress, uint32_t among, f
     unsigned index = port->last_served = (uint8_t)__builtin_ctz(later ? later : among);
     fg_packet *packet = take(sw, egress, index, now);
     const fg_queue *queue = &port->queues[index];
-    __builtin_prefetch(queue->head); /* a packet that has had to wait is out of the cache */
+    if (queue->head) /* a packet that has had to wait is out of the cache */
+        fg_prefetch(queue->head, 3 * FG_CACHE_LINE);
     bool data = packet->headers.kind == FG_KIND_DATA;
     port->stats.data_packets += data;
     port->stats.data_bytes += data ? packet->length : 0;
