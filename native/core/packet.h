@@ -56,6 +56,12 @@ static inline void *fg_loan_end(const fg_packet *packet)
     return loan->buffer;
 }
 
+/* Starts to fetch what nodes read: the packet, and the start of its frame. */
+static inline void fg_prefetch_packet(const fg_packet *packet)
+{
+    fg_prefetch(packet, 3 * FG_CACHE_LINE);
+}
+
 /* Starts to fetch what fg_lend writes, and the headers. */
 static inline void fg_prefetch_lent(const uint8_t *frame)
 {

@@ -185,9 +185,8 @@ static bool take_data(fg_survey *survey, host *sender, const fg_record *record)
     found->last_psn = headers->psn;
     count_packet(survey, found, record);
     if (fg_opcode_is_reliable(headers->opcode)) {
-        bool response = fg_opcode_is_read_response(headers->opcode);
         enum fg_novelty novelty =
-            fg_sequence_follow(response ? &found->responses : &found->requests, record);
+            fg_sequence_follow(headers->response ? &found->responses : &found->requests, record);
         found->survey.retransmissions += novelty == FG_PSN_AGAIN;
         found->survey.out_of_order += novelty == FG_PSN_LATE;
     }

@@ -22,7 +22,7 @@ FG_ALWAYS_INLINE void schedule(fg_worker *worker, const fg_member *member, enum 
 
 FG_ALWAYS_INLINE void schedule_arrival(fg_worker *worker, fg_event arrival)
 {
-    fg_prefetch(arrival.packet, 3 * FG_CACHE_LINE);
+    fg_prefetch_packet(arrival.packet);
     add(worker, arrival);
 }
 

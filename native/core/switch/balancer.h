@@ -63,3 +63,9 @@ bool fg_balancer_set(fg_switch *sw, const fg_choice *choice);
 bool fg_balancer_hold(fg_switch *sw, const fg_transit *transit, unsigned egress, unsigned index);
 void fg_balancer_deliver(fg_switch *sw, const fg_transit *message);
 void fg_balancer_advance(fg_switch *sw, fg_time now);
+
+/* Whether a flow's next packet may have to take the port of its last. */
+static inline bool fg_switch_binds_flows(const fg_switch *sw)
+{
+    return sw->balancer->per_flowlet || sw->config.pin;
+}

@@ -30,8 +30,7 @@ bool fg_flowlets_resize(fg_switch *sw, uint32_t entries)
 /* The first switch keeps flowlets under any balancer, to count them. */
 static bool keeps_flowlets(const fg_switch *sw, const fg_transit *transit)
 {
-    return transit->from_host ||
-           (transit->group->count > 1 && (sw->balancer->per_flowlet || sw->config.pin));
+    return transit->from_host || (transit->group->count > 1 && fg_switch_binds_flows(sw));
 }
 
 static fg_flowlet *hashed_flowlet(fg_switch *sw, const fg_transit *transit)

@@ -179,7 +179,7 @@ void fg_switch_prefetch(const fg_node *node, unsigned port, fg_packet *const *pa
     const fg_switch *sw = (const fg_switch *)node;
     if (sw->ports[port].faces_host)
         fg_table_prefetch(&sw->streams, fg_flow_key, FG_KIND_ACK, packets, count);
-    else if (!sw->balancer->per_flowlet && !sw->config.pin)
+    else if (!fg_switch_binds_flows(sw))
         return;
     if (sw->config.hash_qp)
         fg_table_prefetch(&sw->exact_flowlets, fg_tuple_and_qp_key, FG_KIND_IP, packets, count);

@@ -230,7 +230,7 @@ static bool ends_filtering(fg_switch *sw, sender *flow, bool rewound, fg_time no
 bool fg_leaf_admits(fg_switch *sw, fg_transit *transit)
 {
     const fg_headers *headers = &transit->packet->headers;
-    if (!fg_opcode_is_reliable(headers->opcode) || fg_opcode_is_read_response(headers->opcode))
+    if (!fg_opcode_is_reliable(headers->opcode) || headers->response)
         return true;
     sender *flow = find_sender(sw, transit->packet, transit->now);
     if (!flow) {

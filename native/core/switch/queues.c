@@ -109,7 +109,7 @@ static fg_packet *take_in_turn(fg_switch *sw, unsigned egress, uint32_t among, f
     fg_packet *packet = take(sw, egress, index, now);
     const fg_queue *queue = &port->queues[index];
     if (queue->head) /* a packet that has had to wait is out of the cache */
-        fg_prefetch(queue->head, 3 * FG_CACHE_LINE);
+        fg_prefetch_packet(queue->head);
     bool data = packet->headers.kind == FG_KIND_DATA;
     port->stats.data_packets += data;
     port->stats.data_bytes += data ? packet->length : 0;
