@@ -1,4 +1,4 @@
-"""A user's RDMA command: its server's and its client's form, and the goodput that it printed."""
+"""A user's RDMA command: its server's and its client's form, and what their output means."""
 
 import re
 from collections.abc import Sequence
@@ -8,6 +8,7 @@ from pathlib import Path
 
 from native.base.errors import BadInput, suggestion
 from testbed.lab.packages import PERFTEST, PINGPONG
+from testbed.vm.guest import Outcome
 
 PROGRAMS = (*PERFTEST, *PINGPONG, "rping")
 MAX_COMMAND_CHARACTERS = 4096
@@ -16,6 +17,13 @@ DEFAULT_PINGS = "100"
 GUEST_JSON_FILE = "/tmp/perftest.json"
 
 _GBPS_PER = {"MB/sec": 8 * 2**20 / 1e9, "MiB/sec": 8 * 2**20 / 1e9, "Gb/sec": 1.0}
+# As it exits, rping closes the channel that its other thread may be about to read. That thread
+# then ends the process with status 255, whatever the test found. rdma-core mended it in July 2025.
+_RPING_EXIT_RACE = "rdma_get_cm_event: Bad file descriptor"
+_RPING_SUCCESS = re.compile(
+    r"(client|server) DISCONNECT EVENT\.\.\.|wait for RDMA_READ_ADV state 10"
+    r"|(server )?ping data: .*"
+)
 
 
 @dataclass(frozen=True)
@@ -61,6 +69,13 @@ def _json_file(arguments: Sequence[str]) -> Path | None:
         if option == "--out_json_file":
             name = value if equals else following
     return Path(name) if "--out_json" in arguments else None
+
+
+def without_exit_race(outcome: Outcome) -> Outcome:
+    """Status 0, if rping's race is the only trouble that a side printed."""
+    trouble = [line for line in outcome.output.splitlines() if not _RPING_SUCCESS.fullmatch(line)]
+    raced = outcome.status == 255 and trouble == [_RPING_EXIT_RACE]
+    return Outcome(0, outcome.output) if raced else outcome
 
 
 def goodput_gbps(output: str) -> float | None:

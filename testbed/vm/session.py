@@ -14,7 +14,7 @@ from testbed.lab.layout import GUEST_TAP, IPV4_PREFIX, IPV6_PREFIX
 from testbed.lab.limits import check_runs_live
 from testbed.lab.probe import require_namespaces
 from testbed.scenario.scenario import Scenario
-from testbed.vm.benchmark import Benchmark
+from testbed.vm.benchmark import Benchmark, without_exit_race
 from testbed.vm.guest import CHORE_SECONDS, Guest, Outcome
 from testbed.vm.image import write_image
 from testbed.vm.kernel import guest_kernel
@@ -50,7 +50,8 @@ class Session:
         self.guests[client].start(*words)
         asked = self._follow(self.guests[client], seconds, echo)
         served = self.guests[server].wait(0.1 if asked.status is None else SERVER_GRACE_SECONDS)
-        return Exchange(asked, Outcome(served.status, waiting + served.output))
+        served = Outcome(served.status, waiting + served.output)
+        return Exchange(without_exit_race(asked), without_exit_race(served))
 
     def serve(self, name: str, words: Sequence[str]) -> str:
         """Returns, with the output so far, once the server listens or has ended."""

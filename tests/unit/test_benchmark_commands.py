@@ -3,13 +3,15 @@
 import pytest
 
 from native.base.errors import BadInput
-from testbed.vm.benchmark import Benchmark, goodput_gbps
+from testbed.vm.benchmark import Benchmark, goodput_gbps, without_exit_race
+from testbed.vm.guest import Outcome
 
 HEADING = " #bytes     #iterations    BW peak[{0}]    BW average[{0}]   MsgRate[Mpps]\n"
 ROWS = (
     " 32768      100              9.10               9.00   \t\t   0.000288\n"
     " 65536      100              5.30               5.25   \t\t   0.000085\n"
 )
+RACE = "rdma_get_cm_event: Bad file descriptor\n"
 
 
 @pytest.mark.parametrize(
@@ -22,6 +24,23 @@ def test_goodput_is_the_last_rows_average(unit, gbps):
 def test_there_is_no_goodput_without_a_row_of_bandwidth():
     assert goodput_gbps(HEADING.format("MB/sec") + " Completion with error at client\n") is None
     assert goodput_gbps(" #bytes #iterations    t_min[usec]\n 2  100  532.35  4415.65 \n") is None
+
+
+@pytest.mark.parametrize(
+    ("status", "output", "taken_as"),
+    [
+        (255, f"client DISCONNECT EVENT...\n{RACE}", 0),
+        (255, f"ping data: rdma-ping-0: ABC\nclient DISCONNECT EVENT...\n{RACE}", 0),
+        (255, f"server DISCONNECT EVENT...\nwait for RDMA_READ_ADV state 10\n{RACE}", 0),
+        (255, f"data mismatch!\nrping client failed: -1\nclient DISCONNECT EVENT...\n{RACE}", 255),
+        (255, f"client DISCONNECT EVENT...\nwait for RDMA_WRITE_ADV state 10\n{RACE}", 255),
+        (255, "client DISCONNECT EVENT...\n", 255),
+        (139, RACE, 139),
+        (None, RACE, None),
+    ],
+)
+def test_rpings_race_at_exit_is_no_failure_and_hides_none(status, output, taken_as):
+    assert without_exit_race(Outcome(status, output)) == Outcome(taken_as, output)
 
 
 def test_the_users_arguments_come_after_ours():

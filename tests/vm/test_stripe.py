@@ -42,12 +42,17 @@ def test_resequencing_hides_a_switch_that_sprays(bench, program, ipv6):
 @pytest.mark.parametrize("ipv6", [False, True])
 def test_rping_verifies_its_data_while_it_is_striped(bench, ipv6):
     bench.lab.change(STRIPE)
-    bench.exchange(
-        "ib_read_bw -m 1024 -s 4096 -n 5", ipv6
-    )  # leaves the agents an MTU that is not rping's
-    run = bench.run("rping -V -C 10 -S 60000", ipv6)
+    # This leaves the agents an MTU that is not rping's.
+    bench.exchange("ib_read_bw -m 1024 -s 4096 -n 5", ipv6)
+    before = bench.counts()
+    bench.exchange("rping -V -C 10 -S 60000", ipv6)
+    # rping does not wait for the answer to its request to disconnect.
+    wait_for(lambda: (so_far := bench.since(before)).received >= so_far.sent)
+    run = bench.since(before)
     assert run.resequenced > 0
-    assert (run.naks_sent, run.rejected) == (0, 0)
+    assert (run.received, run.naks_sent) == (run.sent, 0)
+    # That request has a path of its own. If it overtakes the last ACK, the ACK finds its QP closed.
+    assert run.rejected <= 1
 
 
 def test_a_transfer_outlives_the_receivers_agent_and_is_no_longer_striped(bench):
