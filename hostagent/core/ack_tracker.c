@@ -9,26 +9,28 @@ enum {
 
 void fg_ack_tracker_forget(fg_flow_record *flow)
 {
-    fg_pairing_end(&flow->acks.pairing);
-    flow->acks = (fg_flow_acks){.untracked_until = flow->acks.untracked_until};
+    if (!flow->acks->peer)
+        return;
+    fg_pairing_end(&flow->acks->pairing);
+    *flow->acks = (fg_flow_acks){0};
     flow->view.progress.rtt = 0;
 }
 
 /* Follows the flow afresh from this PSN. False if there is no room. */
 static bool start(fg_ack_tracker *tracker, fg_flow_record *flow, uint32_t psn, fg_time now)
 {
-    fg_flow_acks *acks = &flow->acks;
-    if (acks->peer)
-        fg_ack_tracker_forget(flow);
+    fg_flow_acks *acks = flow->acks;
+    fg_ack_tracker_forget(flow);
     if (!fg_pairing_start(&tracker->pairings, &acks->pairing, &flow->entry.key, psn, now))
         return false;
     acks->peer = FG_CONTAINER(acks->pairing.addresses, fg_peer, addresses);
+    acks->flow = flow;
     return true;
 }
 
 static void ask_for_ack(fg_flow_record *flow, fg_packet *packet, fg_time now)
 {
-    const fg_flow_acks *acks = &flow->acks;
+    const fg_flow_acks *acks = flow->acks;
     bool first =
         flow->last_departure == FG_LONG_AGO && fg_opcode_begins_message(packet->headers.opcode);
     if ((first || acks->bytes_since_request >= BYTES_PER_REQUEST) &&
@@ -55,12 +57,12 @@ static void on_retransmission(fg_flow_acks *acks, uint32_t psn, fg_time now)
 static void on_new_packet(fg_ack_tracker *tracker, fg_flow_record *flow, fg_packet *packet,
                           fg_time now)
 {
-    fg_flow_acks *acks = &flow->acks;
+    fg_flow_acks *acks = flow->acks;
     uint32_t psn = packet->headers.psn;
     fg_pairing_advance(&acks->pairing, psn, now);
     acks->bytes_since_request += packet->length;
     /* A sender without ECN is a software stack, for which each ACK is work. */
-    if (tracker->asks_for_acks && fg_ecn(packet) && now >= acks->untracked_until)
+    if (tracker->asks_for_acks && fg_ecn(packet) && now >= flow->untracked_until)
         ask_for_ack(flow, packet, now);
     if (!packet->headers.ack_request)
         return;
@@ -78,12 +80,12 @@ static bool draws_ack(uint8_t opcode)
 void fg_ack_tracker_on_departure(fg_ack_tracker *tracker, fg_flow_record *flow, fg_packet *packet,
                                  fg_time now)
 {
-    fg_flow_acks *acks = &flow->acks;
+    fg_flow_acks *acks = flow->acks;
     uint32_t psn = packet->headers.psn;
     if (!draws_ack(packet->headers.opcode)) {
         if (acks->peer && !packet->headers.response)
             fg_pairing_note_read(&acks->pairing, packet);
-        acks->untracked_until = now + tracker->queues->agent->time_scale;
+        flow->untracked_until = now + tracker->queues->agent->time_scale;
         return;
     }
     bool followed = acks->peer && fg_pairing_is_near(&acks->pairing, psn);
@@ -102,7 +104,7 @@ void fg_ack_tracker_on_departure(fg_ack_tracker *tracker, fg_flow_record *flow, 
 static void add_sample(fg_ack_tracker *tracker, fg_flow_record *flow, const fg_probe *probe,
                        fg_time now)
 {
-    fg_flow_acks *acks = &flow->acks;
+    fg_flow_acks *acks = flow->acks;
     uint32_t packets = (uint32_t)fg_max(fg_psn_ahead(acks->last_sent, probe->psn) + 1, 1);
     fg_rtt_add(&acks->rtt, fg_max(1, now - probe->left), packets);
     fg_rtt_noise_update(&tracker->noise, &acks->rtt);
@@ -113,7 +115,7 @@ static void add_sample(fg_ack_tracker *tracker, fg_flow_record *flow, const fg_p
 const fg_probe *fg_ack_tracker_on_ack(fg_ack_tracker *tracker, fg_flow_record *flow,
                                       const fg_headers *ack, fg_time now)
 {
-    fg_flow_acks *acks = &flow->acks;
+    fg_flow_acks *acks = flow->acks;
     bool nak = ack->syndrome & FG_SYNDROME_TYPE;
     acks->pairing.acked = fg_confirmed_psn(ack);
     assert(fg_psn_ahead(acks->pairing.acked, acks->pairing.highest) <= 0);

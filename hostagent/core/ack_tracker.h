@@ -20,5 +20,5 @@ void fg_ack_tracker_forget(fg_flow_record *flow);
 
 static inline fg_flow_record *fg_flow_of_pairing(fg_pairing *pairing)
 {
-    return pairing ? FG_CONTAINER(pairing, fg_flow_record, acks.pairing) : NULL;
+    return pairing ? FG_CONTAINER(pairing, fg_flow_acks, pairing)->flow : NULL;
 }

@@ -138,6 +138,8 @@ static void destroy(fg_node *node)
     fg_flow_queues_destroy(&core->queues);
     fg_pairings_destroy(&core->acks.pairings);
     fg_resequencer_destroy(&core->resequencer);
+    fg_unreserve(core->flow_acks);
+    fg_unreserve(core->flow_gaps);
     fg_unreserve(core->sent_log.ring);
     fg_unreserve(core->cuts.ring);
     fg_unreserve(core);
@@ -175,7 +177,9 @@ static bool init_parts(fg_agent_core *core, uint32_t flows, fg_time keep)
                                          .to_fabric = &core->to_fabric};
     core->sent_log.ring = fg_reserve(FG_SENT_LOG_PACKETS * sizeof *core->sent_log.ring);
     core->cuts.ring = fg_reserve(FG_CUT_LOG_SLOTS * sizeof *core->cuts.ring);
-    bool whole = core->sent_log.ring && core->cuts.ring &&
+    core->flow_acks = fg_reserve(flows * sizeof *core->flow_acks);
+    core->flow_gaps = fg_reserve(flows * sizeof *core->flow_gaps);
+    bool whole = core->flow_acks && core->flow_gaps && core->sent_log.ring && core->cuts.ring &&
                  fg_table_init(&core->peers, flows, sizeof(fg_peer), fg_keep_addresses(keep)) &&
                  fg_table_init(&core->flows, flows, sizeof(fg_flow_record), keep) &&
                  fg_table_init(&core->five_tuples, flows, sizeof(fg_five_tuple), keep) &&
@@ -278,11 +282,7 @@ void fg_agent_place_in_nic(fg_node *node)
 
 void fg_agent_omit_flow_gaps(fg_node *node)
 {
-    fg_agent_core *core = core_of(node);
-    assert(!core->flows.count);
-    core->omits_flow_gaps = true;
-    size_t lines = (offsetof(fg_flow_record, gaps) + FG_CACHE_LINE - 1) / FG_CACHE_LINE;
-    core->flows.entry_size = lines * FG_CACHE_LINE;
+    core_of(node)->omits_flow_gaps = true;
 }
 
 void fg_agent_set_open_loop(fg_node *node)
@@ -335,7 +335,8 @@ const char *fg_agent_activity(const fg_node *node, const fg_packet *packet)
 /* Follows no pointer in the flow, which the node's own thread may be clearing for reuse. */
 void fg_agent_flow(const fg_node *node, uint32_t index, fg_flow_report *report)
 {
-    const fg_flow_record *flow = fg_table_at(&core_of(node)->flows, index);
+    const fg_agent_core *core = core_of(node);
+    const fg_flow_record *flow = fg_table_at(&core->flows, index);
     *report = (fg_flow_report){
         .src = flow->entry.key.src,
         .dst = flow->entry.key.dst,
@@ -350,11 +351,11 @@ void fg_agent_flow(const fg_node *node, uint32_t index, fg_flow_report *report)
         .pausing = flow->view.cutting,
         .held_bytes = flow->view.queue.bytes,
         .last_seen = flow->entry.used,
-        .rtt = flow->acks.rtt.latest,
-        .paired = fg_is_paired(&flow->acks.pairing),
+        .rtt = core->flow_acks[index].rtt.latest,
+        .paired = fg_is_paired(&core->flow_acks[index].pairing),
     };
-    if (core_of(node)->omits_flow_gaps)
+    if (core->omits_flow_gaps)
         return;
     for (unsigned bucket = 0; bucket < FG_FLOW_GAP_BUCKETS; bucket++)
-        report->gaps[bucket] = flow->gaps[bucket];
+        report->gaps[bucket] = core->flow_gaps[index].counts[bucket];
 }

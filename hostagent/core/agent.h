@@ -17,6 +17,8 @@ typedef struct {
 
     fg_port_queue to_host, to_fabric;
     fg_table peers, flows, five_tuples;
+    fg_flow_acks *flow_acks; /* this and the next have an element for each entry of `flows` */
+    fg_flow_gaps *flow_gaps;
     fg_flow_queues queues;
     fg_nic_control nic;
     fg_ack_tracker acks;

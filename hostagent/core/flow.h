@@ -4,21 +4,27 @@
 #include "hostagent/core/peers.h"
 #include "hostagent/core/retries.h"
 
-/* What the wire tells of a flow's progress. It is kept only if the policy `reads_acks`. */
+/* What the wire tells of a flow's progress. It is all zeros while `peer` is NULL, and so it stays
+ * unless the policy `reads_acks`. */
 typedef struct {
     uint32_t last_sent; /* the PSN that left last */
     bool ack_due;       /* the last packet to leave asked for an ACK */
     bool recovering;    /* a NAK has come, and the retransmission has not passed yet */
 
     fg_peer *peer; /* NULL until the flow sends a packet that will be acknowledged */
+    struct fg_flow_record *flow;
     fg_pairing pairing;
     uint32_t highest_at_nak;      /* the highest PSN that had been sent when the last NAK came */
     uint32_t bytes_since_request; /* since a packet asked for an ACK */
-    fg_time untracked_until;      /* packets that no ACK will confirm may be in flight until then */
     fg_time timed_out_at;         /* the last retransmission that no NAK had asked for */
     fg_rtt rtt;
     fg_probes probes;
 } fg_flow_acks;
+
+/* A histogram of a flow's gaps. All counts are halved before one overflows. */
+typedef struct {
+    uint32_t counts[FG_FLOW_GAP_BUCKETS];
+} fg_flow_gaps;
 
 typedef struct fg_flow_record {
     _Alignas(FG_CACHE_LINE) fg_entry entry; /* `used` is when its last packet arrived */
@@ -32,12 +38,13 @@ typedef struct fg_flow_record {
     uint64_t flowlets, gaps_injected, port_changes;
     uint32_t flow_label; /* this and the next are of its last striped packet, for markers */
     uint8_t traffic_class;
-    fg_retries retries[2]; /* by `headers.response` */
+    fg_retries retries[2];   /* by `headers.response` */
+    fg_time untracked_until; /* packets that no ACK will confirm may be in flight until then */
+    /* These two are large and not always needed, so they lie in arrays of their own, whose pages
+     * take memory only once they are written. `gaps` is NULL if the agent `omits_flow_gaps`. */
+    fg_flow_acks *acks;
+    fg_flow_gaps *gaps;
     fg_flow view;
-    fg_flow_acks acks;
-    /* A histogram; all are halved before one overflows. It comes last, as an agent that
-     * `omits_flow_gaps` has no room for it. */
-    uint32_t gaps[FG_FLOW_GAP_BUCKETS];
 } fg_flow_record;
 
 static inline fg_flow_record *fg_record_of(const fg_flow *flow)
@@ -48,7 +55,7 @@ static inline fg_flow_record *fg_record_of(const fg_flow *flow)
 /* For the built-in policies that need more than policy.h shows. */
 static inline const fg_flow_acks *fg_acks_of(const fg_flow *flow)
 {
-    return &fg_record_of(flow)->acks;
+    return fg_record_of(flow)->acks;
 }
 
 /* Whether it has sent a packet, and the driver has yet to say when that left. */

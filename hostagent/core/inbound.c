@@ -39,7 +39,7 @@ void fg_inbound_undo_pairing(fg_pairings *pairings, fg_pairing *pairing, fg_time
     FG_NOTE(&core->view, &flow->view, "Forgets its RTTs: the ACKs were another flow's.");
     core->stats.pairings_undone++;
     /* The RTT samples were false, so all that was built on them goes. */
-    flow->acks.peer->base_rtt.least = (fg_windowed_filter){0};
+    flow->acks->peer->base_rtt.least = (fg_windowed_filter){0};
     if (core->policy->measured)
         memset(flow->view.state, 0, sizeof flow->view.state);
     fg_ack_tracker_forget(flow);
@@ -57,17 +57,17 @@ static void read_ack(fg_agent_core *core, const fg_packet *ack, fg_time now)
     }
     if (policy->answered)
         policy->answered(&core->view, &flow->view, ack, now);
-    uint32_t acked_before = flow->acks.pairing.acked;
+    uint32_t acked_before = flow->acks->pairing.acked;
     const fg_probe *probe = fg_ack_tracker_on_ack(&core->acks, flow, &ack->headers, now);
     if (probe)
-        note_rtt(core, flow->acks.rtt.latest, now);
+        note_rtt(core, flow->acks->rtt.latest, now);
     if (probe && policy->measured)
         policy->measured(&core->view, &flow->view, probe, now);
     __auto_type hook = ack->headers.syndrome & FG_SYNDROME_TYPE ? policy->on_nak : policy->on_ack;
     if (hook) {
         fg_answer answer = {
             .psn = ack->headers.psn,
-            .packets = (uint32_t)fg_psn_ahead(flow->acks.pairing.acked, acked_before),
+            .packets = (uint32_t)fg_psn_ahead(flow->acks->pairing.acked, acked_before),
             .marked = fg_bth_flags(ack) & FG_BTH_MARKED,
         };
         hook(&core->view, &flow->view, &answer, now);
@@ -115,10 +115,10 @@ static void read_paths(fg_agent_core *core, fg_peer *peer, const fg_message *rep
 static fg_time longest_useful_wait(const fg_agent_core *core, const fg_peer *peer,
                                    const fg_flow_record *flow, uint32_t psn, fg_time now)
 {
-    fg_time rtt = fg_max(flow->acks.rtt.latest, peer->partner.rtt);
+    fg_time rtt = fg_max(flow->acks->rtt.latest, peer->partner.rtt);
     /* READ responses draw no ACKs, so only the far agent's reports show the queues they meet. */
-    bool awaits_ack = flow->acks.peer && fg_psn_ahead(psn, flow->acks.pairing.acked) > 0 &&
-                      fg_psn_ahead(psn, flow->acks.pairing.highest) <= 0;
+    bool awaits_ack = flow->acks->peer && fg_psn_ahead(psn, flow->acks->pairing.acked) > 0 &&
+                      fg_psn_ahead(psn, flow->acks->pairing.highest) <= 0;
     if (!awaits_ack)
         rtt = fg_max(rtt, peer->lateness.best);
     if (fg_port_queue_was_paused(&core->to_fabric, now))

@@ -11,10 +11,10 @@
 
 static void count_gap(fg_agent_core *core, fg_flow_record *flow, fg_time gap)
 {
-    if (!core->omits_flow_gaps &&
-        ++flow->gaps[fg_histogram_bucket(gap, FG_FLOW_GAP_BITS)] == UINT32_MAX)
+    if (flow->gaps &&
+        ++flow->gaps->counts[fg_histogram_bucket(gap, FG_FLOW_GAP_BITS)] == UINT32_MAX)
         for (unsigned bucket = 0; bucket < FG_FLOW_GAP_BUCKETS; bucket++)
-            flow->gaps[bucket] /= 2;
+            flow->gaps->counts[bucket] /= 2;
     core->gaps[fg_histogram_bucket(gap, FG_HOST_GAP_BITS)]++;
     core->gap_count++;
 }
@@ -35,6 +35,21 @@ static void enqueue(fg_agent_core *core, fg_flow_record *flow, fg_packet *packet
         core->stats.held_bytes_max = core->queues.bytes;
 }
 
+/* NULL if the table is full. */
+static fg_flow_record *add_flow(fg_agent_core *core, const fg_key *key, fg_time now)
+{
+    fg_flow_record *flow = fg_table_add(&core->flows, key, now);
+    if (!flow)
+        return NULL;
+    ptrdiff_t index = flow - (fg_flow_record *)fg_table_at(&core->flows, 0);
+    flow->last_departure = FG_LONG_AGO;
+    flow->queue.packets = &flow->view.queue;
+    flow->acks = &core->flow_acks[index];
+    if (!core->omits_flow_gaps)
+        flow->gaps = memset(&core->flow_gaps[index], 0, sizeof *flow->gaps);
+    return flow;
+}
+
 static void take_data(fg_agent_core *core, fg_packet *packet, fg_time now)
 {
     core->stats.data_packets++;
@@ -46,10 +61,7 @@ static void take_data(fg_agent_core *core, fg_packet *packet, fg_time now)
         count_gap(core, flow, gap);
         if (core->policy->cuts_before)
             cut = core->policy->cuts_before(&core->view, &flow->view, packet, gap);
-    } else if ((flow = fg_table_add(&core->flows, &key, now))) {
-        flow->last_departure = FG_LONG_AGO;
-        flow->queue.packets = &flow->view.queue;
-    } else {
+    } else if (!(flow = add_flow(core, &key, now))) {
         core->stats.untracked++;
         fg_port_queue_push(&core->to_fabric, packet);
         return;
@@ -169,7 +181,7 @@ static fg_time decide_departure(fg_agent_core *core, fg_flow_record *flow, fg_ti
     }
     /* A receiver may stay silent until asked, so the flow stops only behind a packet that asks. */
     if (flow->view.draining && keeps_draining(core, flow, now))
-        return flow->acks.ack_due ? fg_flow_queue_deadline(&core->queues, &flow->queue) : now;
+        return flow->acks->ack_due ? fg_flow_queue_deadline(&core->queues, &flow->queue) : now;
     if (flow->view.cutting)
         return advance_cut(core, flow, now);
     fg_time at = now;

@@ -72,7 +72,7 @@ void fg_count_backoff(fg_agent *agent)
 fg_partner *fg_partner_of(fg_agent *agent, fg_flow *flow, fg_time now)
 {
     const fg_flow_record *record = fg_record_of(flow);
-    fg_peer *peer = record->acks.peer;
+    fg_peer *peer = record->acks->peer;
     if (!peer && !(peer = fg_peer_to(&fg_core_of(agent)->peers, record->entry.key, now)))
         return NULL;
     peer->addresses.entry.used = now;
@@ -100,14 +100,14 @@ double fg_rtt_noise_of(const fg_agent *agent)
 
 bool fg_is_tracked(const fg_flow *flow, fg_time now)
 {
-    const fg_flow_acks *acks = &fg_record_of(flow)->acks;
-    return acks->rtt.latest && !acks->recovering && now >= acks->untracked_until;
+    const fg_flow_record *record = fg_record_of(flow);
+    return record->acks->rtt.latest && !record->acks->recovering && now >= record->untracked_until;
 }
 
 /* After the NIC has gone back, what lies beyond `last_sent` is lost, so no ACK will come for it. */
 bool fg_is_drained(const fg_flow *flow)
 {
-    const fg_flow_acks *acks = &fg_record_of(flow)->acks;
+    const fg_flow_acks *acks = fg_record_of(flow)->acks;
     return fg_psn_ahead(acks->pairing.acked, acks->last_sent) >= 0;
 }
 
@@ -118,30 +118,30 @@ bool fg_hold_until_drained(fg_flow *flow, fg_time now)
 
 uint32_t fg_in_flight(const fg_flow *flow)
 {
-    const fg_flow_acks *acks = &fg_record_of(flow)->acks;
+    const fg_flow_acks *acks = fg_record_of(flow)->acks;
     return (uint32_t)fg_max(fg_psn_ahead(acks->last_sent, acks->pairing.acked), 0);
 }
 
 fg_time fg_timed_out_at(const fg_flow *flow)
 {
-    return fg_record_of(flow)->acks.timed_out_at;
+    return fg_record_of(flow)->acks->timed_out_at;
 }
 
 bool fg_had_cnp(const fg_flow *flow, fg_time within, fg_time now)
 {
-    const fg_peer *peer = fg_record_of(flow)->acks.peer;
+    const fg_peer *peer = fg_record_of(flow)->acks->peer;
     return peer && peer->last_cnp && now - peer->last_cnp < within;
 }
 
 fg_time fg_base_rtt(const fg_flow *flow)
 {
-    const fg_peer *peer = fg_record_of(flow)->acks.peer;
+    const fg_peer *peer = fg_record_of(flow)->acks->peer;
     return peer ? peer->base_rtt.least.best : 0;
 }
 
 fg_time fg_steady_rtt(const fg_progress *progress)
 {
-    return fg_rtt_steady(&fg_record_of(FG_CONTAINER(progress, fg_flow, progress))->acks.rtt);
+    return fg_rtt_steady(&fg_record_of(FG_CONTAINER(progress, fg_flow, progress))->acks->rtt);
 }
 
 bool fg_journal_has_flow(const fg_node *node, const fg_flow *flow)

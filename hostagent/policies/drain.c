@@ -205,7 +205,7 @@ static void departs(fg_agent *agent, fg_flow *flow, fg_packet *packet, fg_time n
 {
     fg_drain_departs(agent, flow, packet, now);
     const fg_drain_state *state = FG_STATE(fg_drain_state, flow);
-    if (!fg_is_acknowledged(packet->headers.opcode) || now < fg_acks_of(flow)->untracked_until)
+    if (!fg_is_acknowledged(packet->headers.opcode) || now < fg_record_of(flow)->untracked_until)
         fg_stand_aside(agent, flow, NO_ACK_PACKETS);
     else if (!state->bulk)
         fg_stand_aside(agent, flow, SMALL_MESSAGE_PACKETS);
