@@ -14,6 +14,7 @@ from native.base.units import DURATION
 from testbed.scenario.shorthands import Overrides
 
 if TYPE_CHECKING:
+    from testbed.scenario.scenario import Scenario
     from testbed.vm.benchmark import Benchmark
     from testbed.vm.exchange import Exchange
 
@@ -21,6 +22,7 @@ app = typer.Typer()
 
 # Timed, because a fixed count would take minutes on a fabric that reorders.
 DEFAULT_COMMAND = ["ib_write_bw", "-m", "1024", "-t", "3", "-u", "16", "-D", "8"]
+DEFAULT_SCENARIO = "softroce"
 DEFAULT_TIME_LIMIT = 600 * 10**9
 
 
@@ -49,7 +51,7 @@ def vm(
         typer.Option(
             "--scenario", metavar="SCENARIO", help="Its first and last hosts become the guests."
         ),
-    ] = "softroce",
+    ] = DEFAULT_SCENARIO,
     ipv6: Annotated[bool, typer.Option("--ipv6", help="Send RoCEv2 over IPv6.")] = False,
     time_limit: Annotated[
         str | None,
@@ -59,13 +61,12 @@ def vm(
 ) -> None:
     """Run perftest, or any client and server, between two Soft-RoCE guests. Needs root."""
     from testbed.lab.lab import temporary_lab
-    from testbed.scenario.scenario import load_scenario
     from testbed.vm.benchmark import GUEST_JSON_FILE, Benchmark
     from testbed.vm.exchange import exchange
     from testbed.vm.report import print_report, report
 
     benchmark = Benchmark.from_words(words or DEFAULT_COMMAND, ipv6, _split(own_server))
-    scenario = load_scenario(source, overrides | ({"time_limit": time_limit} if time_limit else {}))
+    scenario = _scenario(source, overrides | ({"time_limit": time_limit} if time_limit else {}))
     if benchmark.json_file:
         check_output(benchmark.json_file)
     benchmark.require_programs()
@@ -85,6 +86,14 @@ def vm(
     _check(done, benchmark, limit)
     if benchmark.ipv6 and not document["guests"][server]["received_ipv6"]:
         warn("RoCEv2 did not use IPv6; leave out -x, and -R, which connects over IPv4")
+
+
+def _scenario(source: str, overrides: Overrides) -> "Scenario":
+    from testbed.scenario.scenario import load_scenario
+
+    if source == DEFAULT_SCENARIO and "topology.file" in overrides:
+        overrides = {"topology.links": []} | overrides  # its unequal delays are for its own network
+    return load_scenario(source, overrides)
 
 
 def _split(command: str | None) -> list[str]:

@@ -8,11 +8,12 @@ import time
 import psutil
 import pytest
 
-from flowgap.cli.vm import _check
+from flowgap.cli.vm import DEFAULT_SCENARIO, _check, _scenario
 from native.base.errors import RunFailed
+from testbed.scenario.scenario import load_scenario
 from testbed.vm.benchmark import Benchmark
 from testbed.vm.exchange import exchange
-from tests.support import COMMAND, ROOT, flowgap
+from tests.support import COMMAND, FIXTURES, ROOT, flowgap
 from tests.vm.guests import CLIENT, SERVER
 
 SMALL = ("--set", "topology.spines=1", "--set", "topology.links=[]")
@@ -68,6 +69,14 @@ def test_guests_die_with_their_owner(guest_packages):
         owner.wait()
     _, alive = psutil.wait_procs(guests, timeout=30)
     assert all(guest.status() == psutil.STATUS_ZOMBIE for guest in alive)
+
+
+@pytest.mark.parametrize("name", ["cables.csv", "htsim.topo", "lab.clab.yml"])
+def test_a_topology_file_replaces_the_whole_default_network(name):
+    given = {"topology.file": FIXTURES / "topologies" / name}
+    assert _scenario(DEFAULT_SCENARIO, given).network.cables == (
+        load_scenario("lab", given).network.cables
+    )
 
 
 @pytest.mark.parametrize(
