@@ -2,7 +2,8 @@
 
 Before each change, the daemon writes the step that undoes it to a journal. Its guardian is a shell
 that waits for the end of a pipe from the daemon, and then runs this module on the journal. A daemon
-that stops in good order takes the steps itself, and dismisses the guardian.
+that stops in good order takes the steps itself, and dismisses the guardian. If the daemon and its
+guardian are both killed, the next daemon on the same interfaces finds the journal and replays it.
 """
 
 import errno
@@ -14,13 +15,14 @@ import sys
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from hashlib import sha256
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import Any, Literal, TextIO
 
 from pyroute2 import IPRoute, NetlinkError
 
-from native.base.console import warn
+from native.base.console import note, warn
 from native.base.errors import RunFailed
 from native.base.interfaces import Interface, set_features
 
@@ -30,6 +32,9 @@ JOURNAL_VARIABLE = "FLOWGAP_JOURNAL"
 # by name spares it. It ignores the signals that end the daemon's service or login session.
 _SCRIPT = 'trap "" HUP INT TERM; read -r _; exec "$INTERPRETER" -P -m "$MODULE" "$JOURNAL"'
 _CLAIM_SECONDS = 10
+# A reboot empties /run, and also resets the interfaces.
+_JOURNALS = Path("/run/flowgap-journals")
+_SO_NETNS_COOKIE = 71  # asm-generic/socket.h, since Linux 5.14
 
 # What a step sets: ethtool's features, or the attributes of a link or of a bridge's port.
 Kind = Literal["features", "link", "brport"]
@@ -53,15 +58,16 @@ class Guardian:
 def guarded(interfaces: Sequence[Interface]) -> Iterator[Guardian]:
     with ExitStack() as stack:
         claims = [stack.enter_context(_claim(interface)).fileno() for interface in interfaces]
-        if place := os.environ.get(JOURNAL_VARIABLE):
+        if place := os.environ.get(JOURNAL_VARIABLE) or _recovered_journal(interfaces):
             journal = stack.enter_context(Path(place).open("w"))
+            stack.callback(_discard, Path(place))
         else:
             journal = stack.enter_context(TemporaryFile("w"))
         environment = {
             "INTERPRETER": sys.executable,
             "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)),
             "MODULE": __name__,
-            "JOURNAL": f"/proc/self/fd/{journal.fileno()}",
+            "JOURNAL": str(place or f"/proc/self/fd/{journal.fileno()}"),
         }
         shell = subprocess.Popen(
             ["/bin/sh", "-c", _SCRIPT],
@@ -75,6 +81,28 @@ def guarded(interfaces: Sequence[Interface]) -> Iterator[Guardian]:
         stack.callback(shell.kill)
         stack.callback(journal.truncate, 0)
         yield Guardian(journal)
+
+
+def _recovered_journal(interfaces: Sequence[Interface]) -> Path | None:
+    """The path of these interfaces' journal, after replaying any that a killed daemon left there.
+
+    None if there can be no such file: without root, or before Linux 5.14.
+    """
+    if not interfaces or os.geteuid() != 0:
+        return None
+    try:
+        # Each network namespace numbers its own interfaces. Its cookie is never used again.
+        with socket.socket(socket.AF_UNIX) as any_socket:
+            cookie = any_socket.getsockopt(socket.SOL_SOCKET, _SO_NETNS_COOKIE, 8)
+        _JOURNALS.mkdir(mode=0o700, exist_ok=True)
+    except OSError:
+        return None
+    indexes = sorted(interface.index for interface in interfaces)
+    journal = _JOURNALS / sha256(cookie + repr(indexes).encode()).hexdigest()
+    if journal.exists():
+        note("the last daemon on these interfaces was killed; restoring their settings first")
+        replay(journal)
+    return journal
 
 
 @contextmanager
@@ -121,6 +149,12 @@ def replay(journal: Path) -> None:
         for line in reversed(file.readlines()):
             _restore(*json.loads(line))
         file.truncate(0)
+    _discard(journal)
+
+
+def _discard(journal: Path) -> None:
+    if journal.parent == _JOURNALS:  # a file that the user named is theirs to remove
+        journal.unlink(missing_ok=True)
 
 
 if __name__ == "__main__":

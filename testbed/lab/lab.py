@@ -124,6 +124,7 @@ class Lab(Daemons):
         return {
             "namespace": self._sandbox.namespaces[node].descriptor,
             "log": str(log),
+            "journal": str(self.file(node, "journal")),
             "daemon": command,
             "config": str(config),
             "control": str(self.control(node).path),

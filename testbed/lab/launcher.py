@@ -2,8 +2,8 @@
 
 Loading Python's libraries takes most of a daemon's start-up and memory, so they share one load.
 The argument is a JSON file of the lab's name, plug-ins, jobs and events. A job is a namespace's
-descriptor, the kind of daemon, and the paths of its settings, control socket and log. Standard
-output gets the daemons' process numbers, in one line.
+descriptor, the kind of daemon, and the paths of its settings, control socket, journal and log.
+Standard output gets the daemons' process numbers, in one line.
 """
 
 import json
@@ -23,6 +23,7 @@ from native.base.console import exit_on_error
 from native.base.declarations import Source
 from native.daemon.config import load_config
 from native.daemon.daemon import Daemon
+from native.daemon.guardian import JOURNAL_VARIABLE
 from native.daemon.service import serve
 from softswitch.daemon import SwitchDaemon
 from testbed.lab.controller import control, listen
@@ -69,6 +70,7 @@ def _close(namespaces: list[Namespace]) -> None:
 def _become_daemon(job: dict[str, Any]) -> None:
     kind = _DAEMONS[job["daemon"]]
     os.setsid()
+    os.environ[JOURNAL_VARIABLE] = job["journal"]  # in the lab's folder, so it goes with the lab
     Path("/proc/self/comm").write_text(f"flowgap {kind.name}")  # for ps and top
     with Path(job["log"]).open("a") as file:
         for stream in sys.stdout, sys.stderr:

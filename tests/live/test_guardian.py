@@ -5,6 +5,7 @@ import shlex
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import psutil
 import pytest
@@ -87,6 +88,19 @@ def test_a_second_daemon_is_refused_and_changes_nothing(rig, before, monkeypatch
     with pytest.raises(RunFailed, match="host is in use by another flowgap daemon"):
         rig.agent(port="scapy")
     assert machine(rig) == working
+
+
+def test_the_next_agent_restores_the_interfaces_if_the_guardian_was_killed_too(rig, before):
+    first = start(rig, "scapy")
+    (guardian,) = psutil.Process(first.popen.pid).children()
+    journal = Path(guardian.environ()["JOURNAL"])
+    guardian.kill()
+    first.kill()
+    assert machine(rig) != before and journal.exists()
+    with rig.running_agent(port="scapy"):
+        pass
+    assert_as_before(rig, before)
+    assert not journal.exists()
 
 
 def test_the_unit_restores_the_interfaces_if_the_guardian_is_killed_too(rig, before, monkeypatch):
