@@ -14,8 +14,16 @@ from pkgutil import iter_modules
 from typing import Annotated
 
 import typer
+from typer.core import TyperCommand
 
-from flowgap.cli.help import FIRST_STEPS, GroupedCommands, epilog, examples_of
+from flowgap.cli.help import (
+    FIRST_STEPS,
+    GroupedCommands,
+    PlainCommand,
+    PlainGroup,
+    epilog,
+    examples_of,
+)
 from flowgap.cli.process import GuardedOutput, cleaning_up_on_signals, failing_in_json
 from native.base.console import exit_on_error
 from native.base.guard import one_command
@@ -57,7 +65,18 @@ def build_app(command: str = "") -> typer.Typer:
             for each in module.app.registered_commands:
                 each.epilog = epilog(examples_of(each.name or each.callback.__name__))
             app.add_typer(module.app)
+    _show_plain_help(app)
     return app
+
+
+def _show_plain_help(app: typer.Typer) -> None:
+    for command in app.registered_commands:
+        if command.cls in (None, TyperCommand):
+            command.cls = PlainCommand
+    for group in app.registered_groups:
+        if group.typer_instance:
+            group.cls = PlainGroup
+            _show_plain_help(group.typer_instance)
 
 
 def _start_quickly() -> None:

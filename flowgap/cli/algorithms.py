@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from flowgap.cli.options import Plugins
-from native.base.console import JsonFlag, print_json, print_table
+from native.base.console import JsonFlag, print_json, print_table, say, unmarked
 
 app = typer.Typer()
 
@@ -27,11 +27,11 @@ def algorithms(
         print(reference.markdown(chosen), end="")
     elif name:
         for algorithm in chosen:
-            print(f"--{algorithm.kind} {algorithm.name}: {algorithm.about}")
+            say(f"--{algorithm.kind} {algorithm.name}: {algorithm.about}")
             for columns, rows in reference.tables(algorithm):
                 print()
-                print_table(columns, rows, labels=len(columns))
+                print_table(columns, ([*map(unmarked, row)] for row in rows), labels=len(columns))
     else:
-        rows = [[f"--{each.kind}", each.name, each.about] for each in chosen]
+        rows = [[f"--{each.kind}", each.name, unmarked(each.about)] for each in chosen]
         print_table(["Option", "Name", "About"], rows, labels=3)
-        print("\n`flowgap algorithms NAME` shows one's parameters and counters.")
+        say("\n`flowgap algorithms NAME` shows one's parameters and counters.")

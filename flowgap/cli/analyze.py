@@ -11,12 +11,12 @@ from typing import Annotated
 import typer
 
 from flowgap.cli.capture_options import CAPTURE_HELP, positive
-from native.base.console import JsonFlag, print_json, print_table, printable, warn
+from native.base.console import JsonFlag, print_json, print_table, printable, say, warn
 from native.base.errors import BadInput, RunFailed
 from native.base.files import IMAGE_FORMATS, write_atomically
 from native.base.guard import check_output
 from native.base.progress import showing_progress
-from native.base.units import DURATION, RATE
+from native.base.units import DURATION, RATE, readable
 from native.binding.capture import open_capture
 from testbed.capture import analysis, tcp_analysis
 from testbed.capture.survey import Flow, Survey, TcpFlow
@@ -109,7 +109,7 @@ def _image_format(path: Path) -> str:
 
 
 def _percent(share: float | None) -> str:
-    return "-" if share is None else f"{100 * share:.3g}%"
+    return "-" if share is None else f"{readable(100 * share)}%"
 
 
 def _common_columns(survey: Survey) -> list[str]:
@@ -154,7 +154,7 @@ def _print(survey: Survey) -> None:
     if tcp:
         _print_tcp(survey, tcp)
     for finding in analysis.conclusions(survey):
-        print(f"\n{textwrap.fill(finding, 100)}")
+        say(f"\n{textwrap.fill(finding, 100)}")
 
 
 def _print_tcp(survey: Survey, flows: list[TcpFlow]) -> None:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from native.base.console import JsonFlag, print_json, print_table
+from native.base.console import JsonFlag, print_json, print_table, say, unmarked
 from native.base.errors import RunFailed, blaming
 
 if TYPE_CHECKING:
@@ -45,9 +45,9 @@ def doctor(
 def _print(findings: list["Finding"]) -> None:
     print_table(
         ["Check", "State", "Needed for", "Detail"],
-        ([each.name, each.state, each.needed_for, each.detail] for each in findings),
+        ([each.name, each.state, each.needed_for, unmarked(each.detail)] for each in findings),
         title=f"Linux {platform.release()}, Python {platform.python_version()}\n",
         labels=4,
     )
     if fixes := [f"  {each.name}: {each.fix}" for each in findings if each.fix]:
-        print("\nTo fix:", *fixes, sep="\n")
+        say("\nTo fix:", *fixes)

@@ -3,7 +3,9 @@
 from collections.abc import Iterable
 from typing import Any
 
-from typer.core import TyperGroup
+from typer.core import TyperCommand, TyperGroup
+
+from native.base.console import unmarked
 
 GROUPS = {
     "Start here": ("demo", "doctor", "scenarios", "algorithms"),
@@ -87,7 +89,19 @@ def epilog(examples: Iterable[str]) -> str:
     return lines and f"\b\nExamples:{lines}"
 
 
-class GroupedCommands(TyperGroup):
+class PlainCommand(TyperCommand):
+    """Help is written in Markdown, for the manual's reference. A terminal shows code in quotes."""
+
+    def get_help(self, ctx: Any) -> str:
+        return unmarked(super().get_help(ctx))
+
+
+class PlainGroup(TyperGroup):
+    def get_help(self, ctx: Any) -> str:
+        return unmarked(super().get_help(ctx))
+
+
+class GroupedCommands(PlainGroup):
     """Typer draws its panels only with Rich, which takes longer to import than all of `--help`."""
 
     def format_commands(self, ctx: Any, formatter: Any) -> None:

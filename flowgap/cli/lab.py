@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from flowgap.cli.options import ScenarioName, scenario_options
-from native.base.console import JsonFlag, note, print_json, print_table, warn
+from native.base.console import JsonFlag, note, print_json, print_table, say, warn
 from native.base.errors import BadInput, RunFailed
 from testbed.scenario.shorthands import Overrides
 
@@ -196,4 +196,4 @@ def _list(records: list["Record"], as_json: bool) -> None:
         print_table(["Lab", "Scenario", "Hosts", "Switches"], rows, labels=2)
         note("\nSee one with `flowgap status NAME`.")
     else:
-        print("no lab is up; start one with `flowgap up`")
+        say("no lab is up; start one with `flowgap up`")

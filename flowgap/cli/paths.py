@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from flowgap.cli.options import text_option
-from native.base.console import JsonFlag, print_json, print_table, printable
+from native.base.console import JsonFlag, print_json, print_table, printable, say
 
 if TYPE_CHECKING:
     from hostagent.pin.paths import PathMap
@@ -84,7 +84,7 @@ def _print(found: "PathMap") -> None:
         print_table([*titles, "First source ports", "Ports"], rows, labels=hops + 1)
         print()
     for finding in found.findings:
-        print(fill(finding.text, _WIDTH, initial_indent="- ", subsequent_indent="  "))
+        say(fill(finding.text, _WIDTH, initial_indent="- ", subsequent_indent="  "))
     if not found.findings:
         print("The probes show no uneven hashing and no loss.")
     if found.nccl:

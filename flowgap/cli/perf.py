@@ -7,9 +7,9 @@ from typing import Annotated, Any
 
 import typer
 from typer import Option
-from typer.core import TyperCommand
 from typer.main import get_command
 
+from flowgap.cli.help import PlainCommand
 from flowgap.cli.options import Dilation, LiveFlag, check_dilation, scenario_options
 from flowgap.cli.perf_collectives import TESTS, collective_of, collectives, size_of
 from flowgap.cli.perftest_options import FLAGS, OPTIONS, screened
@@ -25,7 +25,7 @@ app = typer.Typer()
 _LAB_PERIOD, _PEERS_PERIOD = "10ms", "5s"  # of --run_infinitely; the second is perftest's
 
 
-class _Perf(TyperCommand):
+class _Perf(PlainCommand):
     """nccl-tests and perftest give the same letters other meanings, so each has its own parser."""
 
     def make_context(self, info_name: str | None, args: list[str], *more: Any, **named: Any) -> Any:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Option
 
+from flowgap.cli.help import PlainCommand
 from flowgap.cli.options import (
     Dilation,
     LiveFlag,
@@ -53,7 +54,7 @@ def collective_of(word: str) -> str | None:
     return name if name in (test.replace("_", "") for test in TESTS) else None
 
 
-@collectives.command(context_settings={"help_option_names": ["-h", "--help"]})
+@collectives.command(cls=PlainCommand, context_settings={"help_option_names": ["-h", "--help"]})
 @scenario_options(without=("flows", "timeout"))
 @_idle_options
 def collective(

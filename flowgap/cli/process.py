@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import takewhile
 
-from native.base.console import describe_error, print_json, printable
+from native.base.console import describe_error, print_json, printable, unmarked
 
 _INTERRUPTED = 130
 
@@ -38,7 +38,7 @@ def failing_in_json(words: Sequence[str], output: GuardedOutput) -> Iterator[Non
     except SystemExit as ending:
         wanted = "--json" in takewhile(lambda word: word != "--", words)
         if ending.code and wanted and not output.used:
-            error = {"message": _reason(ending), "exit_code": ending.code}
+            error = {"message": unmarked(_reason(ending)), "exit_code": ending.code}
             with suppress(OSError):  # the reader may have closed the pipe
                 print_json({"error": error})
         raise

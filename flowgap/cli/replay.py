@@ -13,7 +13,7 @@ from native.base.console import JsonFlag, describe_counts, note, print_json, pri
 from native.base.errors import BadInput, RunFailed
 from native.base.guard import check_output
 from native.base.progress import showing_progress
-from native.base.units import DURATION, format_us
+from native.base.units import DURATION, format_us, readable
 from testbed.scenario.shorthands import Overrides
 
 if TYPE_CHECKING:
@@ -72,7 +72,7 @@ def replay(
             plan = runner.Plan.check(opened, loaded, fitting)
             timeout = loaded.agent.timeout
             note(
-                f"Chose --speed {fitting:g} to fit the lab, so its timeout of "
+                f"Chose --speed {readable(fitting, 6)} to fit the lab, so its timeout of "
                 f"{DURATION.format(timeout)} stands for {DURATION.approximate(timeout * fitting)} "
                 "of the capture"
             )
@@ -82,7 +82,11 @@ def replay(
             document = _send(plan, loaded, port or "auto", train, save)
             if given_up := document["summary"]["gaps_given_up"]:
                 fitting = fitting_speed(opened, plan.survey, loaded, train)
-                remedy = f"try --speed {fitting:g}" if fitting < plan.speed else "lower --speed"
+                remedy = (
+                    f"try --speed {readable(fitting, 6)}"
+                    if fitting < plan.speed
+                    else "lower --speed"
+                )
                 document["warnings"].append(
                     f"the agents gave up {given_up:,} gaps; {remedy}, or raise --max-delay"
                 )
@@ -131,7 +135,8 @@ def _print(document: dict[str, Any]) -> None:
     agent, switch = document["scenario"]["agent"], document["scenario"]["switch"]
     print(
         f"Sender {document['sender']}, port {document['port']}, policy {agent['policy']}, "
-        f"balancer {switch['balancer']}, timeout {switch['timeout']}, speed {document['speed']:g}\n"
+        f"balancer {switch['balancer']}, timeout {switch['timeout']}, "
+        f"speed {readable(document['speed'], 6)}\n"
     )
     print(
         f"RoCEv2 packets: {summary['roce_sent']:,} sent, {summary['roce_received']:,} received, "

@@ -14,7 +14,7 @@ from flowgap.cli.options import (
     check_dilation,
     scenario_options,
 )
-from native.base.console import JsonFlag, print_json, print_table, warn
+from native.base.console import JsonFlag, print_json, print_table, unmarked, warn
 from native.base.errors import BadInput, RunFailed, blaming
 from native.base.files import at_home, kept_apart, read_text
 from native.base.guard import check_output
@@ -118,7 +118,7 @@ def scenarios(
     def listed(paths: Mapping[str, Path]) -> list[dict[str, str]]:
         texts = {each: read_text(path, MAX_TOML_BYTES) for each, path in paths.items()}
         return [
-            {"name": each, "about": text.splitlines()[0].removeprefix("# ")}
+            {"name": each, "about": unmarked(text.splitlines()[0].removeprefix("# "))}
             for each, text in texts.items()
         ]
 

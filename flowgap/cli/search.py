@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from flowgap.cli.options import Dask, Jobs, scenario_options
-from native.base.console import JsonFlag, print_json, print_table
+from native.base.console import JsonFlag, print_json, print_table, say
 from testbed.scenario.shorthands import Overrides
 
 if TYPE_CHECKING:
@@ -61,7 +61,7 @@ def search(
             columns = [*labels, "Score", "Latency", "NAKs", "NAKs off"]
             lines = [[files[case.index], *_row(case)] for case in shown]
             print_table(columns, lines, labels=len(labels))
-            print("\n`flowgap compare FILE` runs one again.")
+            say("\n`flowgap compare FILE` runs one again.")
     check_failures([f"{case.scenario['name']}, {line}" for case in cases for line in case.errors])
 
 

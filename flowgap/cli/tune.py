@@ -8,7 +8,7 @@ import typer
 
 from flowgap.cli.capture_options import positive
 from flowgap.cli.options import Dask, Goal, Jobs, Seeds, scenario_options
-from native.base.console import JsonFlag, print_json, print_table, warn
+from native.base.console import JsonFlag, print_json, print_table, say, warn
 from native.base.errors import BadInput
 from native.base.progress import showing_progress
 from native.base.units import DURATION
@@ -133,4 +133,4 @@ def _tune_capture(
         for row in found.rows
     ]
     print_table([*columns, "Mean delay", "Most delay", "Gaps given up"], rows)
-    print("", *found.findings, sep="\n")
+    say("", *found.findings)

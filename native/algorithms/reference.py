@@ -5,6 +5,7 @@ from typing import Any
 
 from native.base.declarations import TABLES, Algorithm, Parameter
 from native.base.errors import known_name
+from native.base.units import readable
 from native.binding.algorithms import of_kind
 
 _HEADINGS = {"policy": "Policies", "balancer": "Balancers", "cc": "Congestion controls"}
@@ -85,7 +86,7 @@ def markdown_table(columns: list[str], rows: list[list[str]]) -> str:
 def _text(parameter: Parameter, value: float | None) -> str:
     shown = parameter.shown(value)
     if isinstance(shown, float):
-        return f"{shown:.6g}"
+        return readable(shown, 6)
     return "" if shown is None else str(shown).lower() if isinstance(shown, bool) else str(shown)
 
 

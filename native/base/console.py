@@ -1,4 +1,16 @@
-"""What commands print: results on standard output, everything else on standard error."""
+"""What commands print: results on standard output, everything else on standard error.
+
+Our messages mark a command or a setting with backticks, as Markdown does: "run `flowgap doctor`".
+A terminal shows that in quotes, and the HTML report as <code>. So that no backtick reaches a user:
+
+- Help, errors, `warn` and `note` need nothing more.
+- Print a sentence on standard output with `say`. Pass a table's cell through `unmarked`.
+- `print` and `print_table` change no backtick, so they are for users' names and for data.
+- Within a message, put a user's text in single quotes. That keeps it as it is.
+
+`units.readable` writes a number without an exponent, where `:g` would give 2.476e+04, and
+`settings.matching` checks a name against a pattern and refuses it in words.
+"""
 
 import json
 import re
@@ -18,12 +30,37 @@ JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON document.
 # What a terminal obeys: control codes, but for tabs and ends of lines, and overrides of direction.
 _CONTROLS = re.compile(r"[\0-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]|\r(?!\n)")
 
+# Whole words in backticks. Text in single quotes is matched too, in order to pass over it.
+_MARKED = re.compile(r"(?<!\w)'[^'\n]*'|(?<![^\s(])`([^`]+)`(?=(?:'s)?[.,;:?)]*(?:\s|$))")
+
 warned: set[str] = set()
 
 
 def printable(text: str) -> str:
     """With control codes spelt out, so that a name from a user's file stays text."""
     return _CONTROLS.sub(lambda code: ascii(code[0])[1:-1], text)
+
+
+def split_code(message: str) -> list[str]:
+    """A message's prose and its code in turn. What was typed on the command line is not ours."""
+    parts, start = [], 0
+    for found in _MARKED.finditer(message):
+        if found[1] and not any(found[0] in word for word in sys.argv):
+            parts += [message[start : found.start()], found[1]]
+            start = found.end()
+    return [*parts, message[start:]]
+
+
+def unmarked(message: str) -> str:
+    """With its code in quotes, for wherever Markdown is not rendered."""
+    parts = split_code(message)
+    parts[1::2] = [f'"{code}"' if "'" in code else f"'{code}'" for code in parts[1::2]]
+    return "".join(parts)
+
+
+def say(*lines: str) -> None:
+    """Prints sentences of ours on standard output."""
+    print(*map(unmarked, lines), sep="\n")
 
 
 def print_json(document: Mapping[str, Any]) -> None:
@@ -36,7 +73,7 @@ def print_json_line(document: Mapping[str, Any]) -> None:
 
 
 def note(message: str) -> None:
-    print(printable(message), file=sys.stderr, flush=True)
+    print(printable(unmarked(message)), file=sys.stderr, flush=True)
 
 
 def warn(message: str, again: bool = False) -> None:

@@ -49,6 +49,17 @@ def one_of(known: tuple[str, ...]) -> AfterValidator:
     return AfterValidator(partial(known_name, known=known))
 
 
+def matching(pattern: str, rule: str) -> AfterValidator:
+    """For `Annotated[str, matching(...)]`. A refusal gives the rule in words, not the pattern."""
+
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text):
+            raise BadInput(f"'{text[:80]}' is not allowed; {rule}")
+        return text
+
+    return AfterValidator(check)
+
+
 class Settings(BaseModel):
     """A table of settings. `model_dump(mode="json")` gives what `validate` reads back.
 

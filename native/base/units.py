@@ -84,6 +84,13 @@ SIZE = Dimension(
 )
 
 
+def readable(value: float, digits: int = 3) -> str:
+    """That many significant digits, or all that stand before the point, and never an exponent."""
+    if abs(value) >= 10 ** (digits - 1):
+        return f"{value:,.0f}"
+    return f"{Decimal(f'{value:.{digits}g}'):,f}"
+
+
 def format_us(microseconds: float | None) -> str:
     """For the figures of a JSON document, which are in microseconds."""
     return "-" if microseconds is None else DURATION.approximate(microseconds * 1e3)

@@ -7,7 +7,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from native.base.console import print_json, print_table
+from native.base.console import print_json, print_table, say
+from native.base.units import readable
 from testbed.bench.contest import Row, Spread
 
 
@@ -34,14 +35,10 @@ class Report:
                 line += [_cell(row.peer), _cell(row.ratio)]
         print_table(columns, cells, labels=2)
         footer = "Medians, with the lowest and highest round; {cpus} CPUs, Linux {kernel}."
-        print(f"\n{textwrap.fill(f'{self.method} {footer.format_map(machine)}', 100)}")
+        say(f"\n{textwrap.fill(f'{self.method} {footer.format_map(machine)}', 100)}")
 
 
 def _cell(spread: Spread | None) -> str:
     if spread is None:
         return "-"
-    return f"{_number(spread.median)} ({_number(spread.low)} to {_number(spread.high)})"
-
-
-def _number(value: float) -> str:
-    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+    return f"{readable(spread.median)} ({readable(spread.low)} to {readable(spread.high)})"

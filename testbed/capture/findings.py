@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from native.base.units import DURATION, SIZE
+from native.base.units import DURATION, SIZE, readable
 from testbed.capture.survey import MANAGEMENT_QP, Flow, Survey
 
 HEAVY_RESENDING = 0.01  # of the data packets
@@ -36,7 +36,7 @@ def _counted(count: int, thing: str) -> str:
 
 def _of_data(count: int, survey: Survey) -> str:
     packets = sum(flow.data_packets for flow in survey.flows)
-    return f"{count:,} of {packets:,} data packets ({100 * count / packets:.3g}%)"
+    return f"{count:,} of {packets:,} data packets ({readable(100 * count / packets)}%)"
 
 
 def _named(flow: Flow) -> str:

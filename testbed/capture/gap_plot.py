@@ -13,7 +13,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter
 
 from native.base.console import printable
-from native.base.units import DURATION
+from native.base.units import DURATION, readable
 from testbed.capture import tcp_analysis
 from testbed.capture.analysis import MAX_PLOTTED, busiest, by_transport
 from testbed.capture.survey import Flow, Survey, TcpFlow
@@ -91,5 +91,5 @@ def label_gap_axes(axes: Axes, most_gaps: int) -> None:
     axes.set(xscale="log", yscale="log", ylim=(0.5 / most_gaps, 1.3))
     axes.set(xlabel="Gap between data packets", ylabel="Share of gaps that are longer")
     axes.xaxis.set_major_formatter(FuncFormatter(lambda gap, _: DURATION.approximate(gap)))
-    axes.yaxis.set_major_formatter(FuncFormatter(lambda share, _: f"{100 * share:g}%"))
+    axes.yaxis.set_major_formatter(FuncFormatter(lambda share, _: f"{readable(100 * share, 6)}%"))
     axes.tick_params(which="minor", labelbottom=False, labelleft=False)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from native.base.units import DURATION, SIZE
+from native.base.units import DURATION, SIZE, readable
 from testbed.capture.survey import MAX_TCP_FLOWS, Survey, TcpFlow
 
 
@@ -101,4 +101,4 @@ def findings(survey: Survey) -> Iterator[str]:
 
 
 def _of(count: int, gaps: int) -> str:
-    return f"{count:,} of {gaps:,} gaps ({100 * count / gaps:.3g}%)"
+    return f"{count:,} of {gaps:,} gaps ({readable(100 * count / gaps)}%)"

@@ -16,7 +16,7 @@ from hostagent.binding import FABRIC
 from native.base.errors import BadInput, RunFailed
 from native.base.interfaces import find_interface, netlink
 from native.base.settings import validate
-from native.base.units import DURATION, RATE
+from native.base.units import DURATION, RATE, readable
 from native.binding.node import Link
 from native.daemon.config import LinkConfig
 from native.daemon.control import Document
@@ -200,4 +200,4 @@ def describe_link(link: Document) -> str:
     delay = DURATION.format(round(1000 * link["delay_us"]))
     state = "down" if link["down"] else "up"
     ends, loss = ":".join(link["between"]), 100 * link["loss"]
-    return f"link {ends} is {state}: {rate}, {delay}, {loss:g}% loss"
+    return f"link {ends} is {state}: {rate}, {delay}, {readable(loss, 6)}% loss"

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from native.base.console import note, print_table, printable, warn
+from native.base.console import note, print_table, printable, say, warn
 from native.base.errors import BadInput
-from native.base.units import SIZE, format_us
+from native.base.units import SIZE, format_us, readable
 from native.binding.node import MAX_PORTS
 from testbed.perf.collectives import MAX_SIZES, Series, first_job
 from testbed.perf.nccl_output import read_output
@@ -123,10 +123,10 @@ def verdict(
     size: int, measured: float, simulated: float, ideal: float | None = None
 ) -> tuple[str, str]:
     """A kind and its plain words, from the three bus bandwidths at the largest size."""
-    facts = f"At {SIZE.approximate(size)} the cluster reached {measured:.3g} GB/s, and the "
-    facts += f"simulation {simulated:.3g}."
+    facts = f"At {SIZE.approximate(size)} the cluster reached {readable(measured)} GB/s, and the "
+    facts += f"simulation {readable(simulated)}."
     if ideal:
-        facts += f" One big switch gives {ideal:.3g}."
+        facts += f" One big switch gives {readable(ideal)}."
     kind, meaning = _meaning(size, measured, simulated, ideal)
     return kind, f"{facts} {meaning}"
 
@@ -189,4 +189,4 @@ def print_comparison(document: Mapping[str, Any]) -> None:
     ]
     columns = [f"{_SIDES[side]} {what}" for what in ("busbw", "time") for side in sides]
     print_table(["Size", *columns], rows, f"{printable(title)}\n", labels=0)
-    print(f"\n{textwrap.fill(document['verdict']['text'], 100)}")
+    say(f"\n{textwrap.fill(document['verdict']['text'], 100)}")

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from xml.etree.ElementTree import Element, SubElement, tostring
 
-from native.base.console import printable
+from native.base.console import printable, split_code
 from native.base.progress import report_progress
 from testbed.report.figures import FABRIC, Plot
 from testbed.report.sections import Diagnosis, Section
@@ -37,6 +37,15 @@ def _add(parent: Element, tag: str, text: object, kind: str = "") -> None:
     SubElement(parent, tag, {"class": kind} if kind else {}).text = str(text)
 
 
+def _add_note(parent: Element, message: str) -> None:
+    """A sentence of ours, which may have code in it."""
+    paragraph = SubElement(parent, "p", {"class": "note"})
+    paragraph.text, *parts = split_code(message)
+    for code, prose in zip(parts[::2], parts[1::2], strict=True):
+        element = SubElement(paragraph, "code")
+        element.text, element.tail = code, prose
+
+
 def _add_section(parent: Element, section: Section) -> None:
     _add(parent, "h2", section.title)
     for finding in section.findings:
@@ -52,7 +61,7 @@ def _add_section(parent: Element, section: Section) -> None:
         _add_table(details, diagnosis.links)
     _add_table(parent, section.table)
     for note in section.notes:
-        _add(parent, "p", note, "note")
+        _add_note(parent, note)
     for index, plot in enumerate(section.plots):
         if plot not in leading:
             report_progress(index / len(section.plots), f"adding {plot.name} to the page")
@@ -70,7 +79,7 @@ def _add_findings(parent: Element, diagnosis: Diagnosis, titled: bool) -> None:
         box = SubElement(parent, "div", {"class": "finding"})
         _add(box, "p", f"{number}. {text}" if advice else text)
         if advice:
-            _add(box, "p", advice, "note")
+            _add_note(box, advice)
 
 
 def _add_plot(parent: Element, plot: Plot) -> None:

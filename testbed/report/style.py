@@ -29,6 +29,8 @@ _SETTINGS: dict[Any, Any] = {
     "axes.titlesize": 8,
     "xtick.labelsize": 7,
     "ytick.labelsize": 7,
+    "axes.formatter.limits": (-99, 99),  # no exponent above an axis
+    "axes.formatter.useoffset": False,
     "axes.grid": True,
     "axes.axisbelow": True,
     "axes.spines.top": False,

@@ -6,9 +6,9 @@ from textwrap import TextWrapper
 from typing import Any
 
 from hostagent.config import describe_agent
-from native.base.console import describe_counts, print_table, printable
+from native.base.console import describe_counts, print_table, printable, say
 from native.base.progress import report_progress, showing_progress
-from native.base.units import DURATION, SIZE, format_us
+from native.base.units import DURATION, SIZE, format_us, readable
 from testbed.run.results import SIDES, Result
 from testbed.run.runner import Progress
 from testbed.run.training_display import print_training
@@ -75,7 +75,7 @@ def _print_findings(summary: Mapping[str, Any]) -> None:
         lead = f"{number}. " if finding["advice"] else ""
         print(f"\n{_wrapped(finding['text'], lead)}")
         if finding["advice"]:
-            print(_wrapped(finding["advice"], " " * len(lead)))
+            say(_wrapped(finding["advice"], " " * len(lead)))
 
 
 def _wrapped(text: str, lead: str) -> str:
@@ -93,7 +93,7 @@ def link_rows(summary: Mapping[str, Any]) -> list[list[str]]:
     return [
         [
             link["name"],
-            f"{link['rate_gbps']:g}",
+            readable(link["rate_gbps"], 6),
             f"{link['load']:.0%}",
             SIZE.approximate(link["queue_bytes"]["max"]),
             *(f"{link[key]:,}" for key in ("ecn_marks", "pfc_pauses", "drops", "flows")),
@@ -108,7 +108,7 @@ def _lines(summary: Mapping[str, Any]) -> dict[str, str]:
     lines = {
         "Flows": f"{summary['flows_completed']:,} of {summary['flows']:,} completed"
         + (f" in {format_us(job)}" if job else ""),
-        "Goodput": f"{summary['goodput_gbps']:.4g} Gb/s",
+        "Goodput": f"{readable(summary['goodput_gbps'], 4)} Gb/s",
         "Agent": f"{summary['gaps_injected']:,} gaps injected; packets delayed by "
         f"{format_us(delay['mean'])} on average and {format_us(delay['max'])} at most",
         "Fabric": f"{summary['flowlets']:,} flowlets, {summary['ecn_marks']:,} ECN marks, "
@@ -162,7 +162,7 @@ def describe_resequencing(summary: Mapping[str, Any]) -> str:
 def _flow_cells(figures: Mapping[str, Any]) -> list[str]:
     return [
         f"{figures['flows_completed']:,}/{figures['flows']:,}",
-        f"{figures['goodput_gbps']:.4g}",
+        readable(figures["goodput_gbps"], 4),
         format_us(figures["fct_us"]["mean"]),
         _ratio(figures["slowdown"]["p99"]),
     ]

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from native.base.console import print_table
-from native.base.units import format_us
+from native.base.units import format_us, readable
 from testbed.workload.iteration import PARTS
 
 
@@ -13,7 +13,7 @@ def print_training(summary: Mapping[str, Any]) -> None:
     if not (job := summary.get("training")):
         return
     degrees = ", ".join(f"{key} {job[key]:,}" for key in ("tp", "pp", "dp", "ep"))
-    scaled = f", scaled by {job['scale']:g}" if job["scale"] != 1 else ""
+    scaled = f", scaled by {readable(job['scale'], 6)}" if job["scale"] != 1 else ""
     title = f"Training on {job['gpus']:,} GPUs ({degrees}){scaled}"
     print()
     if (time := job["time_us"]) is None:

@@ -7,15 +7,10 @@ from functools import cache
 
 import numpy as np
 
+from native.base.units import readable
+
 CONFIDENCE = 0.95
 _NOISE = 1e-9  # a margin under this share of the mean is only rounding error
-
-
-def readable(value: float) -> str:
-    """Three digits or so, and never an exponent."""
-    if abs(value) >= 100:
-        return f"{value:,.0f}"
-    return np.format_float_positional(value, 3, unique=False, fractional=False, trim="-")
 
 
 @dataclass(frozen=True)

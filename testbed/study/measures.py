@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from native.base.errors import BadInput, suggestion
-from native.base.units import DURATION, SIZE
+from native.base.units import DURATION, SIZE, readable
 from testbed.run.results import SIDES, Result, slowdowns
 from testbed.run.summary import spread
-from testbed.study.estimates import Estimate, readable
+from testbed.study.estimates import Estimate
 from testbed.workload.iteration import PARTS
 
 Figures = dict[str, float | None]

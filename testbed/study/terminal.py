@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from native.base.console import note, print_table
+from native.base.console import note, print_table, say
 from native.base.errors import RunFailed
 from native.base.progress import report_progress, showing_progress
 from testbed.study.batch import Tally
@@ -39,9 +39,7 @@ def print_study(study: Study, table: Table) -> None:
     if study.findings:
         print("", *study.findings, sep="\n")
     if study.score is not None:
-        print(
-            f"The policy's score, as in `flowgap search`, is {study.score:.3f}; under 1 is a gain."
-        )
+        say(f"The policy's score, as in `flowgap search`, is {study.score:.3f}; under 1 is a gain.")
 
 
 def check_runs(study: Study) -> None:

@@ -15,7 +15,7 @@ from native.base.columns import Row
 from native.base.console import warn
 from native.base.errors import BadInput, blaming
 from native.base.tables import LONGEST_HEADER, RULE, SEPARATORS, split_rows, warn_of_columns
-from native.base.units import RATE
+from native.base.units import RATE, readable
 from testbed.topology.cabling import Cabling, End, Listed
 
 _SIDES = "a b z 1 2 start end from to src source dst dest destination target local remote near far"
@@ -194,7 +194,8 @@ def _rates(header: Header, column: int, rows: Sequence[Row]) -> list[int]:
         unit = next(fitting, None) if max(bare.values()) != 1000 else None
         if not unit or min(bare.values()) * unit < _SLOWEST:
             raise header.row.error(
-                f"'{title}' has rates from {min(bare.values()):g} to {max(bare.values()):g}, whose "
+                f"'{title}' has rates from {readable(min(bare.values()), 6)} to "
+                f"{readable(max(bare.values()), 6)}, whose "
                 "unit is unclear; give it in the title, as in 'Speed (Gbps)', or write 400G"
             )
     rates: dict[str, int] = {}

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field, StrictBool
 
 from native.base.errors import BadInput, blaming, suggestion
-from native.base.settings import Duration, Probability, Rate, Settings, one_of
+from native.base.settings import Duration, Probability, Rate, Settings, matching, one_of
 from native.binding.node import Link
 from testbed.topology.cabling import Cabling, End, Listed
 from testbed.topology.file import read_topology
@@ -26,7 +26,10 @@ _SHAPE_KEYS = {
     "rails": {"servers", "gpus_per_server", "servers_per_leaf", "spines", "dual_homed", "planes"},
     "graph": {"switches", "server_names"},
 }
-_PLAIN_NAME = rf"^[^\W_][\w.-]{{0,{MAX_NAME - 1}}}$"
+_PLAIN_NAME = matching(
+    rf"[^\W_][\w.-]{{0,{MAX_NAME - 1}}}",
+    f"use up to {MAX_NAME} letters, digits, '.', '-' and '_', and begin with a letter or a digit",
+)
 
 Count = Annotated[int, Field(ge=1, strict=True)]
 Pair = tuple[str, str]
@@ -94,7 +97,7 @@ class TopologyConfig(Settings):
     """Of the path from a GPU to the others of its server. The default is NVLink 4's."""
     server_delay: Duration = 1000
     """Of that path."""
-    switches: tuple[Annotated[str, Field(pattern=_PLAIN_NAME)], ...] = ()
+    switches: tuple[Annotated[str, _PLAIN_NAME], ...] = ()
     """The names of a graph's switches."""
     rate: Annotated[Rate, Field(gt=0)] = 100 * 10**9
     """Of every link, each way."""

@@ -9,7 +9,7 @@ from pathlib import Path
 from native.base.columns import COMMENT, Row, rows
 from native.base.console import warn
 from native.base.errors import BadInput, blaming, suggestion
-from native.base.units import RATE
+from native.base.units import RATE, readable
 from native.binding.node import MAX_PORTS, Link
 from testbed.topology.names import host_name, numbered
 from testbed.topology.network import Plan, check_size
@@ -87,7 +87,9 @@ def _tier(number: int, block: dict[str, int]) -> _Tier:
 
 def _whole(total: int, each: int, what: str) -> int:
     if total % each:
-        raise BadInput(f"it would have {total / each:.4g} {what}; correct the sizes and radixes")
+        raise BadInput(
+            f"it would have {readable(total / each, 4)} {what}; correct the sizes and radixes"
+        )
     return total // each
 
 

@@ -12,6 +12,7 @@ from native.base.columns import Row, expecting, is_number, lines_of, rows
 from native.base.errors import BadInput
 from native.base.files import read_text
 from native.base.tables import Meaning, Table, find_table
+from native.base.units import readable
 from testbed.workload.config import MAX_FLOW_SIZE
 from testbed.workload.quantities import SIZES, size_in, unit_of
 
@@ -95,7 +96,7 @@ def read_cdf(path: Path, unit: float | None = None) -> Distribution:
             raise row.error("sizes and cumulative shares must never fall; sort the lines")
     last, _, total = points[-1]
     if not np.isclose(total, (1, 100), rtol=1e-4).any():
-        raise last.error(f"the last cumulative share is {total:g}; end at 1 or at 100")
+        raise last.error(f"the last cumulative share is {readable(total, 6)}; end at 1 or at 100")
     sizes, shares = np.array([(points[0][1], 0.0), *(point[1:] for point in points)]).T
     if mean:  # Homa's sizes are steps: each has all the share since the one before
         sizes, shares = np.repeat(sizes[1:], 2), np.repeat(shares, 2)[1:-1]
@@ -107,7 +108,7 @@ def read_cdf(path: Path, unit: float | None = None) -> Distribution:
     ):
         raise mean.error(
             f"a number alone is the mean, as in Homa's files, but these sizes have a mean of "
-            f"{distribution.mean / (unit or 1):g}; correct it, or remove the line"
+            f"{readable(distribution.mean / (unit or 1), 6)}; correct it, or remove the line"
         )
     return distribution
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Self
 from pydantic import Field, StrictBool, model_validator
 
 from native.base.errors import BadInput
-from native.base.settings import Duration, Settings, Size, one_of
+from native.base.settings import Duration, Settings, Size, matching, one_of
 from native.base.units import DURATION
 from testbed.topology.config import Count
 from testbed.topology.network import Topology
@@ -16,6 +16,10 @@ PASSES = {"allreduce": 2, "allgather": 1, "reducescatter": 1, "alltoall": 1, "se
 MAX_JOB_SIZE = 64 * 2**30
 MAX_JOBS = 1024
 MAX_QPS = 128  # of a connection, as in NCCL
+_JOB_NAME = matching(
+    "[A-Za-z0-9][A-Za-z0-9_-]{0,63}",
+    "use up to 64 ASCII letters, digits, '-' and '_', and begin with a letter or a digit",
+)
 
 
 class NcclConfig(Settings):
@@ -58,7 +62,7 @@ class NcclConfig(Settings):
 
 
 class JobConfig(NcclConfig):
-    name: Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,63}$")] = "allreduce"
+    name: Annotated[str, _JOB_NAME] = "allreduce"
     """Letters, digits, `-` and `_`. The default is the collective's."""
     collective: Annotated[str, one_of(tuple(PASSES))] = "allreduce"
     """What the ranks repeat."""

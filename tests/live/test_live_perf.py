@@ -125,4 +125,4 @@ def test_a_server_refuses_another_program(lab):
         with socket.create_connection((lab.hosts["h1"].ipv4, 18515), 10) as connection:
             connection.sendall(b"6.06".ljust(16, b"\0"))  # how perftest begins
             code, document = outcome(listening)
-        assert code == 1 and "is not this version of `flowgap perf`" in document["error"]["message"]
+        assert code == 1 and "is not this version of 'flowgap perf'" in document["error"]["message"]

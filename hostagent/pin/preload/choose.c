@@ -46,7 +46,7 @@ static void mention_unused_avoid(const fg_pin_ends *ends)
     static const fg_pin_reason unused = {"crosses anything that is to be avoided"};
     fg_pin_address_text peer = fg_pin_describe(&ends->peer);
     if (fg_pin_is_news(&unused))
-        fg_pin_say("no path to %s %s; `flowgap paths %s` lists their hops", peer.text, unused.text,
+        fg_pin_say("no path to %s %s; 'flowgap paths %s' lists their hops", peer.text, unused.text,
                    peer.text);
 }
 

@@ -57,7 +57,7 @@ def test_a_sweep_becomes_one_page_on_which_names_stay_text(tmp_path):
     assert all((tmp_path / at).read_bytes().startswith(b"%PDF") for at in written["figures"])
     assert written["data"] == ["figures/table.md", *(f"figures/{name}.csv" for name in names)]
     page = Page((tmp_path / "report.html").read_text())
-    assert "There is no figure `pauses`" in page.text
+    assert "There is no figure pauses" in page.text
     assert NAME in page.text and not page.tags & {"b", "script", "link"}
     prefix = "data:image/svg+xml;base64,"
     assert len(page.links) == len(names) and all(link.startswith(prefix) for link in page.links)
