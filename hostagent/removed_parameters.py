@@ -35,5 +35,6 @@ def without_removed(table: Mapping[str, Any], typed_file: str | None = None) -> 
 
     rest = kept(table, ())
     if found and typed_file:
-        warn(f"{typed_file}: remove what no longer exists and is ignored: {', '.join(found)}")
+        keys = ", ".join(found)
+        warn(f"{typed_file}: these keys no longer exist and are ignored, so remove them: {keys}")
     return rest

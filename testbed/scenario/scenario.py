@@ -25,11 +25,10 @@ from testbed.scenario.events import Event
 from testbed.scenario.training import for_training_too
 from testbed.scenario.unused_keys import (
     is_resolved,
-    is_typed,
     keys_in,
-    no_effect,
     refuse_unused,
     unused_among,
+    warn_of_unused,
 )
 from testbed.topology.config import TopologyConfig
 from testbed.topology.network import BIG_SWITCH, Host, Topology
@@ -47,31 +46,33 @@ FILE_KEYS = (("topology", "file"), ("workload", "file"), ("workload", "cdf"))
 
 class Scenario(Settings):
     format: int = FORMAT
-    """The version of this format."""
+    """The version of the file format."""
     name: str = "scenario"
-    """Shown in results. In a file, the default is the file's name."""
+    """The name that results show. The default for a file is the file's name."""
     seed: Annotated[int, Field(ge=0, lt=2**63, strict=True)] = 1
-    """Seeds the workload, source ports, hashes and every random choice."""
+    """The seed of all random choices, such as the workload, the source ports and the switches'
+    hashes."""
     seeds: Annotated[int, Field(ge=1, strict=True)] | None = None
-    """How many seeds `compare` runs, unless `--seeds` is given."""
+    """The number of seeds that `compare` runs, unless you give `--seeds`."""
     time_limit: Annotated[Duration, Field(gt=0)] | None = None
-    """Ends the run at this time, whether or not its flows have finished."""
+    """The simulated time at which the run ends, even if some flows have not finished."""
     topology: TopologyConfig = Field(default_factory=TopologyConfig)
     """The network."""
     agent: Deployment = Field(default_factory=Deployment)
-    """Each host's agent."""
+    """The settings of each host's agent."""
     switch: SwitchConfig = Field(default_factory=SwitchConfig)
-    """Every switch."""
+    """The settings of every switch."""
     endpoint: EndpointConfig = Field(default_factory=EndpointConfig)
-    """Each host's NIC."""
+    """The settings of each host's NIC."""
     workload: WorkloadConfig = Field(default_factory=WorkloadConfig)
     """The traffic."""
     events: tuple[Event, ...] = ()
-    """What changes during the run."""
+    """Changes that happen during the run, such as a link that fails."""
     trace: tuple[StrictInt | StrictStr, ...] = ()
-    """The flows whose rates are recorded. An entry is a row of the result (`17`), a group
-    (`"backup"`), a source (`"h0"`) or both ends (`"h0:h6"`). Of over 16 flows, each host's largest
-    are kept first. With none, up to 16 flows are all traced, or else four of the largest."""
+    """The flows whose rates are recorded for a report. An entry is a flow's row in the result
+    (`17`), a group (`"backup"`), a source host (`"h0"`) or both ends (`"h0:h6"`). At most 16 flows
+    are recorded; if more match, each host's largest flows are preferred. By default all flows are
+    recorded if there are at most 16, and otherwise a few are chosen for you."""
 
     def __repr__(self) -> str:
         chosen = ", ".join(f"{at.kind} {at.name}" for at in self.algorithms)
@@ -285,18 +286,18 @@ def load_scenario(
     """
     path = scenario_path(name)
     table = {"name": path.stem} | read_toml(path)
-    table = without_removed(table, str(name) if is_typed(table) else None)
+    typed = not is_resolved(table)  # a resolved scenario has every key, whether it is used or not
+    table = without_removed(table, str(name) if typed else None)
     _anchor_paths(table, path.parent)
     scenario = scenario_from(table, str(name), overrides, shared)
-    unused = unused_among(keys_in(table), scenario) if is_typed(table) else {}
+    unused = unused_among(keys_in(table), scenario) if typed else {}
     if unused and overrides:
-        # An option may replace a file's keys, so refuse only those that the file alone ignores.
+        # An option may replace a file's keys, so name only those that the file alone ignores.
         suspects, unused = unused, {}
         with suppress(BadInput):
             unused = unused_among(suspects, resolve(table, str(name)))
-    if unused:
-        with blaming(str(name)):
-            raise no_effect(*min(unused.items()))
+    for key, reason in unused.items():
+        warn_of_unused(str(name), key, reason)
     return scenario
 
 

@@ -1,4 +1,7 @@
-"""Keys that a scenario would ignore, such as `topology.k` on a leaf-spine. They are refused.
+"""Keys that a scenario would ignore, such as `topology.k` on a leaf-spine.
+
+Such a key is refused as an option or a change from Python. In a file it draws a warning, because
+a file that an earlier release ran must still open.
 
 The keys of a policy, balancer, congestion control or scheduler that is not chosen are not among
 them: one scenario serves to compare several.
@@ -8,6 +11,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
+from native.base.console import warn
 from native.base.errors import BadInput
 from testbed.workload.simai import is_simai_file
 from testbed.workload.training_config import MODEL_KEYS
@@ -27,14 +31,6 @@ def is_resolved(table: Mapping[str, Any]) -> bool:
         isinstance(table.get(name), Mapping) and keys <= table[name].keys()
         for name, keys in _OF_EVERY_KIND.items()
     )
-
-
-def is_typed(table: Mapping[str, Any]) -> bool:
-    """False for what flowgap saved itself, which opens whatever keys it holds.
-
-    `search` applies one set of changes to scenarios of every kind, and gives each such a name.
-    """
-    return not is_resolved(table) and not re.fullmatch(r"search--?\d+-\d+", str(table["name"]))
 
 
 def keys_in(value: Any, key: str = "") -> Iterator[str]:
@@ -93,7 +89,7 @@ def _unused_by_jobs(scenario: "Scenario") -> dict[str, str]:
 
 
 def without_unused(table: dict[str, Any], scenario: "Scenario") -> dict[str, Any]:
-    """A scenario's table without the keys that a file of it would be refused for."""
+    """A scenario's table without the keys that have no effect on it."""
     unused = unused_among(keys_in(table), scenario)
     return {
         name: {key: at for key, at in part.items() if f"{name}.{key}" not in unused}
@@ -103,8 +99,13 @@ def without_unused(table: dict[str, Any], scenario: "Scenario") -> dict[str, Any
     }
 
 
-def refuse_unused(uses: Iterable[tuple[Mapping[str, Any], "Scenario"]]) -> None:
-    """Takes changes, each with the scenario that it made. Every key must affect at least one."""
+def refuse_unused(
+    uses: Iterable[tuple[Mapping[str, Any], "Scenario"]], files: Mapping[str, str] | None = None
+) -> None:
+    """Takes changes, each with the scenario that it made. Every key must affect at least one.
+
+    `files` maps each key that came from a file to the file's name. Such a key only draws a warning.
+    """
     unused: dict[str, str] = {}
     used: set[str] = set()
     for changes, scenario in uses:
@@ -112,9 +113,11 @@ def refuse_unused(uses: Iterable[tuple[Mapping[str, Any], "Scenario"]]) -> None:
         own = unused_among(keys, scenario)
         unused |= own
         used |= keys - own.keys()
-    if key := min(unused.keys() - used, default=None):
-        raise no_effect(key, unused[key])
+    for key in sorted(unused.keys() - used):
+        if not files or key not in files:
+            raise BadInput(f"{key} has no effect {unused[key]}; remove it")
+        warn_of_unused(files[key], key, unused[key])
 
 
-def no_effect(key: str, reason: str) -> BadInput:
-    return BadInput(f"{key} has no effect {reason}; remove it")
+def warn_of_unused(file: str, key: str, reason: str) -> None:
+    warn(f"{file}: {key} has no effect {reason}. It is ignored, so remove it from the file")

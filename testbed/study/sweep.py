@@ -22,7 +22,7 @@ from native.base.settings import Settings, read_toml, validate
 from testbed.scenario.cautions import warn_of
 from testbed.scenario.scenario import FILE_KEYS, Scenario, built_ins, load_scenario, scenario_path
 from testbed.scenario.shorthands import Overrides, expanded, option_keys
-from testbed.scenario.unused_keys import refuse_unused
+from testbed.scenario.unused_keys import keys_in, refuse_unused
 from testbed.study.batch import Batch
 from testbed.study.goals import groups_of, jobs_of
 from testbed.study.measures import check_measures
@@ -37,21 +37,21 @@ Axis = dict[str, Overrides]  # what each value changes, by its label
 
 class SweepFile(Settings):
     format: Literal[1] = 1
-    """The version of this format."""
+    """The version of the file format."""
     scenario: Annotated[list[str], Field(min_length=1)]
-    """One or several, as names or files."""
+    """The scenario to run, or a list of scenarios. Each is a built-in name or a file."""
     seeds: Annotated[int, Field(strict=True)] = Batch.seeds
-    """How many seeds each combination runs."""
+    """The number of seeds to run for each combination of settings."""
     set: dict[str, Any] = Field(default_factory=dict)
-    """Changes for every run."""
+    """Settings that apply to every run."""
     vary: dict[str, Any] = Field(default_factory=dict)
-    """An axis for each key, as a list of its values."""
+    """The settings to vary, each with a list of values. Every combination is run."""
     variants: dict[str, dict[str, Any]] = Field(default_factory=dict)
-    """One more axis, whose values are named sets of changes."""
+    """Named sets of settings. Each variant is run with every combination from `vary`."""
     baseline: dict[str, Any] = Field(default_factory=dict)
-    """The values of the row that the others are compared with."""
+    """The values that identify the row with which the other rows are compared."""
     measures: list[str] = Field(default_factory=list)
-    """Those to show, if not the usual ones."""
+    """The measures that the table shows, in place of the usual ones."""
 
     @field_validator("scenario", mode="before")
     @classmethod
@@ -67,6 +67,7 @@ class Sweep:
     axes: dict[str, Axis]  # the first is SCENARIO
     baseline: dict[str, str]  # a label for some of the axes
     measures: Sequence[str] = field(default_factory=list)  # to show, if not the usual ones
+    files: dict[str, str] = field(default_factory=dict)  # for each key read from a file, its name
 
     def fix(self, overrides: Overrides) -> None:
         """A setting that is given one value no longer varies."""
@@ -108,7 +109,7 @@ class Sweep:
             loaded = isinstance(base, Scenario)
             load = base.changed if loaded else partial(load_scenario, base)
             uses.append((changes, load(changes, shared=True)))
-        refuse_unused(uses)
+        refuse_unused(uses, self.files)
         scenarios = [scenario for _, scenario in uses]
         workloads = [at.workload.model_dump() for at in scenarios if self.measures]
         groups, jobs = (
@@ -179,6 +180,8 @@ def load_sweep(name: str | Scenario) -> Sweep:
         for key, values in (SCENARIO, file.scenario), *flattened(file.vary):
             sweep.vary(key, values, folder)
         sweep.name_variants(file.variants, folder)
+    varied = [changes for axis in sweep.axes.values() for changes in axis.values()]
+    sweep.files = dict.fromkeys(keys_in([sweep.fixed, *varied]), name)
     return sweep
 
 

@@ -158,14 +158,12 @@ def test_an_old_study_of_a_collective_gains_its_job_times(tmp_path):
         assert each.values(judged_by(each.scenario["workload"])) == [result.summary["job_time_us"]]
 
 
-def test_a_scenario_that_search_saved_opens_despite_keys_without_effect(tmp_path):
+def test_a_scenario_opens_despite_keys_without_effect(warnings):
     """It has both `load` and `size`, and no kind of workload reads both."""
     (path,) = (LAST / "search").iterdir()
     workload = flowgap.load_scenario(path).workload
     assert (workload.load, workload.size) == (0.3, 20_000)
-    (tmp_path / "typed.toml").write_text(path.read_text().replace(path.stem, "typed"))
-    with pytest.raises(flowgap.BadInput, match="has no effect"):
-        flowgap.load_scenario(tmp_path / "typed.toml")
+    assert any("has no effect" in warning for warning in warnings())
 
 
 def test_the_api_keeps_its_names_and_their_parameters():

@@ -1,4 +1,4 @@
-"""A key takes effect or is refused, from a file as from --set."""
+"""A key that has no effect is refused in --set, and draws a warning in a file."""
 
 import tomllib
 
@@ -7,6 +7,7 @@ import pytest
 from native.base.errors import BadInput
 from native.base.overrides import flattened
 from testbed.scenario.scenario import built_ins, load_scenario, scenario_from
+from testbed.scenario.unused_keys import keys_in, unused_among
 from testbed.study.batch import Batch
 from testbed.study.search import search
 from testbed.study.sweep import load_sweep
@@ -45,11 +46,11 @@ links = [{ between = ["h0", "a"] }, { between = ["h1", "a"] }]
         ("agent = { trust = 'pcp', priority_map = { 26 = 5 } }", "agent.priority_map"),
     ],
 )
-def test_a_key_with_no_effect_is_refused(text, key, tmp_path):
-    (path := tmp_path / "mine.toml").write_text(text)
-    for changes in {}, {"seed": 2}:
-        with pytest.raises(BadInput, match=f"mine.toml: {key} has no effect"):
-            load_scenario(path, changes)
+def test_a_key_with_no_effect_is_named(text, key, tmp_path, capsys):
+    for name, changes in ("mine.toml", {}), ("changed.toml", {"seed": 2}):
+        (path := tmp_path / name).write_text(text)
+        load_scenario(path, changes)
+        assert f"warning: {path}: {key} has no effect" in capsys.readouterr().err
     with pytest.raises(BadInput, match=f"{key} has no effect"):
         scenario_from({}, "options", dict(flattened(tomllib.loads(text))))
 
@@ -72,7 +73,8 @@ def test_a_resolved_scenario_opens_as_a_file(tmp_path):
 
 @pytest.mark.parametrize("name", built_ins())
 def test_built_in_scenarios_have_no_such_key(name):
-    assert load_scenario(name).name == name
+    scenario = load_scenario(name)
+    assert unused_among(keys_in(scenario.given), scenario) == {}
 
 
 def test_a_sweeps_key_must_have_an_effect_somewhere():
@@ -84,6 +86,16 @@ def test_a_sweeps_key_must_have_an_effect_somewhere():
     assert len(sweep.run(Batch(seeds=1, jobs=1)).configurations) == 2
 
 
-def test_so_must_a_searchs():
+def test_in_a_sweeps_file_it_draws_a_warning(tmp_path, capsys):
+    (path := tmp_path / "grid.toml").write_text(
+        "scenario = 'incast'\nset = { workload.size = '2KB', topology.k = 2 }\n"
+        "vary = { workload.load = [0.3] }"
+    )
+    assert len(load_sweep(str(path)).run(Batch(seeds=1, jobs=1)).configurations) == 1
+    said = capsys.readouterr().err
+    assert all(f"{path}: {key} has no effect" in said for key in ("topology.k", "workload.load"))
+
+
+def test_a_searchs_key_must_have_an_effect_somewhere():
     with pytest.raises(BadInput, match=r"topology\.servers has no effect"):
         search(1, 2, {"topology.servers": 4}, Batch(seeds=1, jobs=1))
