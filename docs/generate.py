@@ -41,29 +41,32 @@ FOLDER = Path(__file__).with_name("reference")
 _BOUNDS = {"gt": "over", "ge": "from", "lt": "under", "le": "up to"}
 # Each heading's counters, and where they are shown.
 _COUNTERS = {
-    "Every node": (daemon.PACKETS, "Under `counters`."),
-    "The agent": (AgentDaemon.stats, "Under `stats`."),
-    "An agent's flow": (AgentDaemon.flow_counters, "Under `flows[]`."),
-    "The switch": (SwitchDaemon.stats, "Under `stats`."),
-    "Every port": (daemon.PORT + daemon.DEVICE, "Under `ports[]`."),
-    "A switch's port": (SwitchDaemon.port_stats, "Under `ports[]`."),
-    "The loop": (daemon.TIMING, "Under `timing`, in real time."),
-    "The endpoint": (endpoint.STATS, "It has no daemon. A result's summary draws on some."),
+    "Every node": (daemon.PACKETS, "These are under `counters`."),
+    "The agent": (AgentDaemon.stats, "These are under `stats`."),
+    "An agent's flow": (AgentDaemon.flow_counters, "These are under `flows[]`."),
+    "The switch": (SwitchDaemon.stats, "These are under `stats`."),
+    "Every port": (daemon.PORT + daemon.DEVICE, "These are under `ports[]`."),
+    "A switch's port": (SwitchDaemon.port_stats, "These are under `ports[]`."),
+    "The packet loop": (daemon.TIMING, "These are under `timing`, and use the wall clock."),
+    "The endpoint": (endpoint.STATS, "The software NIC's counters, which feed a result's summary."),
 }
 _CAUSES = {
-    "Drops": ("fg_drop", "Under `counters.drops`, and a result's `summary.drops_by_reason`."),
+    "Drops": (
+        "fg_drop",
+        "See `counters.drops` in a status, or a result's `summary.drops_by_reason`.",
+    ),
     "Losses": ("fg_loss", "Frames that were lost outside the node, under `ports[].losses`."),
 }
-_COUNTER_TYPES = """Times are nanoseconds in a status, and seconds in a metric. A total only grows,
-and a level rises and falls. A common total is one that every thread counts for itself.
+_COUNTER_TYPES = """A size is in bytes. A time is in nanoseconds in a status, and in seconds in a
+Prometheus metric. Each counter has one of these types:
 
-| Type | In Prometheus | Over a daemon's threads |
-| --- | --- | --- |
-| total | counter | the sum |
-| stood aside (a policy's total of data packets that it left alone) | counter | the sum |
-| common total | counter | the largest |
-| level | gauge | the sum |
-| gauge | gauge | the largest |
+| Type | Meaning | Prometheus type | How a daemon combines its threads |
+| --- | --- | --- | --- |
+| total | A count that only grows | counter | The sum |
+| stood aside | A total of the data packets that a policy left alone | counter | The sum |
+| common total | A total of events that every thread sees | counter | The largest |
+| level | An amount that rises and falls | gauge | The sum |
+| gauge | A peak or an estimate | gauge | The largest |
 """
 
 
@@ -166,8 +169,10 @@ def _nic_values(nic: str) -> dict[str, Any]:
 
 
 def settings() -> Iterator[str]:
-    yield "[Files](files.md) says how they are written. [Algorithms](algorithms.md) lists the"
-    yield "keys of each policy, balancer and congestion control.\n"
+    yield "It lists the keys of scenario files, sweep files and the daemons' settings files."
+    yield "[Files](files.md) says how to write them, with their units. [Algorithms](algorithms.md)"
+    yield "lists the keys of each policy, balancer and congestion control. Where the column Default"
+    yield "is empty, the key is optional, and the last column says what happens without it.\n"
     seen: set[type] = {AgentConfig}  # a scenario's [agent] has all of its keys
     for title, model in {
         "A scenario": Scenario,
@@ -177,19 +182,21 @@ def settings() -> Iterator[str]:
     }.items():
         yield f"## {title}\n"
         yield from _settings(model, "", seen)
-    yield "## Short names\n\nThey are the commands' options, and keys in a sweep and in Python.\n"
+    yield "## Short names\n\nA short name sets one or more keys. You can use it as a command's"
+    yield "option, as a key in a sweep, and in the changes that you give in Python.\n"
     rows = [[name, ", ".join(f"`{key}`" for key in keys)] for name, keys in SHORTHANDS.items()]
     yield table(["Name", "Sets"], rows)
-    yield "## NICs\n\nWhat `endpoint.nic` sets."
+    yield "## NICs\n\nEach value of `endpoint.nic` sets the keys below."
     yield "[Some values](../internals/endpoint.md#nics) are assumptions.\n"
     nics = [_nic_values(nic) for nic in NICS]
     rows = [[key, *(f"`{json.dumps(nic[key])}`" for nic in nics)] for key in nics[0]]
     yield table(["Key", *NICS], [row for row in rows if len(set(row[1:])) > 1]).replace(
         "`null`", ""
     )
-    yield "`[endpoint.dcqcn]` also takes NVIDIA's names, in either case, with or without `_P1`.\n"
+    yield "The table `[endpoint.dcqcn]` also accepts NVIDIA's names for its keys. They may be in"
+    yield "upper or lower case, with or without the suffix `_P1`.\n"
     rows = [[name, f"`{ours}`", unit] for name, (ours, unit, _) in NVIDIA_NAMES.items()]
-    yield table(["NVIDIA's name", "Ours", "A bare number n is"], rows)
+    yield table(["NVIDIA's name", "flowgap's key", "A number n without a unit means"], rows)
 
 
 def _causes(enum: str) -> Iterator[list[str]]:
@@ -201,8 +208,9 @@ def _causes(enum: str) -> Iterator[list[str]]:
 
 
 def counters() -> Iterator[str]:
-    yield "They are in a daemon's status (`flowgap control SOCKET --json`) and metrics. See also"
-    yield "[the algorithms' own](algorithms.md) and [a result's summary](files.md#the-summary).\n"
+    yield "It lists the counters in a daemon's status (`flowgap control SOCKET --json`) and in its"
+    yield "Prometheus metrics. Each [algorithm](algorithms.md) has more counters of its own, and a"
+    yield "simulated run has [a summary](files.md#the-summary).\n"
     yield _COUNTER_TYPES
     for title, (declared, place) in _COUNTERS.items():
         yield f"## {title}\n\n{place}\n"

@@ -37,38 +37,47 @@ typedef struct {
 
 #define FG_AGENT_STATS(X)                                                                          \
     X(data_packets, FG_INTEGER, FG_TOTAL, "Data packets from the host.")                           \
-    X(gaps_injected, FG_INTEGER, FG_TOTAL, "Cuts: pauses made so that a flow can change path.")    \
-    X(gaps_given_up, FG_INTEGER, FG_TOTAL, "Cuts abandoned at a bound, or for want of an ACK.")    \
+    X(gaps_injected, FG_INTEGER, FG_TOTAL,                                                         \
+      "Pauses that the agent made so that a flow could change path.")                              \
+    X(gaps_given_up, FG_INTEGER, FG_TOTAL,                                                         \
+      "Pauses abandoned at max_delay or max_held, or because no ACK came.")                        \
     X(gaps_masked, FG_INTEGER, FG_TOTAL,                                                           \
-      "Cuts not made, as the 5-tuple's other packets would fill them.")                            \
+      "Pauses abandoned because other packets with the same 5-tuple would fill the gap.")          \
     X(ports_changed, FG_INTEGER, FG_TOTAL, "Changes of a flow's source port.")                     \
     X(ecn_marks, FG_INTEGER, FG_TOTAL, "ECN marks set by the agent; no policy sets any.")          \
     X(packets_delayed, FG_INTEGER, FG_TOTAL, "Packets that waited while their flow was held.")     \
-    X(delay_total, FG_TIME, FG_TOTAL, "The sum of those packets' delays.")                         \
+    X(delay_total, FG_TIME, FG_TOTAL, "The sum of the delays of all held packets.")                \
     X(delay_max, FG_TIME, FG_GAUGE, "The longest that a packet was held.")                         \
-    X(held_bytes, FG_SIZE, FG_LEVEL, "The backlog toward the fabric.")                             \
-    X(held_bytes_max, FG_SIZE, FG_GAUGE, "The largest backlog so far.")                            \
+    X(held_bytes, FG_SIZE, FG_LEVEL,                                                               \
+      "The bytes that wait in the agent on their way to the fabric.")                              \
+    X(held_bytes_max, FG_SIZE, FG_GAUGE,                                                           \
+      "The most bytes that have waited at once on their way to the fabric.")                       \
     X(untracked, FG_INTEGER, FG_TOTAL,                                                             \
       "Data packets passed on untouched while the flow table was full.")                           \
     X(malformed, FG_INTEGER, FG_TOTAL,                                                             \
-      "Frames at odds with their own lengths, passed on untouched.")                               \
+      "Frames with inconsistent length fields, passed on untouched.")                              \
     X(naks, FG_INTEGER, FG_TOTAL, "NAKs from the fabric.")                                         \
     X(cnps, FG_INTEGER, FG_TOTAL, "CNPs from the fabric.")                                         \
     X(cnps_absorbed, FG_INTEGER, FG_TOTAL, "CNPs that the policy kept from the NIC.")              \
     X(acks_unpaired, FG_INTEGER, FG_TOTAL, "ACKs that could not be matched to a flow.")            \
-    X(pairings_undone, FG_INTEGER, FG_TOTAL, "Pairings of a flow with ACKs that proved wrong.")    \
+    X(pairings_undone, FG_INTEGER, FG_TOTAL,                                                       \
+      "Times that a flow turned out to be matched with another flow's ACKs.")                      \
     X(backoffs, FG_INTEGER, FG_TOTAL, "Times that the policy gave up on a flow for a while.")      \
     X(pfc_relayed, FG_INTEGER, FG_COMMON_TOTAL, "PFC frames passed on.")                           \
     X(pfc_to_nic, FG_INTEGER, FG_TOTAL, "PFC pauses that the agent itself sent to the NIC.")       \
-    X(resequenced, FG_INTEGER, FG_TOTAL, "Packets from the fabric that came early, and waited.")   \
+    X(resequenced, FG_INTEGER, FG_TOTAL,                                                           \
+      "Packets that arrived out of order and waited for earlier ones.")                            \
     X(holes_lost, FG_INTEGER, FG_TOTAL,                                                            \
-      "Holes given up as lost, at a marker or the bound on time.")                                 \
+      "Waits for a missing packet that ended because it was lost or time ran out.")                \
     X(holes_forced, FG_INTEGER, FG_TOTAL,                                                          \
-      "Holes given up for want of room, at a jump in PSNs, or at exit.")                           \
-    X(hole_queries, FG_INTEGER, FG_TOTAL, "Times that a sender was asked about a hole.")           \
-    X(hole_wait_max, FG_TIME, FG_GAUGE, "The longest that a packet waited behind a hole.")         \
-    X(resequence_held_bytes, FG_SIZE, FG_LEVEL, "What the resequencer holds.")                     \
-    X(resequence_held_bytes_max, FG_SIZE, FG_GAUGE, "The most that the resequencer has held.")     \
+      "Waits for a missing packet that ended at a full buffer, a PSN jump or exit.")               \
+    X(hole_queries, FG_INTEGER, FG_TOTAL,                                                          \
+      "Times that the agent asked a sender about a missing packet.")                               \
+    X(hole_wait_max, FG_TIME, FG_GAUGE,                                                            \
+      "The longest that a packet waited for a missing earlier one.")                               \
+    X(resequence_held_bytes, FG_SIZE, FG_LEVEL, "The bytes that the resequencer holds now.")       \
+    X(resequence_held_bytes_max, FG_SIZE, FG_GAUGE,                                                \
+      "The most bytes that the resequencer has held at once.")                                     \
     X(resequence_untracked, FG_INTEGER, FG_TOTAL,                                                  \
       "Packets passed on while the resequencer's table was full.")                                 \
     X(reports_sent, FG_INTEGER, FG_TOTAL, "Reports and queries sent to other agents.")             \

@@ -19,7 +19,9 @@ CUT_LOG: int = lib.FG_CUT_LOG
 
 STATS = (
     *read_counters(lib.fg_agent_stats_declared),
-    Counter("threshold", "time", "gauge", "The policy's counter of this name, or else 0."),
+    Counter(
+        "threshold", "time", "gauge", "The gap threshold of hf2t or stepwise, and otherwise 0."
+    ),
 )
 
 
@@ -48,10 +50,10 @@ class FlowReport:
     dst: str
     qp: int
     packets: Annotated[int, "integer", "total", "The flow's packets."]
-    bytes: Annotated[int, "size", "total", "The size of the flow's packets."]
+    bytes: Annotated[int, "size", "total", "The bytes in the flow's packets."]
     flowlets: Annotated[int, "integer", "total", "The flow's flowlets, as it left the agent."]
-    gaps_injected: Annotated[int, "integer", "total", "Cuts made in the flow."]
-    port_changes: Annotated[int, "integer", "total", "Times that its source port has changed."]
+    gaps_injected: Annotated[int, "integer", "total", "Pauses that the agent made in the flow."]
+    port_changes: Annotated[int, "integer", "total", "Changes of the flow's source port."]
     source_port: int  # with which its last packet left
     activity: str  # what the policy is doing to it, or did to its last packet
     reason: str | None  # why, if that is "standing aside"

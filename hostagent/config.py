@@ -35,39 +35,46 @@ class AgentConfig(AlgorithmSettings):
     connects_qps: ClassVar[bool] = False  # as a scenario's hosts do, and an agent does not
 
     policy: str = "drain"
-    """When to cut a flow, which is to pause it so that it can change path. Each policy has keys of
-    its own."""
+    """The rule by which the agent holds flows and moves them to other paths. Each policy has keys
+    of its own."""
     repath: Annotated[str, one_of(REPATHS)] = "gap"
-    """How a cut changes the path. `gap` is a silence, for switches that balance flowlets. `port` is
-    a new source port, for ECMP. `none` is for control experiments: flows are paused, but
-    switches keep their paths. Unset, it is `gap` if the switches balance flowlets, and otherwise
-    `port`."""
+    """How the agent moves a flow. `gap` pauses the flow for longer than the flowlet timeout, for
+    switches that balance flowlets. `port` changes its UDP source port, for ECMP. `none` is for
+    control experiments: flows are paused as usual, but keep their paths. The default is `gap` if
+    the switches balance flowlets, and otherwise `port`."""
     timeout: Annotated[Duration, Field(gt=0)] = 100_000
-    """The switches' flowlet timeout."""
+    """The flowlet timeout of the switches: the idle time after which they may move a flow."""
     guard: Annotated[Duration, Field(gt=0)] | None = None
-    """A margin that is added to every gap that the agent makes. Unset, a tenth of `timeout`."""
+    """The margin that the agent adds to each gap, so that the switch is sure to see the gap. The
+    default is a tenth of `timeout`."""
     max_delay: Duration | None = None
-    """The longest that a packet is held. Unset, it follows the round trip: it is four times the
-    longest lately measured, and at least 1 ms and four timeouts. A packet may then wait at a hole
-    for as long as its sender says that the missing one is on its way."""
+    """The longest time for which the agent may hold a packet. The default is four times the longest
+    recent RTT, and at least 1 ms and four flowlet timeouts. With the default, a packet that arrived
+    out of order may wait longer, as long as the sender's agent reports that the missing packet is
+    on its way."""
     max_held: Annotated[Size, Field(ge=2**14, le=2**30)] = 32 * 2**20
-    """The most that is held for all flows together. The resequencer may hold as much again."""
+    """The most bytes that the agent holds for all flows together. The resequencer may hold the same
+    amount again."""
     max_flows: Annotated[int, Field(ge=1, le=2**22)] = 2**18
-    """Flows tracked at once. A daemon reuses an entry after 10 idle seconds."""
+    """The most flows that the agent tracks at once. A daemon reuses the entry of a flow that has
+    been idle for 10 seconds."""
     pause_nic_at: Annotated[Size, Field(gt=0)] | None = None
-    """Send PFC to the NIC while this much is held, until half has left. The backlog stays small,
-    but all the NIC's flows wait."""
+    """When the agent holds this many bytes, it pauses the NIC with PFC until half of them have
+    left. This keeps the backlog small, but stops all of the NIC's flows. By default the agent never
+    does so."""
     resequence: bool = False
-    """Put packets from the fabric back in order. The policy `stripe` always does."""
+    """Whether the agent puts packets from the fabric back in order before the NIC gets them. It
+    always does under the policy `stripe`."""
     resequence_wait: Annotated[Duration, Field(gt=0)] | None = None
-    """The least that the resequencer waits for a missing packet. Unset, it follows the link's
-    rate."""
+    """The shortest time for which the resequencer waits for a missing packet. By default the time
+    follows from the link's rate."""
     trust: Trust = "auto"
-    """What gives a frame its PFC priority, as for the switch."""
+    """Which header field gives a frame its PFC priority. The values are those of `switch.trust`."""
     priority_map: PriorityMap = Field(default_factory=dict)
-    """Priorities by DSCP, as for the switch."""
+    """The PFC priority of each DSCP value, written like `switch.priority_map`."""
     priority: Priority = 3
-    """Every frame's priority if `trust` is `none`, which this key implies when given alone."""
+    """The PFC priority of every frame if `trust` is `none`. If you give this key and no `trust`,
+    then `trust` becomes `none`."""
 
     @model_validator(mode="before")
     @classmethod

@@ -28,28 +28,31 @@ ENDED_AFTER = 60 * SECOND
 
 class AgentLink(LinkConfig):
     cut_through: bool = True
-    """A frame is sent when its turn on the link starts, so the agent knows when it left."""
+    """Whether a frame is sent at the start of its time on the link. The agent then knows when the
+    frame left."""
 
 
 class AgentDaemonConfig(DaemonConfig):
     host: str
-    """The interface toward the RDMA host."""
+    """The network interface that leads to the RDMA host."""
     fabric: str
-    """The interface toward the switch."""
+    """The network interface that leads to the switch."""
     threads: Annotated[int, Field(ge=1, le=MAX_THREADS)] | None = None
-    """The most threads to run. Unset, one for each CPU."""
+    """The most threads to run. The default is one for each CPU."""
     host_link: AgentLink = AgentLink()
-    """The link toward the host. `--rate` sets the rate of both."""
+    """The link to the host. The option `--rate` sets the rate of both links."""
     fabric_link: AgentLink = AgentLink()
-    """The link toward the switch. Give the real rate: a backlog is paced at it, and without one PFC
-    pauses are timed as at 10 Gb/s."""
+    """The link to the switch. Give its real rate, because the agent sends a backlog at this rate.
+    Without a rate, PFC pauses are timed as on a 10 Gb/s link."""
     lab: bool = False
-    """Allows `repath = "none"`, which needs a lab's switches."""
+    """Whether the agent runs in a flowgap lab. Only then is `repath = "none"` allowed, because it
+    needs the lab's switches."""
     flowlet_switches: bool | None = None
-    """Whether the switches balance flowlets, which decides an unset `agent.repath`. Unset, they are
-    taken to do so if `agent.timeout` is given. A lab sets it from its balancer."""
+    """Whether the switches balance flowlets, which decides the default of `agent.repath`. By
+    default the daemon assumes that they do if you give `agent.timeout`. A lab sets this key from
+    its balancer."""
     agent: AgentConfig = AgentConfig()
-    """As in a scenario, without `hosts` and `placement`."""
+    """The keys of a scenario's `agent` table, except `hosts`, `placement` and `avoid`."""
 
     @classmethod
     def upgraded(cls, table: dict[str, Any], file: Path) -> dict[str, Any]:

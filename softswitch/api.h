@@ -56,27 +56,29 @@ typedef struct {
 #define FG_SWITCH_STATS(X)                                                                         \
     X(flowlets, FG_INTEGER, FG_TOTAL,                                                              \
       "Flowlets of data from the switch's own hosts, under any balancer.")                         \
-    X(collisions, FG_INTEGER, FG_TOTAL, "Packets that followed another 5-tuple's flowlet.")        \
+    X(collisions, FG_INTEGER, FG_TOTAL,                                                            \
+      "Packets that shared a flowlet entry with another 5-tuple.")                                 \
     X(table_full, FG_INTEGER, FG_TOTAL, "Packets that found no room for their flow's state.")      \
-    X(ecn_marks, FG_INTEGER, FG_TOTAL, "Packets that this switch marked.")                         \
+    X(ecn_marks, FG_INTEGER, FG_TOTAL, "Packets that this switch marked with ECN.")                \
     X(pfc_pauses, FG_INTEGER, FG_TOTAL, "PFC pauses begun. Refreshing one does not count.")        \
     X(pfc_storms, FG_INTEGER, FG_TOTAL, "PFC storms that the watchdog detected.")                  \
     X(pfc_storms_ended, FG_INTEGER, FG_TOTAL, "PFC storms that have ended.")                       \
-    X(notices, FG_INTEGER, FG_TOTAL, "Notices made for Lightning.")                                \
-    X(probes, FG_INTEGER, FG_TOTAL, "Probes made for Lightning.")                                  \
-    X(naks, FG_INTEGER, FG_TOTAL, "NAKs made for Lightning.")                                      \
+    X(notices, FG_INTEGER, FG_TOTAL, "Lightning's notices of a dropped packet.")                   \
+    X(probes, FG_INTEGER, FG_TOTAL, "Lightning's probes to learn a sender's QP.")                  \
+    X(naks, FG_INTEGER, FG_TOTAL, "NAKs that Lightning sent to senders.")                          \
     X(answered, FG_INTEGER, FG_TOTAL, "ARP requests and neighbour solicitations answered.")        \
     X(ttl_expired, FG_INTEGER, FG_TOTAL, "Packets whose TTL ran out here, as traceroute's do.")    \
-    X(not_flooded, FG_INTEGER, FG_TOTAL, "Other broadcasts and multicasts, which go no further.")  \
-    X(buffered_bytes, FG_SIZE, FG_LEVEL, "What the buffer and the headroom hold.")                 \
+    X(not_flooded, FG_INTEGER, FG_TOTAL,                                                           \
+      "Broadcasts and multicasts that were neither answered nor forwarded.")                       \
+    X(buffered_bytes, FG_SIZE, FG_LEVEL, "The bytes in the buffer and the PFC headroom now.")      \
     X(peak_buffered_bytes, FG_SIZE, FG_GAUGE,                                                      \
-      "The most that the buffer and the headroom have held.")
+      "The most bytes that the buffer and the PFC headroom have held.")
 FG_COUNTERS(fg_switch_stats, FG_SWITCH_STATS);
 
 #define FG_SWITCH_PORT_STATS(X)                                                                    \
     X(data_packets, FG_INTEGER, FG_TOTAL, "RoCEv2 data packets sent.")                             \
-    X(data_bytes, FG_SIZE, FG_TOTAL, "RoCEv2 data sent.")                                          \
-    X(queued_bytes, FG_SIZE, FG_LEVEL, "What waits to leave by the port.")                         \
+    X(data_bytes, FG_SIZE, FG_TOTAL, "Bytes of RoCEv2 data packets sent.")                         \
+    X(queued_bytes, FG_SIZE, FG_LEVEL, "The bytes that wait to leave by the port.")                \
     X(ecn_marks, FG_INTEGER, FG_TOTAL, "Packets that were marked as they left by the port.")       \
     X(drops, FG_INTEGER, FG_TOTAL, "Packets that were dropped on their way to leave by the port.") \
     X(pfc_pauses, FG_INTEGER, FG_TOTAL, "PFC pauses begun toward the neighbour.")                  \

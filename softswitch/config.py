@@ -30,51 +30,65 @@ class SwitchConfig(AlgorithmSettings):
     kind = "balancer"
 
     balancer: str = "letflow"
-    """How a next hop is chosen."""
+    """The rule by which a switch chooses among equally short paths. Each balancer has keys of its
+    own."""
     timeout: Duration = 100_000
-    """A gap strictly longer than this begins a flowlet."""
+    """The flowlet timeout. A packet begins a new flowlet if the gap before it is strictly longer
+    than this."""
     flowlet_entries: Annotated[int, Field(ge=0, le=2**20)] = 0
-    """The size of a hashed flowlet table; SAI's default is 512. With 0, each 5-tuple has its own
-    entry."""
+    """The number of entries in a hashed flowlet table, in which flows can collide. SAI's default is
+    512. With 0, each 5-tuple has its own entry."""
     max_flows: Annotated[int, Field(ge=1, le=2**22)] = 2**16
-    """The size of each exact table: of flowlets, READ responses, ConWeave and Lightning."""
+    """The number of entries in each table that is kept per flow: for flowlets, READ responses,
+    ConWeave and Lightning."""
     pin: bool = False
-    """Each flow keeps its first next hop, in the exact table. `repath = "none"` sets it."""
+    """Whether each flow keeps its first next hop for good. `agent.repath = "none"` turns this on.
+    It has nothing to do with the policy `pin`."""
     hash: Annotated[str, one_of(HASHES)] = "5-tuple"
-    """With `qp`, RoCEv2's destination QP counts as part of the 5-tuple, and the bond of a host
-    with two links goes by the QP alone."""
+    """What the switch hashes. With `qp`, it hashes RoCEv2's destination QP together with the
+    5-tuple, and a host with two bonded links chooses its link by the QP alone."""
     hash_seed: Annotated[int, Field(ge=0, lt=2**63)] | None = None
-    """One seed for all switches' hashes, which polarises them. Unset, each draws its own."""
+    """One hash seed for all switches, which causes hash polarisation. By default each switch has
+    its own seed."""
 
     recovery: Annotated[str, one_of(RECOVERIES)] = "pfc"
-    """What happens when the buffer fills. All but `pfc` drop packets."""
+    """How the fabric deals with a full buffer. With `pfc` the switch pauses its neighbours. With
+    any other value it drops packets, and the NICs send them again."""
     buffer: Size = 9 * 2**20
-    """Shared by all ports; from 16KiB to 1GiB."""
+    """The size of the packet buffer that all ports share, from 16KiB to 1GiB."""
     pfc_alpha: Annotated[float, Field(gt=0, le=64)] = 1 / 16
-    """An ingress's priority is paused when it holds over this part of the free buffer."""
+    """The dynamic PFC threshold. The switch pauses a priority on an ingress port when that priority
+    holds more than this fraction of the free buffer."""
     trust: Trust = "auto"
-    """What gives a frame its priority. `pcp` is the outer VLAN tag's, or 0 without a tag. `auto` is
-    that tag's unless it is 0, and otherwise by DSCP. With `none`, RoCEv2 data has `pfc_priority`,
-    and all else 6, or 7 if data has 6."""
+    """Which header field gives a frame its PFC priority. `dscp` uses the DSCP. `pcp` uses the outer
+    VLAN tag, and gives 0 to a frame without a tag. `auto` uses the tag's priority unless that is 0,
+    and otherwise the DSCP. With `none`, RoCEv2 data gets `pfc_priority`, and all other frames get 6
+    (or 7, if data has 6)."""
     priority_map: PriorityMap = Field(default_factory=dict)
-    """Priorities by DSCP, such as `{ 26 = 5 }`. An unlisted DSCP gives its top three bits."""
+    """The PFC priority of each DSCP value, such as `{ 26 = 5 }`. For a DSCP that is not listed, the
+    priority is its top three bits."""
     pfc_priority: Priority = 3
-    """The priority of data if `trust` is `none`, which this key implies when given alone."""
+    """The PFC priority of data if `trust` is `none`. If you give this key and no `trust`, then
+    `trust` becomes `none`."""
     extra_headroom: Duration = 0
-    """How late a neighbour may react to a pause. `run --live` adds its own lateness."""
+    """Extra PFC headroom, given as the time by which a neighbour may react late to a pause.
+    `run --live` adds an allowance of its own."""
     watchdog_detection: Annotated[Duration, Field(gt=0)] | None = None
-    """Turns on the PFC watchdog: a pause that lasts this long is a storm."""
+    """Turns on the PFC watchdog, which treats a pause that lasts this long as a PFC storm."""
     watchdog_restoration: Annotated[Duration, Field(gt=0)] | None = None
-    """A storm ends when no pause has come for this long. Unset, as long as the detection."""
+    """The time without a pause after which a PFC storm counts as over. The default is
+    `watchdog_detection`."""
 
     ecn_min: Size = 100_000
-    """No packet is marked while the queue is shorter."""
+    """The queue length below which no packet gets an ECN mark (Kmin)."""
     ecn_max: Size = 400_000
-    """Every packet is marked while the queue is longer."""
+    """The queue length above which every packet gets an ECN mark (Kmax)."""
     ecn_probability: Probability = 0.2
-    """The chance of a mark at `ecn_max`. It rises in a straight line from `ecn_min`."""
+    """The probability of an ECN mark at `ecn_max` (Pmax). The probability rises linearly from 0 at
+    `ecn_min`."""
     ecn_rate: Annotated[Rate, Field(gt=0)] | None = None
-    """The two thresholds hold at this rate, and scale with each port's. Unset, they do not."""
+    """The port rate for which `ecn_min` and `ecn_max` are meant. Each port then scales both
+    thresholds by its own rate. By default all ports use the same thresholds."""
 
     @model_validator(mode="before")
     @classmethod

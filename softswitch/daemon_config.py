@@ -39,35 +39,39 @@ _ONE_OR_MORE = BeforeValidator(lambda value: [value] if isinstance(value, str) e
 
 class PortConfig(Settings):
     interface: str
-    """The interface's name."""
+    """The name of the network interface."""
     host: bool | None = None
-    """Whether it faces a host: flowlets are counted on the way in, and tags stripped on the way
-    out. Unset, it faces a host if some route has it as its only `via`."""
+    """Whether the port leads to a host. On such a port the switch counts the flowlets that come in,
+    and removes flowgap's trailers from packets that go out. By default a port leads to a host if it
+    is the only `via` of some route."""
     link: LinkConfig = LinkConfig()
-    """A link on the way out."""
+    """An emulated link for the frames that leave by this port."""
     ingress: LinkConfig = LinkConfig()
-    """A link on the way in, for a sender that cannot emulate its own. It queues up to 4 MiB."""
+    """An emulated link for the frames that arrive on this port, for a sender that cannot emulate
+    its own link. It queues up to 4 MiB."""
 
 
 class RouteConfig(Settings):
     to: Annotated[
         tuple[Annotated[str, AfterValidator(_address)], ...], Field(min_length=1), _ONE_OR_MORE
     ]
-    """One host's addresses."""
+    """The IP addresses of one host."""
     via: Annotated[tuple[str, ...], _ONE_OR_MORE]
-    """The interfaces to balance over."""
+    """The interfaces that lead to the host. The switch balances over them."""
     mac: Annotated[str, AfterValidator(_mac)] = ""
-    """With it, the switch answers ARP and neighbour discovery for the host."""
+    """The host's MAC address. If you give it, the switch answers ARP and neighbour discovery for
+    the host."""
     leaf: SwitchNumber = 0
-    """The `number` of the host's own switch."""
+    """The `number` of the switch to which the host is attached."""
     rtt: Duration = 0
-    """For `conweave`: the round trip to that switch. One route of each leaf is enough. Without it,
-    the fabric is taken for a leaf-spine whose links all have this switch's delay."""
+    """For `conweave`: the round-trip time to the host's leaf. Give it in one route for each leaf.
+    By default the fabric is assumed to be a leaf-spine whose links all have the delay of this
+    switch's links."""
     hops: Annotated[int, Field(ge=0, lt=2**16)] = 0
-    """For `conweave`: the number of links on the way to that switch."""
+    """For `conweave`: the number of links on the way to the host's leaf."""
     paths: Annotated[int, Field(ge=0, le=MAX_PATHS)] = 0
-    """For `conweave`: the number of shortest paths to that switch. Multiply the number of next hops
-    by the largest `paths` among them."""
+    """For `conweave`: the number of shortest paths to the host's leaf. It is the number of next
+    hops, times the largest `paths` that any of those next hops has."""
 
     @property
     def host(self) -> Host:
@@ -76,18 +80,19 @@ class RouteConfig(Settings):
 
 class SwitchDaemonConfig(DaemonConfig):
     number: SwitchNumber = 0
-    """This switch's number, which `conga`, `conweave` and `lightning` need."""
+    """The number that identifies this switch to the others. `conga`, `conweave` and `lightning`
+    need it."""
     addresses: Annotated[
         tuple[Annotated[str, AfterValidator(_address)], ...], Field(max_length=2), _ONE_OR_MORE
     ] = ()
-    """The sources of its ICMP errors, one for each version of IP. By default they are 198.19.0.1
-    and 2001:db8::1:1, plus its `number`."""
+    """The source addresses of the switch's ICMP errors, one for IPv4 and one for IPv6. The defaults
+    are 198.19.0.1 and 2001:db8::1:1, each plus the switch's `number`."""
     ports: Annotated[tuple[PortConfig, ...], Field(min_length=1, max_length=MAX_PORTS)]
-    """Its interfaces."""
+    """The switch's ports."""
     routes: tuple[RouteConfig, ...] = ()
-    """One for each host."""
+    """The switch's routes, one for each host."""
     switch: SwitchConfig = SwitchConfig()
-    """As in a scenario."""
+    """The keys of a scenario's `switch` table."""
 
     @property
     def interfaces(self) -> list[str]:

@@ -217,7 +217,8 @@ static void departs(fg_agent *agent, fg_flow *flow, fg_packet *packet, fg_time n
 
 FG_ALGORITHM(drain) = {
     .name = "drain",
-    .about = "Moves a flow that meets a queue, once nothing of it is in flight.",
+    .about =
+        "Moves a flow that meets a queue, after waiting until all of its packets are acknowledged.",
     .parameters = {FG_DRAIN_PARAMETERS},
     .counters =
         {
@@ -231,8 +232,9 @@ FG_ALGORITHM(drain) = {
             [UNPAIRED_PACKETS] = {"unpaired_packets", FG_INTEGER, FG_STOOD_ASIDE,
                                   "No ACK has been matched to the QP. It has only just begun, or "
                                   "other QPs to its host are at the same PSNs, as under NCCL."},
-            [RESTING_PACKETS] = {"resting_packets", FG_INTEGER, FG_STOOD_ASIDE,
-                                 "It found no better path, and left the congestion to the NICs."},
+            [RESTING_PACKETS] =
+                {"resting_packets", FG_INTEGER, FG_STOOD_ASIDE,
+                 "The policy found no better path, and left the congestion to the NICs."},
         },
     .policy =
         &(const fg_policy){

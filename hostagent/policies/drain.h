@@ -17,11 +17,10 @@ enum {
 // clang-format off
 #define FG_DRAIN_PARAMETERS \
     [FG_SMALL_MESSAGE] = {"small_message", FG_SIZE, 64 << 10, 0, INFINITY, \
-                          "A QP that sends no more than this before it falls idle is left alone."}, \
+                          "The policy leaves a QP alone if it sends at most this much before it falls idle."}, \
     [FG_WINDOW] = {"window", FG_FLAG, false, 0, 1, \
-                   "Also throttle: hold a congested flow to a window and keep its CNPs from the " \
-                   "NIC, for as long as max_delay allows. It is unfair beside hosts with no agent."}
-#define FG_DRAIN_COUNTERS [FG_MOVES] = {"moves", FG_INTEGER, FG_TOTAL, "Moves begun."}
+                   "Whether to throttle too: limit a congested flow's bytes in flight and keep its CNPs from the NIC, for as long as max_delay allows. This is unfair if some hosts have no agent."}
+#define FG_DRAIN_COUNTERS [FG_MOVES] = {"moves", FG_INTEGER, FG_TOTAL, "Times that the policy began to move a flow to another path."}
 // clang-format on
 
 /* What a flow has sent since it was last idle. */

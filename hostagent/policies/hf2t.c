@@ -46,7 +46,7 @@ static bool cuts_before(fg_agent *agent, fg_flow *flow, const fg_packet *packet,
 
 FG_ALGORITHM(hf2t) = {
     .name = "hf2t",
-    .about = "Stretches a gap over agent.threshold into a flowlet gap.",
+    .about = "Lengthens any gap over agent.threshold until it ends the flowlet (HF2T).",
     .parameters = {FG_HF2T_PARAMETERS},
     .counters = {FG_HF2T_COUNTERS},
     .top_level_keys = true,

@@ -17,17 +17,16 @@ enum {
 // clang-format off
 #define FG_HF2T_PARAMETERS \
     [FG_HF2T_ALPHA] = {"alpha", FG_FLAG, true, 0, 1, \
-                       "Scale the threshold by the flowlet's length, as the paper does."}, \
+                       "Whether to scale the threshold by the flowlet's length, as the paper does."}, \
     [FG_HF2T_THRESHOLD] = {"threshold", FG_TIME, 0, 1, INFINITY, \
-                           "The paper's T: what counts as a long gap. Unset, it is learned."}, \
+                           "The shortest gap that is lengthened (the paper's T). By default it is learned."}, \
     [FG_HF2T_PERCENTILE] = {"percentile", FG_NUMBER, 99, 1e-9, 100, \
-                            "A learned T is this percentile of the host's first gaps. The paper " \
-                            "allows 97.5 to 99."}, \
+                            "A learned threshold is this percentile of the host's first gaps. The paper allows 97.5 to 99."}, \
     [FG_HF2T_TRAINING] = {"training", FG_INTEGER, 10000, 1, 1e12, \
-                          "How many gaps T is learned from."}
+                          "The number of gaps from which the threshold is learned."}
 #define FG_HF2T_COUNTERS \
     [FG_HF2T_THRESHOLD_IN_USE] = {"threshold", FG_TIME, FG_GAUGE, \
-                                  "The T in use, or 0 until it has been learned."}
+                                  "The threshold in use, or 0 until it has been learned."}
 // clang-format on
 
 /* Whether to stretch this gap into a flowlet gap. `x` is the paper's: it counts the flow's packets

@@ -2,6 +2,6 @@
 
 FG_ALGORITHM(off) = {
     .name = "off",
-    .about = "Measures the flows, and holds nothing.",
+    .about = "Only measures the flows. It never holds or moves them.",
     .policy = &(const fg_policy){0},
 };

@@ -38,8 +38,9 @@ static fg_time pause_ends(fg_agent *agent, fg_flow *flow, fg_time now)
 
 FG_ALGORITHM(periodic) = {
     .name = "periodic",
-    .about = "Cuts every so many bytes.",
-    .parameters = {[PERIOD] = {"period", FG_SIZE, 256 << 10, 1, INFINITY, "Bytes between cuts."}},
+    .about = "Opens a gap in each flow after a fixed number of bytes.",
+    .parameters = {[PERIOD] = {"period", FG_SIZE, 256 << 10, 1, INFINITY,
+                               "The bytes that a flow sends between two gaps."}},
     .top_level_keys = true,
     .policy = &(const fg_policy){.reads_acks = true,
                                  .cuts_before = cuts_before,

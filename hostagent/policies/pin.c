@@ -4,7 +4,7 @@
 
 FG_ALGORITHM(pin) = {
     .name = "pin",
-    .about = "Deals each host's QPs to a peer evenly over ECMP's paths, by their source ports, as "
-             "`flowgap pin` does on a real host. It needs no agent.",
+    .about = "Spreads the QPs between two hosts evenly over ECMP's paths by choosing their source "
+             "ports, as `flowgap pin` does on a real host. It needs no agent.",
     .policy = &(const fg_policy){0},
 };

@@ -96,30 +96,35 @@ static void departs(fg_agent *agent, fg_flow *flow, fg_packet *packet, fg_time n
 
 FG_ALGORITHM(plb) = {
     .name = "plb",
-    .about = "Changes a flow's source port, with no pause, after several congested round trips.",
+    .about =
+        "Changes a flow's source port, without a pause, after several congested round trips (PLB).",
     .parameters =
         {
-            [THRESHOLD] = {"threshold", FG_NUMBER, 0.5, 0, 1,
-                           "The share of marked packets from which a round is congested."},
+            [THRESHOLD] =
+                {"threshold", FG_NUMBER, 0.5, 0, 1,
+                 "The fraction of ECN-marked packets at which a round trip counts as congested."},
             [IDLE_REHASH_ROUNDS] = {"idle_rehash_rounds", FG_INTEGER, 3, 0, 1e6,
-                                    "Such rounds running that move a flow with nothing in flight; "
-                                    "0 for never."},
+                                    "The congested round trips in a row after which a flow with "
+                                    "nothing in flight is moved. 0 means never."},
             [REHASH_ROUNDS] = {"rehash_rounds", FG_INTEGER, 12, 1, 1e6,
-                               "Such rounds running that move any flow."},
-            [SUSPENSION] = {"suspension", FG_TIME, 60e9, 0, 3600e9,
-                            "After a timeout a flow stays put for one to two times this."},
+                               "The congested round trips in a row after which any flow is moved."},
+            [SUSPENSION] =
+                {"suspension", FG_TIME, 60e9, 0, 3600e9,
+                 "After a timeout, a flow is not moved for between one and two times this long."},
             [CNP_COVERS] = {"cnp_covers", FG_TIME, 4e3, 0, 1e9,
-                            "A CNP marks the packets of this long, and at least one. Match it to "
-                            "the NICs' least time between CNPs."},
+                            "One CNP counts as a mark on all packets sent in this time, and on at "
+                            "least one. Set it to the NICs' shortest time between CNPs."},
         },
     .counters =
         {
             [CONGESTED_ROUNDS] = {"congested_rounds", FG_INTEGER, FG_TOTAL,
                                   "Round trips that were congested."},
             [IDLE_REHASHES] = {"idle_rehashes", FG_INTEGER, FG_TOTAL,
-                               "Moves with nothing in flight. The control only counts them."},
+                               "Moves of a flow with nothing in flight. With repath none they are "
+                               "counted but not made."},
             [FORCED_REHASHES] = {"forced_rehashes", FG_INTEGER, FG_TOTAL,
-                                 "Moves with packets in flight, likewise."},
+                                 "Moves of a flow with packets in flight. With repath none they "
+                                 "are counted but not made."},
         },
     .policy =
         &(const fg_policy){

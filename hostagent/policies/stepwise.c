@@ -46,11 +46,13 @@ static bool cuts_before(fg_agent *agent, fg_flow *flow, const fg_packet *packet,
 
 FG_ALGORITHM(stepwise) = {
     .name = "stepwise",
-    .about = "As hf2t, and also cuts when DCQCN's rate cuts make the gaps climb.",
+    .about =
+        "Works like hf2t, and also opens a gap when DCQCN slows a flow several times in a row.",
     .parameters =
         {
             FG_HF2T_PARAMETERS,
-            [STEPS] = {"steps", FG_INTEGER, 3, 1, 1000, "Rises of the gap that make a staircase."},
+            [STEPS] = {"steps", FG_INTEGER, 3, 1, 1000,
+                       "How many times in a row a flow's gaps must grow before the policy acts."},
         },
     .counters = {FG_HF2T_COUNTERS},
     .top_level_keys = true,

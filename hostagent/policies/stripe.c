@@ -284,21 +284,24 @@ static bool absorbs_cnp(const fg_agent *agent, const fg_flow *flow, fg_time now)
 
 FG_ALGORITHM(stripe) = {
     .name = "stripe",
-    .about = "Spreads a flow over source ports, toward an agent that puts it back in order.",
+    .about = "Spreads each flow over many source ports. The receiver's agent restores the packets' "
+             "order.",
     .parameters =
         {
             FG_DRAIN_PARAMETERS,
             [FLOWLET] = {"flowlet", FG_SIZE, 1024, 1, INFINITY,
-                         "The bytes after which a flowlet ends, with its packet."},
+                         "The bytes sent with one source port, rounded up to whole packets."},
             [WARY_FOR] = {"wary_for", FG_TIME, 10e6, 0, INFINITY,
-                          "How long no new port is tried after a loss."},
+                          "The time after a packet loss during which no new source port is tried."},
         },
     .counters =
         {
             FG_DRAIN_COUNTERS,
-            [FLOWLETS] = {"flowlets", FG_INTEGER, FG_TOTAL, "Flowlets that were given a port."},
-            [RANDOM_PORTS] = {"random_ports", FG_INTEGER, FG_TOTAL,
-                              "Ports drawn at random, for want of one that was on time."},
+            [FLOWLETS] = {"flowlets", FG_INTEGER, FG_TOTAL,
+                          "Flowlets that were given a source port."},
+            [RANDOM_PORTS] =
+                {"random_ports", FG_INTEGER, FG_TOTAL,
+                 "Source ports chosen at random, because no port was known to be fast."},
             [UNRELIABLE_PACKETS] = {"unreliable_packets", FG_INTEGER, FG_STOOD_ASIDE,
                                     "The packets are UC or UD, which are not put back in order."},
             [SMALL_MESSAGE_PACKETS] = {"small_message_packets", FG_INTEGER, FG_STOOD_ASIDE,

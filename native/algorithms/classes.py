@@ -173,7 +173,10 @@ def _unit_of(default: object) -> str:
         with suppress(BadInput):
             dimension.parse(str(default))
             return unit
-    raise BadInput(f"{default!r} is no default; give a number, True, or a time, size or rate")
+    raise BadInput(
+        f"{default!r} cannot be a parameter's default; "
+        'give a number, True or False, or a time, size or rate such as "16us"'
+    )
 
 
 def _fingerprint(plugin: type) -> Iterator[str]:

@@ -11,10 +11,17 @@ from native.binding.algorithms import of_kind
 _HEADINGS = {"policy": "Policies", "balancer": "Balancers", "cc": "Congestion controls"}
 _PREFACE = """# Algorithms
 
-`make docs` generates this page from the code, as `flowgap algorithms --markdown` does. Set a key
-in a scenario, with `--set KEY=VALUE` or with `sweep --vary`. Counters are under `summary.counters`
-in a result, and under `algorithm` in a daemon's status.
-[Plug-ins](../guides/plugins.md) add your own.
+This page lists the built-in algorithms with their settings and counters. A *policy* runs in the
+host agent, a *balancer* in the switches and a *congestion control* in the NICs. You can add your
+own as a [plug-in](../guides/plugins.md).
+
+- Set a key in a scenario file, with `--set KEY=VALUE`, or with `sweep --vary`.
+- Find the counters under `summary.counters` in a result, and under `algorithm` in the status of a
+  daemon.
+- "Scaled to the fabric" means that a published default is
+  [adjusted to your links' rate and RTT](../internals/endpoint.md#constants-follow-the-fabric).
+
+`make docs` generates this page from the code, and `flowgap algorithms --markdown` prints it.
 """
 
 

@@ -15,7 +15,9 @@ _KEY = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,63}")
 def register(algorithm: Algorithm) -> None:
     """It replaces an earlier plug-in of its name, as when a notebook's cell is run again."""
     if not _NAME.fullmatch(algorithm.name):
-        raise BadInput(f"{algorithm.name!r} is no name; use a letter, then letters, digits, _ or -")
+        raise BadInput(
+            f"{algorithm.name!r} is not a valid name; use a letter, then letters, digits, _ or -"
+        )
     for name in algorithm.name, *(at.name for at in algorithm.parameters):
         if name.startswith("model_"):  # pydantic reserves this prefix
             raise BadInput(f"'{name}' begins with model_, which no setting may; rename it")
@@ -36,10 +38,15 @@ def _check_parameters_and_counters(algorithm: Algorithm) -> None:
         names = [each.name for each in declared]
         for name in names:
             if not _KEY.fullmatch(name) or names.count(name) > 1:
-                raise BadInput(f"{name!r} is used twice, or is not of letters, digits and _")
+                raise BadInput(
+                    f"the name {name!r} must be unique, and have only letters, digits and _"
+                )
     for counter in algorithm.counters:
         if counter.type == "stood_aside" and not (algorithm.kind == "policy" and counter.about):
-            raise BadInput(f"'{counter.name}': only a policy stands aside, and it must say why")
+            raise BadInput(
+                f"'{counter.name}': only a policy may have a stood_aside counter, "
+                "and the counter's description must give the reason"
+            )
     for at in algorithm.parameters:
         if not at.least <= (at.least if at.default is None else at.default) <= at.most:
             raise BadInput(f"the default of '{at.name}' is outside its own range")

@@ -22,6 +22,7 @@ from pydantic import (
 
 from native.base.errors import BadInput, known_name, suggestion
 from native.base.files import read_text
+from native.base.problems import place_of, problem_of
 from native.base.units import DURATION, RATE, SIZE, Dimension
 
 MAX_TOML_BYTES = 16 * 2**20
@@ -91,9 +92,8 @@ def validate(model: type[Model], table: Mapping[str, Any], source: str) -> Model
         return model.model_validate(table, context=_FROM_USER)
     except ValidationError as error:
         first = error.errors()[0]
-        place = "".join(f"[{at}]" if isinstance(at, int) else f".{at}" for at in first["loc"])
-        problem = first["msg"].removeprefix("Value error, ")
-        raise BadInput(": ".join(filter(None, [source, place.lstrip("."), problem]))) from None
+        parts = source, place_of(first), problem_of(first)
+        raise BadInput(": ".join(filter(None, parts))) from None
 
 
 def read_toml(path: Path) -> dict[str, Any]:

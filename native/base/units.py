@@ -22,7 +22,7 @@ class Dimension:
         if value > self._read(self.limit):
             raise BadInput(f"the {self.name} '{text}' is over the limit of {self.limit}")
         if value and not round(value):
-            raise BadInput(f"the {self.name} '{text}' is under the least of {self.format(1)}")
+            raise BadInput(f"the {self.name} '{text}' is under the minimum of {self.format(1)}")
         return round(value)
 
     def _read(self, text: str) -> Decimal:

@@ -22,9 +22,13 @@ class Timing:
     late_p50: Annotated[int, "time", "gauge", "How late timed work began, at the median."]
     late_p99: Annotated[int, "time", "gauge", "How late timed work began, at the 99th percentile."]
     late_max: Annotated[int, "time", "gauge", "How late timed work began, at worst."]
-    paused: Annotated[int, "time", "common_total", "Time for which the loop's clock stood still."]
+    paused: Annotated[
+        int, "time", "common_total", "Time for which the packet loop's clock was stopped."
+    ]
     skipped: Annotated[int, "time", "common_total", "Time that the loop was too late to make up."]
-    busy: Annotated[float, "number", "gauge", "The share of its time that the loop was awake."]
+    busy: Annotated[
+        float, "number", "gauge", "The fraction of the time that the loop was awake, from 0 to 1."
+    ]
 
 
 class Loop:

@@ -52,7 +52,7 @@ class Counters:
 @dataclass(frozen=True)
 class PortCounters:
     packets: Annotated[int, "integer", "total", "Frames sent on the port."]
-    bytes: Annotated[int, "size", "total", "The size of the frames sent on the port."]
+    bytes: Annotated[int, "size", "total", "Bytes sent on the port."]
     lost: Annotated[int, "integer", "total", "Frames that the emulated link lost."]
 
 

@@ -29,15 +29,15 @@ class LinkConfig(Settings):
     """What a daemon emulates on an interface. By default, nothing."""
 
     rate: Rate = 0
-    """With 0 there is no limit."""
+    """The rate of the emulated link. 0 means no limit."""
     delay: Duration = 0
-    """One way."""
+    """The one-way delay of the emulated link."""
     loss: Probability = 0.0
-    """The chance that a frame is lost."""
+    """The probability that the link loses a frame."""
     down: bool = False
-    """Nothing passes."""
+    """Whether the link has failed, so that no frame passes."""
     cut_through: bool = False
-    """A frame is sent when its turn on the link starts, and not when it ends."""
+    """Whether a frame is sent at the start of its time on the link, instead of at the end."""
 
     @classmethod
     def of(cls, link: Link) -> Self:
@@ -50,24 +50,29 @@ class LinkConfig(Settings):
 
 class DpdkConfig(Settings):
     eal: tuple[str, ...] = ("--no-huge", "--no-pci", "-m", "512")
-    """The arguments of DPDK's EAL."""
+    """The arguments for DPDK's Environment Abstraction Layer (EAL)."""
     devices: dict[str, str] = Field(default_factory=dict)
-    """DPDK's device arguments, by port. An unlisted interface gets DPDK's AF_XDP driver."""
+    """DPDK's device arguments for each port. An interface that is not listed uses DPDK's AF_XDP
+    driver."""
     queues: Annotated[int, Field(ge=1, le=64)] | None = None
-    """Of every device. Unset, as many as its kernel interface has, or else one."""
+    """The number of queues of each device. The default is the number that its kernel interface has,
+    or 1 if there is no such interface."""
     mtu: Annotated[int, Field(ge=576, le=9216)] | None = None
-    """Of every device. Unset, that of its kernel interface, or else enough for jumbo frames."""
+    """The MTU of each device, in bytes. The default is the MTU of its kernel interface, or enough
+    for jumbo frames if there is no such interface."""
 
 
 class DaemonConfig(Settings):
     port: Annotated[str, one_of(PORT_KINDS)] = "auto"
-    """How frames are read and sent. `auto` is `af_xdp`, or else `scapy` with a warning."""
+    """How the daemon receives and sends frames. `auto` chooses `af_xdp` if that works, and
+    otherwise `scapy`, with a warning."""
     seed: Annotated[int, Field(ge=0, lt=2**64)] = 0
-    """Seeds every random choice."""
+    """The seed of the daemon's random choices."""
     zero_copy: bool = True
-    """AF_XDP uses zero copy where the driver is known to take frames of the full MTU that way."""
+    """Whether AF_XDP may use zero-copy mode. It does so only where the driver is known to handle
+    frames of the full MTU in that mode."""
     dpdk: DpdkConfig = DpdkConfig()
-    """For `port = "dpdk"`."""
+    """The settings for `port = "dpdk"`."""
 
     @classmethod
     def upgraded(cls, table: dict[str, Any], file: Path) -> dict[str, Any]:

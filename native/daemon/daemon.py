@@ -46,7 +46,10 @@ DEVICE = (
         "bypassed", "integer", "total", "Frames left to the kernel while the loop was stuck."
     ),
     declarations.Counter(
-        "copied", "integer", "total", "Frames that could not stay in the port's buffers."
+        "copied",
+        "integer",
+        "total",
+        "Frames copied because they could not stay in the port's buffers.",
     ),
 )
 

@@ -4,16 +4,16 @@
 #include "native/include/packet.h"
 
 enum fg_loss {
-    FG_LOSS_NO_BUFFER,       /* all of the thread's packet buffers were in use */
-    FG_LOSS_TOO_LONG,        /* for a packet buffer, or for the device */
-    FG_LOSS_RX_RING_FULL,    /* the kernel had nowhere to put it: the daemon fell behind */
-    FG_LOSS_RX_DROPPED,      /* by the kernel, mostly for want of a free buffer in the ring */
-    FG_LOSS_INVALID,         /* the kernel refused a descriptor */
-    FG_LOSS_TX_DROPPED,      /* by the interface: no carrier, its queue full, or over its MTU */
-    FG_LOSS_INTERFACE_DOWN,  /* the interface was down */
-    FG_LOSS_HANDOFF_FULL,    /* the thread that owns the flow fell behind */
-    FG_LOSS_INGRESS_LINK,    /* the emulated ingress link lost it */
-    FG_LOSS_INGRESS_BACKLOG, /* it came far faster than that link's rate */
+    FG_LOSS_NO_BUFFER,       /* All of the thread's packet buffers were in use. */
+    FG_LOSS_TOO_LONG,        /* The frame was too long for a packet buffer or for the device. */
+    FG_LOSS_RX_RING_FULL,    /* The receive ring was full, because the daemon fell behind. */
+    FG_LOSS_RX_DROPPED,      /* The kernel dropped the frame, usually for lack of a buffer. */
+    FG_LOSS_INVALID,         /* The kernel refused the frame's descriptor. */
+    FG_LOSS_TX_DROPPED,      /* Not sent: no carrier, a full queue, or a frame over the MTU. */
+    FG_LOSS_INTERFACE_DOWN,  /* The interface was down. */
+    FG_LOSS_HANDOFF_FULL,    /* The thread that handles the frame's flow fell behind. */
+    FG_LOSS_INGRESS_LINK,    /* The emulated ingress link lost the frame. */
+    FG_LOSS_INGRESS_BACKLOG, /* Frames came far faster than the emulated ingress link's rate. */
     FG_LOSS_KINDS,
 };
 

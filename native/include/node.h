@@ -11,15 +11,15 @@
 #define FG_TICK_BITS 30 /* link timing is kept in ticks of 2^-30 ns, so that rates are exact */
 
 enum fg_drop {
-    FG_DROP_QUEUE_FULL,   /* the buffer had no room */
-    FG_DROP_NO_ROUTE,     /* the switch knows no way to the address */
-    FG_DROP_LINK_DOWN,    /* the link that it was to take had failed */
-    FG_DROP_MALFORMED,    /* cut short, or at odds with its own lengths */
-    FG_DROP_FILTERED,     /* by Lightning; or at an endpoint, not of an RC connection */
-    FG_DROP_UNKNOWN_QP,   /* the endpoint has no such QP */
-    FG_DROP_BAD_ICRC,     /* the endpoint found it damaged */
-    FG_DROP_PFC_WATCHDOG, /* its priority was in a PFC storm */
-    FG_DROP_SUPERSEDED,   /* it waited in an agent while its NIC timed out and began again */
+    FG_DROP_QUEUE_FULL,   /* The buffer had no room for the packet. */
+    FG_DROP_NO_ROUTE,     /* The switch had no route to the destination. */
+    FG_DROP_LINK_DOWN,    /* The outgoing link had failed. */
+    FG_DROP_MALFORMED,    /* The frame was truncated, or its length fields disagreed. */
+    FG_DROP_FILTERED,     /* Lightning filtered the packet, or a NIC got one that is not RC. */
+    FG_DROP_UNKNOWN_QP,   /* The NIC had no QP with that number. */
+    FG_DROP_BAD_ICRC,     /* The NIC found a wrong ICRC. */
+    FG_DROP_PFC_WATCHDOG, /* The packet's priority was in a PFC storm. */
+    FG_DROP_SUPERSEDED,   /* The NIC timed out and resent a packet that the agent still held. */
     FG_DROP_REASONS,
 };
 

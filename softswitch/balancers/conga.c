@@ -113,7 +113,7 @@ static void departs(fg_switch *sw, unsigned egress, fg_packet *packet, fg_time n
 
 FG_ALGORITHM(conga) = {
     .name = "conga",
-    .about = "For each flowlet, the path whose busiest link is least busy.",
+    .about = "Chooses for each flowlet the path whose busiest link has the lowest load.",
     .balancer =
         &(const fg_balancer){
             .per_flowlet = true,

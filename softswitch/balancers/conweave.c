@@ -306,17 +306,21 @@ FG_ALGORITHM(conweave) = {
     .about = "Moves a flow when its path is slow, and restores its order at the last leaf.",
     .parameters =
         {
-            [REPLY_EXTRA] = {"reply_extra", FG_TIME, -1, 0, INFINITY,
-                             "A flow moves if a reply takes this much longer than the base RTT. "
-                             "By default all five times follow the fabric."},
-            [PATH_PAUSE] = {"path_pause", FG_TIME, -1, 0, INFINITY,
-                            "For how long no flow moves to a path after an ECN mark on it."},
+            [REPLY_EXTRA] =
+                {"reply_extra", FG_TIME, -1, 0, INFINITY,
+                 "A flow moves if the last leaf's reply takes this much longer than the base RTT. "
+                 "The defaults of all five times depend on the fabric's rates and delays."},
+            [PATH_PAUSE] =
+                {"path_pause", FG_TIME, -1, 0, INFINITY,
+                 "The time after an ECN mark on a path during which no flow moves to that path."},
             [FLUSH_EXTRA] = {"flush_extra", FG_TIME, -1, 0, INFINITY,
-                             "How long held packets wait after the old path's last is due."},
+                             "How long the last leaf keeps holding packets after the old path's "
+                             "last packet was due."},
             [DEFAULT_WAIT] = {"default_wait", FG_TIME, -1, 0, INFINITY,
-                              "When that packet is due, if the old path has brought none."},
+                              "The time until the old path's last packet is due, if no packet has "
+                              "come by that path."},
             [EXPIRY] = {"expiry", FG_TIME, -1, 0, INFINITY,
-                        "A flow that has been idle for longer picks its path afresh."},
+                        "The idle time after which a flow chooses its path again."},
         },
     .counters =
         {
@@ -325,8 +329,9 @@ FG_ALGORITHM(conweave) = {
             [NOTIFIES] = {"notifies", FG_INTEGER, FG_TOTAL, "ECN marks that have paused a path."},
             [HELD] = {"held_packets", FG_INTEGER, FG_TOTAL,
                       "Packets that had to wait for those on the old path."},
-            [TAIL_FLUSHES] = {"tail_flushes", FG_INTEGER, FG_TOTAL,
-                              "Reorder queues released in order."},
+            [TAIL_FLUSHES] =
+                {"tail_flushes", FG_INTEGER, FG_TOTAL,
+                 "Reorder queues released in order, after the old path's last packet."},
             [TIMER_FLUSHES] = {"timer_flushes", FG_INTEGER, FG_TOTAL,
                                "Reorder queues released before the old path's last packet."},
         },

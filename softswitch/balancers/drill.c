@@ -28,8 +28,8 @@ static unsigned choose(fg_switch *sw, const fg_transit *transit)
 
 FG_ALGORITHM(drill) = {
     .name = "drill",
-    .about = "For each packet, the shortest of a few queues.",
+    .about = "Chooses for each packet the shortest of a few sampled queues.",
     .parameters = {[SAMPLES] = {"samples", FG_INTEGER, 2, 1, 512,
-                                "Random next hops that are looked at."}},
+                                "The number of random next hops whose queues are compared."}},
     .balancer = &(const fg_balancer){.choose = choose, .state_size = state_size},
 };

@@ -8,6 +8,6 @@ static unsigned choose(fg_switch *sw, const fg_transit *transit)
 
 FG_ALGORITHM(ecmp) = {
     .name = "ecmp",
-    .about = "A hash of the 5-tuple.",
+    .about = "Chooses the next hop by a hash of the 5-tuple.",
     .balancer = &(const fg_balancer){.choose = choose},
 };

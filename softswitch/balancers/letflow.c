@@ -3,6 +3,6 @@
 
 FG_ALGORITHM(letflow) = {
     .name = "letflow",
-    .about = "A random next hop for each flowlet.",
+    .about = "Chooses a random next hop for each flowlet.",
     .balancer = &(const fg_balancer){.per_flowlet = true, .choose = fg_random_port},
 };

@@ -29,6 +29,6 @@ static void departs(fg_switch *sw, unsigned port, fg_packet *packet, fg_time now
 
 FG_ALGORITHM(quality) = {
     .name = "quality",
-    .about = "For each flowlet, the least loaded next hop.",
+    .about = "Chooses the least loaded next hop for each flowlet.",
     .balancer = &(const fg_balancer){.per_flowlet = true, .choose = choose, .departs = departs},
 };

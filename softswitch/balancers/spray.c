@@ -2,6 +2,6 @@
 
 FG_ALGORITHM(spray) = {
     .name = "spray",
-    .about = "A random next hop for each packet.",
+    .about = "Chooses a random next hop for each packet.",
     .balancer = &(const fg_balancer){.choose = fg_random_port},
 };

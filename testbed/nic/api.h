@@ -128,18 +128,21 @@ typedef struct {
 } fg_endpoint_plan;
 
 #define FG_ENDPOINT_STATS(X)                                                                       \
-    X(finished, FG_INTEGER, FG_TOTAL, "Streams that have completed or failed.")                    \
-    X(tasks_left, FG_INTEGER, FG_LEVEL, "Tasks that have yet to end, not counting gates.")         \
+    X(finished, FG_INTEGER, FG_TOTAL, "Flows that have completed or failed.")                      \
+    X(tasks_left, FG_INTEGER, FG_LEVEL,                                                            \
+      "Steps of jobs, and waits between flows, that have not ended yet.")                          \
     X(received_bytes, FG_SIZE, FG_TOTAL, "Payload received and accepted.")                         \
     X(received_messages, FG_INTEGER, FG_TOTAL, "Messages received whole.")                         \
-    X(discarded_bytes, FG_SIZE, FG_TOTAL, "Payload that came twice, or too early for go-back-N.")  \
+    X(discarded_bytes, FG_SIZE, FG_TOTAL,                                                          \
+      "Payload discarded as a duplicate, or as out of order under go-back-N.")                     \
     X(corrupt, FG_INTEGER, FG_TOTAL, "Packets with a valid ICRC but the wrong payload.")           \
     X(acks_sent, FG_INTEGER, FG_TOTAL, "ACKs sent.")                                               \
     X(naks_sent, FG_INTEGER, FG_TOTAL, "NAKs sent.")                                               \
     X(cnps_sent, FG_INTEGER, FG_TOTAL, "CNPs sent.")                                               \
-    X(receipts_sent, FG_INTEGER, FG_TOTAL, "Receipts sent for READ responses.")                    \
-    X(replies_skipped, FG_INTEGER, FG_TOTAL, "Replies not sent for want of a buffer.")             \
-    X(pauses, FG_INTEGER, FG_TOTAL, "Times that PFC began to pause its data.")
+    X(receipts_sent, FG_INTEGER, FG_TOTAL,                                                         \
+      "Acknowledgements of READ responses, for congestion control.")                               \
+    X(replies_skipped, FG_INTEGER, FG_TOTAL, "Replies not sent because no buffer was free.")       \
+    X(pauses, FG_INTEGER, FG_TOTAL, "Times that PFC began to pause the NIC's data.")
 FG_COUNTERS(fg_endpoint_stats, FG_ENDPOINT_STATS);
 
 typedef struct fg_endpoint fg_endpoint;

@@ -15,12 +15,15 @@ class Deployment(AgentConfig):
     connects_qps = True
 
     hosts: tuple[str, ...] | float = 1.0
-    """The hosts that have an agent: their share, or a list such as `["h0", "h4-h7", "gpu-1*"]`."""
+    """The hosts that have an agent. Give a fraction of all hosts, or a list such as
+    `["h0", "h4-h7", "gpu-1*"]`."""
     placement: Annotated[str, one_of(("wire", "nic"))] = "wire"
-    """With `nic`, a flow that the agent holds stops at its QP. Only in virtual time."""
+    """Where the agent sits. With `wire` it is in the cable, and buffers the packets that it holds.
+    With `nic` it is inside the NIC, and a held flow's QP stops sending. `nic` works only in virtual
+    time."""
     avoid: tuple[str, ...] = ()
-    """The switches and links that the policy `pin` leaves out, as in `["spine3", "leaf0:spine1"]`.
-    A QP that has no other path is left unpinned."""
+    """The switches and links that the policy `pin` must not use, such as
+    `["spine3", "leaf0:spine1"]`. A QP that has no other path is left unpinned."""
 
     @field_validator("avoid", mode="before")
     @classmethod

@@ -44,8 +44,9 @@ def _overload(scenario: Scenario) -> str | None:
     load = scenario.workload.load
     return (
         f"workload.load {load:g} offers a leaf's uplinks {share:.0%} of what they can carry, so "
-        "completion times grow with workload.duration. Load is a share of the hosts' rate, and "
-        f"{load / share:.2f} fills the uplinks of {scenario.name}"
+        "queues keep growing, and completion times depend on workload.duration. The load is a "
+        f"fraction of the hosts' link rate, and {load / share:.2f} fills the uplinks of "
+        f"{scenario.name}"
     )
 
 

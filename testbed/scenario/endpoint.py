@@ -66,54 +66,62 @@ class EndpointConfig(AlgorithmSettings):
     kind = "cc"
 
     nic: Annotated[str, one_of(tuple(NICS))] = "ideal"
-    """Sets several keys at once. A key that you give wins over it."""
+    """A model of NIC, which sets several of the keys below. A key that you give yourself takes
+    precedence."""
     cc: str = "dcqcn"
-    """The congestion control. Each has keys of its own."""
+    """The congestion control. Each one has keys of its own."""
     mtu: Mtu = 1024
-    """Payload bytes in a packet."""
+    """The RoCE MTU: the payload of a full packet, in bytes."""
     recovery: Annotated[str, one_of(RECOVERIES)] = "pfc"
-    """`selective` is selective repeat. The others are all go-back-N here, and differ in the
-    switch."""
+    """How the NIC recovers from a loss. `selective` is selective repeat. With every other value the
+    NIC uses go-back-N, and only the switches behave differently."""
     retransmit_timeout: _Period = _RETRANSMIT_TIMEOUT
-    """How long an answer may be owed with no progress."""
+    """The QP's ACK timeout: how long it waits without progress before it sends its packets
+    again."""
     retries: Annotated[int, Field(ge=0, le=1_000_000)] = 7
-    """Timeouts in a row that a QP survives. The next fails its flow. NAKs do not count."""
+    """The number of timeouts in a row that a QP survives. One more timeout fails its flow. NAKs do
+    not count."""
     window: _Window | None = None
-    """Payload in flight per QP, for WRITE and SEND. Under `selective` the default is one
-    bandwidth-delay product, and the most is 2,048 packets. `bdp` is the QP's rate times the base
-    RTT, and holds for READs too."""
+    """The most payload that a QP may have in flight, for WRITE and SEND. The value `bdp` means the
+    QP's current rate times the base RTT, and applies to READs too. Under `selective` recovery the
+    default is one bandwidth-delay product, and the maximum is 2,048 packets."""
     base_rtt: Annotated[Duration, Field(gt=0, le=100 * 10**9)] | None = None
-    """The longest idle round trip, to which congestion controls and selective timeouts are fitted.
-    Unset, the fabric's. `perf` between two programs knows no fabric, and needs it."""
+    """The longest round-trip time on the idle fabric. The congestion controls and the timeouts of
+    selective repeat are scaled to it. By default it is computed from the topology. `perf` between
+    two programs has no topology, so give it there."""
     first_psn: Annotated[Any, AfterValidator(_check_psn)] = "random"
-    """`random`, or a number at which both ends of every QP start. Between two `perf` programs, the
-    client's holds."""
+    """The packet sequence number (PSN) at which both ends of every QP start, or `random`. Between
+    two `perf` programs, the client's value is used."""
     source_ports: Annotated[str, one_of(("per-qp", "per-host"))] = "per-qp"
-    """With `per-host`, all QPs between two hosts share one UDP source port, as under UCX."""
+    """With `per-qp`, each QP has its own UDP source port. With `per-host`, all QPs between two
+    hosts share one port, as they do under UCX."""
     ack_request_every: Annotated[int, Field(ge=1, le=2**20)] = 1
-    """AckReq is set on every so many packets, on a message's last, and when the window fills. A
-    congestion control that reads ACKs sets it on every packet."""
+    """The sender requests an ACK (sets AckReq) once in this many packets. It also does so on the
+    last packet of a message, and when its window is full. Under a congestion control that reads
+    ACKs, every packet requests one."""
     ack_delay: Duration = 0
-    """The receiver holds a requested ACK this long, so that one covers several packets."""
+    """The time for which the receiver delays a requested ACK, so that one ACK covers several
+    packets."""
     ack_jitter: Duration = 0
-    """It holds each ACK longer by a random time up to this. A QP's ACKs stay in order, and one
-    covers all that came while it waited."""
+    """The receiver delays each ACK further by a random time of up to this. A QP's ACKs stay in
+    order, and each covers all packets that arrived while it waited."""
     nak_interval: Duration = 4_000
-    """The least time between two NAKs for one PSN. With 0 each is sent once, as the standard
-    says."""
+    """The shortest time between two NAKs for the same PSN. With 0, each NAK is sent only once, as
+    the standard says."""
     nak_cuts_rate: bool = True
-    """A NAK also counts as a sign of congestion."""
+    """Whether the congestion control also treats a NAK as a sign of congestion."""
     repace: bool = False
-    """A rise of the rate also shortens the wait for the next packet. Without it, a QP that once
-    fell to 1 Mb/s is silent for 9 ms."""
+    """Whether a rise in a QP's rate also shortens its current wait for the next packet. Without
+    this, a QP whose rate once fell to 1 Mb/s sends nothing for 9 ms."""
     pfc_priority: Priority = 3
-    """The priority of data."""
+    """The PFC priority of data packets."""
     scheduler: Annotated[str, one_of(SCHEDULERS)] = "round-robin"
     """How a host shares its link among its QPs."""
     chunk: Annotated[Size, Field(ge=256, le=2**30)] = 1500
-    """Under `palos`, the mean payload of a QP's turn."""
+    """For the scheduler `palos`: the mean payload that a QP sends in one turn."""
     priority_limit: Annotated[Size, Field(le=2**30)] = 4096
-    """Under `palos`, the largest message that is served first if its flow is latency-sensitive."""
+    """For the scheduler `palos`: the largest message of a latency-sensitive flow that is still
+    served first."""
 
     @model_validator(mode="before")
     @classmethod

@@ -14,15 +14,15 @@ class Event(LinkChange):
     """Changes a link, both ways, or else a group's weight."""
 
     at: Duration
-    """When it happens."""
+    """The time of the event, from the start of the run."""
     link: Pair | None = None
-    """The two ends of the link that changes. Parallel links change together."""
+    """The two ends of the link that changes. Parallel links between them all change."""
     down: StrictBool | None = None
-    """Whether the link has failed. Every switch has new routes at once."""
+    """Whether the link has failed. All switches get their new routes at once."""
     group: str | None = None
-    """Or else, the group whose weight changes."""
+    """The group of flows whose weight changes. Give this key or `link`."""
     weight: Weight | None = None
-    """Its new weight."""
+    """The group's new weight."""
 
     @model_validator(mode="after")
     def _changes_one_thing(self) -> Self:
@@ -30,6 +30,7 @@ class Event(LinkChange):
         of_link = {"link"} < given <= {"link", "down", "rate", "delay", "loss"}
         if not of_link and given != {"group", "weight"}:
             raise BadInput(
-                "give 'link' with 'down', 'rate', 'delay' or 'loss'; or else 'group' with 'weight'"
+                "an event changes either a link or a group; give 'link' with 'down', 'rate', "
+                "'delay' or 'loss', or else give 'group' with 'weight'"
             )
         return self

@@ -71,8 +71,8 @@ class Scenario(Settings):
     trace: tuple[StrictInt | StrictStr, ...] = ()
     """The flows whose rates are recorded for a report. An entry is a flow's row in the result
     (`17`), a group (`"backup"`), a source host (`"h0"`) or both ends (`"h0:h6"`). At most 16 flows
-    are recorded; if more match, each host's largest flows are preferred. By default all flows are
-    recorded if there are at most 16, and otherwise a few are chosen for you."""
+    are kept, and the slowest are preferred. By default all flows are recorded if there are at most
+    16, and otherwise four of the slowest."""
 
     def __repr__(self) -> str:
         chosen = ", ".join(f"{at.kind} {at.name}" for at in self.algorithms)
@@ -121,7 +121,7 @@ class Scenario(Settings):
         if bonded and setting:
             raise BadInput(
                 f"{setting} needs all of a host's traffic, both ways, on one link, and "
-                f"{bonded[0].name} has two; choose another"
+                f"{bonded[0].name} has two links; choose another value for this key"
             )
 
     def traced_ends(self, name: str) -> list[Host]:
@@ -206,8 +206,8 @@ class Scenario(Settings):
             schedule = make_schedule(self.workload, self.described_network, self.seed)
             if not len(schedule.flows):
                 raise BadInput(
-                    "there are no flows; list some, give --flows FILE, or choose a 'kind' "
-                    "with enough 'load' and 'duration'"
+                    "there are no flows; list some in workload.flows, give --flows FILE, or set "
+                    "workload.kind (for poisson, with a higher load or a longer duration)"
                 )
         return schedule
 
@@ -273,7 +273,7 @@ def scenario_path(name: str | Path, also_known: Iterable[str] = ()) -> Path:
         if isinstance(name, str) and name.lower() in known:
             return known[name.lower()]
         remedy = suggestion(path.stem, [*known, *also_known])
-        raise BadInput(f"'{name}' is no file and no built-in scenario; {remedy}")
+        raise BadInput(f"'{name}' is neither a file nor a built-in scenario; {remedy}")
     return path
 
 

@@ -42,11 +42,11 @@ class LinkChange(Settings):
     """What is left out stays as it was."""
 
     rate: Annotated[Rate, Field(gt=0)] | None = None
-    """Of the link, each way."""
+    """The link's rate in each direction."""
     delay: Duration | None = None
-    """Of the link, one way."""
+    """The link's one-way delay."""
     loss: Probability | None = None
-    """The chance that the link loses a frame."""
+    """The probability that the link loses a frame."""
 
     @property
     def given(self) -> dict[str, Any]:
@@ -58,59 +58,66 @@ class LinkChange(Settings):
 
 class LinkConfig(LinkChange):
     between: Pair
-    """Its two ends. In a graph with `server_names`, an end may have a port: `"gpu-00:mlx5_0"`."""
+    """The link's two ends. In a graph with `server_names`, an end may name a port, as in
+    `"gpu-00:mlx5_0"`."""
 
 
 class TopologyConfig(Settings):
     kind: Annotated[str, one_of(tuple(_SHAPE_KEYS))] = "leaf-spine"
-    """The shape of the network. A `graph` is made of `switches` and `links`."""
+    """The shape of the network. For a `graph`, you list the `switches` and `links` yourself."""
     file: Path | None = None
-    """A cable list, or a file of containerlab, SimAI, htsim, HPCC, conweave-ns3 or ns3-datacenter.
-    It replaces `kind`, and whatever else it gives."""
+    """A file that describes the network: a cable list, or a file of containerlab, SimAI, htsim,
+    HPCC, conweave-ns3 or ns3-datacenter. It replaces `kind`, and any rates and delays that it gives
+    replace those of the keys below."""
     server_names: Annotated[OneOrMore, Field(max_length=MAX_HOSTS)] = ()
-    """Which devices of a cable list, a containerlab file or a graph are servers: a pattern such as
-    `"gpu-*"`, or several. Each port is a GPU's NIC, or with `"gpu-*:mlx5_*"` only those ports."""
+    """Which devices of a cable list, a containerlab file or a graph are GPU servers. Give a pattern
+    such as `"gpu-*"`, or a list of patterns. Each port of a server counts as one GPU's NIC. A
+    pattern such as `"gpu-*:mlx5_*"` counts only the matching ports."""
     leaves: Count = 2
-    """Of a leaf-spine: `leaf0`, `leaf1` and so on."""
+    """The number of leaf switches in a leaf-spine. They are named `leaf0`, `leaf1` and so on."""
     spines: Count = 4
-    """Of a leaf-spine or rails: `spine0` and so on. Every leaf is joined to each."""
+    """The number of spine switches in a leaf-spine or rails network. They are named `spine0` and so
+    on, and every leaf has a link to each."""
     hosts_per_leaf: Count | None = None
-    """Unset, 2 in a leaf-spine and k/2 in a fat tree."""
+    """The number of hosts on each leaf. The default is 2 in a leaf-spine, and k/2 in a fat tree."""
     dual_homed: StrictBool = False
-    """Each host hangs on two leaves. In a leaf-spine or rails, the leaves are then in pairs. In a
-    cable list, each two of a server's ports are one NIC."""
+    """Whether each host is connected to two leaves. In a leaf-spine or rails network, the leaves
+    then form pairs. In a cable list, each pair of a server's ports is one NIC."""
     planes: Annotated[Count, Field(le=2)] = 1
-    """Of a leaf-spine or rails. With 2, hosts are dual-homed, and the two leaves of a pair each
-    reach their own half of the spines."""
+    """The number of planes in a leaf-spine or rails network. With 2, hosts are dual-homed, and each
+    leaf of a pair is connected to its own half of the spines."""
     k: Annotated[int, Field(ge=2, multiple_of=2, strict=True)] = 4
-    """Even. A fat tree has k pods, each of k/2 leaves and k/2 spines, under `core0` and so on."""
+    """The size of a fat tree, an even number. The tree has k pods of k/2 leaves and k/2 spines
+    each, under core switches named `core0` and so on."""
     servers: Count = 8
-    """Of rails."""
+    """The number of GPU servers in a rails network."""
     gpus_per_server: Annotated[Count, Field(le=128)] = 8
-    """Of rails. Each GPU is a host, and GPU i of every server is on rail i."""
+    """The number of GPUs in each server of a rails network. Each GPU counts as a host, and GPU i of
+    every server is on rail i."""
     servers_per_leaf: Count | None = None
-    """So many servers share a leaf on each rail. Unset, all."""
+    """The number of servers that share a leaf on each rail. The default is all of them."""
     hosts_per_server: Annotated[Count, Field(le=128)] = 1
-    """In a leaf-spine, a fat tree or any other network that has no servers of its own, so many
-    consecutive hosts are the GPUs of one server."""
+    """Groups this many consecutive hosts as the GPUs of one server. Use it in a leaf-spine, a fat
+    tree or any other network that does not define servers."""
     server_rate: Annotated[Rate, Field(ge=10**6)] = 3600 * 10**9
-    """Of the path from a GPU to the others of its server. The default is NVLink 4's."""
+    """The rate from a GPU to the other GPUs of its server. The default is that of NVLink 4."""
     server_delay: Duration = 1000
-    """Of that path."""
+    """The delay from a GPU to the other GPUs of its server."""
     switches: tuple[Annotated[str, _PLAIN_NAME], ...] = ()
     """The names of a graph's switches."""
     rate: Annotated[Rate, Field(gt=0)] = 100 * 10**9
-    """Of every link, each way."""
+    """The rate of every link, in each direction."""
     host_rate: Annotated[Rate, Field(gt=0)] | None = None
-    """Of the hosts' links. Unset, `rate`."""
+    """The rate of the links between hosts and leaves. The default is `rate`."""
     delay: Duration = 1000
-    """Of every link, one way."""
+    """The one-way delay of every link."""
     loss: Probability = 0.0
-    """The chance that a link loses a frame."""
+    """The probability that a link loses a frame."""
     links: tuple[LinkConfig, ...] = ()
-    """All of a graph's links, or changes to those of any other kind."""
+    """For a graph, all of its links. For any other network, the links that differ from the rest."""
     one_switch: StrictBool = False
-    """Runs the same hosts and traffic on one big switch, the ideal to judge a fabric by."""
+    """Whether to replace the fabric with one big switch, keeping the hosts and the traffic. No path
+    can be chosen badly there, so it is the ideal with which to compare a fabric."""
 
     @cached_property
     def _described(self) -> Plan | Cabling:

@@ -58,79 +58,94 @@ class GroupConfig(Settings):
     """Flows that are reported apart, and that the `palos` scheduler serves as one tenant."""
 
     name: Annotated[str, Field(min_length=1, max_length=64)]
-    """Flows that name no group form one that is called after `kind`, or `other`."""
+    """The group's name. The flows that name no group form one more group, which is named after
+    `workload.kind`, or `other`."""
     weight: Weight = 1
-    """Its share under `palos`."""
+    """The group's share of a host's link under the scheduler `palos`, relative to the other
+    groups."""
 
 
 class FlowConfig(Settings):
     src: str
-    """The requester. A READ's data goes from `dst` to `src`."""
+    """The host that posts the messages (the requester). The data of a READ travels from `dst` to
+    `src`."""
     dst: str
-    """The responder."""
+    """The host at the other end (the responder)."""
     size: FlowSize
-    """Of each message."""
+    """The size of each message."""
     operation: Operations | None = None
-    """Unset, the workload's."""
+    """The RDMA operation of this flow. The default is `workload.operation`."""
     start: Duration = 0
-    """When its first message is posted."""
+    """The time at which the first message is posted."""
     qps: Count = 1
-    """This many flows alike."""
+    """The number of identical flows to make, each on its own QP."""
     messages: Annotated[Count, Field(le=2**30)] = 1
-    """About 1 MiB of them, and at least two, are posted ahead."""
+    """The number of messages. The sender keeps about 1 MiB of them posted, and at least two."""
     interval: Duration = 0
-    """From one message's posting to the next."""
+    """The time from posting one message to posting the next."""
     backlogged: StrictBool = False
-    """Messages keep coming until `workload.duration`."""
+    """Whether the flow keeps sending messages until `workload.duration`."""
     group: str | None = None
-    """The name of its group."""
+    """The name of the flow's group in `workload.groups`."""
     weight: Weight = 1
-    """Among its group's QPs, under `palos`."""
+    """The flow's share under the scheduler `palos`, relative to the other QPs of its group."""
     latency_sensitive: StrictBool = False
-    """`palos` serves it first. Under any scheduler, its group reports its messages' latency."""
+    """Whether the scheduler `palos` serves this flow first. Under any scheduler, the result then
+    gives the latency of the flow's messages in its group's figures."""
     name: Annotated[str, Field(min_length=1, max_length=64)] | None = None
-    """For other flows' `after`."""
+    """A name by which other flows can refer to this one in `after`."""
     after: tuple[str, ...] = ()
-    """It starts when the flows of these names are over. Not with `backlogged` or `interval`."""
+    """The names of the flows that must end before this one starts. It cannot be combined with
+    `backlogged` or `interval`."""
     compute: Duration = 0
-    """And then this much later."""
+    """An extra wait between the end of the flows in `after` and the start of this one."""
 
 
 class WorkloadConfig(Settings):
     kind: Annotated[str, one_of(tuple(_KIND_KEYS))] = "flows"
-    """The pattern of traffic. With `flows` there are only the listed flows and jobs."""
+    """The traffic pattern to generate. With `flows` nothing is generated, and only the flows and
+    jobs that you list are run."""
     file: Path | None = None
-    """A CSV of flows, or a flow file of HPCC, conweave-ns3, ns3-rdma or htsim. It replaces `kind`,
-    `flows` and `groups`. A workload file of SimAI or AICB also replaces the model in `training`."""
+    """A file of flows: CSV, or a flow file of HPCC, conweave-ns3, ns3-rdma or htsim. It replaces
+    `kind`, `flows` and `groups`. A workload file of SimAI or AICB also replaces the model in
+    `training`."""
     start_unit: Annotated[str, one_of(tuple(START_UNITS))] | None = None
-    """Of the start times in `file`, where its header gives none. Unset, seconds, or picoseconds in
-    htsim's."""
+    """The unit of the start times in `file`, if its header gives none. The default is seconds, or
+    picoseconds in a file of htsim."""
     size_unit: FlowSize | None = None
-    """What a size of 1 in `file` or `cdf` stands for, such as `"1460B"` if they count packets.
-    Unset, a byte, or what the header says."""
+    """The unit of the sizes in `file` or `cdf`, such as `"1460B"` if they count packets. The
+    default is the unit in the file's header, or else one byte."""
     distribution: Annotated[str, one_of(DISTRIBUTIONS)] = "websearch"
-    """Of Poisson flows' sizes. `websearch` was published with DCTCP (SIGCOMM 2010), `hadoop` with
-    Facebook's traffic study (SIGCOMM 2015) and `storage` with HPCC (SIGCOMM 2019)."""
+    """The distribution of flow sizes for the kind `poisson`. `websearch` was published with DCTCP
+    (SIGCOMM 2010), `hadoop` with Facebook's traffic study (SIGCOMM 2015) and `storage` with HPCC
+    (SIGCOMM 2019)."""
     cdf: Path | None = None
-    """A file of sizes, which replaces `distribution`."""
+    """A file with your own distribution of flow sizes, in place of `distribution`."""
     load: Annotated[float, Field(gt=0, le=1)] = 0.5
-    """Poisson flows' payload, as a share of each host's rate."""
+    """For the kind `poisson`: the payload that each host offers, as a fraction of its link's
+    rate."""
     duration: Annotated[Duration, Field(gt=0)] = 10**7
-    """For how long Poisson flows start, and backlogged ones last."""
+    """The time during which Poisson flows start and backlogged flows keep sending."""
     size: FlowSize = 10**6
-    """What `incast`, `permutation` and `alltoall` send in each flow, and `allreduce` reduces."""
+    """The size of each flow for the kinds `incast`, `permutation` and `alltoall`. For `allreduce`,
+    the size of the data that is reduced."""
     operation: Operations = "write"
-    """`write`, `send` or `read`; or a list of up to 16, which a flow's messages take in turn."""
+    """The RDMA operation: `write`, `send` or `read`. With a list of up to 16 operations, a flow's
+    messages use them in turn."""
     senders: Count | None = None
-    """Of an incast. Unset, each other host once."""
+    """The number of senders in an incast. By default every host except the receiver sends one
+    flow."""
     flows: tuple[FlowConfig, ...] = ()
-    """They run beside those that `kind` makes."""
+    """Flows that you list one by one. They run in addition to those that `kind` generates."""
     groups: Annotated[tuple[GroupConfig, ...], Field(max_length=MAX_GROUPS - 1)] = ()
-    """Flows that are reported apart, and that `palos` serves as one tenant."""
+    """Groups of flows. A result gives separate figures for each group, and the scheduler `palos`
+    treats each as one tenant."""
     jobs: Annotated[tuple[JobConfig, ...], Field(max_length=MAX_JOBS)] = ()
-    """Collectives with NCCL's traffic, which run beside all else."""
+    """Collectives that make the traffic that NCCL would. They run in addition to all other
+    traffic."""
     training: TrainingConfig | None = None
-    """A training job with tensor, pipeline, data and expert parallelism, beside all else."""
+    """A training job with tensor, pipeline, data and expert parallelism. It runs in addition to all
+    other traffic."""
 
     @model_validator(mode="after")
     def _check_flows(self) -> Self:
@@ -144,13 +159,16 @@ class WorkloadConfig(Settings):
                 remedy = suggestion(flow.group, names) if names else "list it in workload.groups"
                 raise BadInput(f"flows[{index}]: there is no group '{flow.group}'; {remedy}")
             if flow.src == flow.dst:
-                raise BadInput(f"flows[{index}]: starts and ends at {flow.src}; name two hosts")
+                raise BadInput(f"flows[{index}]: src and dst are both {flow.src}; name two hosts")
             if flow.backlogged and flow.messages > 1:
                 raise BadInput(f"flows[{index}]: give 'messages' or 'backlogged', not both")
             if flow.messages * flow.interval > _LONGEST:
                 raise BadInput(f"flows[{index}]: lasts over {DURATION.limit}; shorten 'interval'")
             if flow.backlogged and flow.start >= self.duration:
-                raise BadInput(f"flows[{index}]: starts when it should stop; lengthen 'duration'")
+                raise BadInput(
+                    f"flows[{index}]: a backlogged flow must start before workload.duration ends; "
+                    "lengthen workload.duration"
+                )
         return self
 
     @model_validator(mode="after")
@@ -158,15 +176,23 @@ class WorkloadConfig(Settings):
         named = {flow.name: flow for flow in self.flows if flow.name}
         for index, flow in enumerate(self.flows):
             if flow.after and (flow.backlogged or flow.interval):
-                raise BadInput(f"flows[{index}]: drop 'after', or else 'backlogged' and 'interval'")
+                raise BadInput(
+                    f"flows[{index}]: 'after' cannot be combined with 'backlogged' or 'interval'"
+                )
             if flow.compute and not flow.after:
-                raise BadInput(f"flows[{index}]: 'compute' follows 'after'; use 'start' instead")
+                raise BadInput(
+                    f"flows[{index}]: 'compute' is a wait that needs 'after'; "
+                    "to delay this flow, use 'start'"
+                )
             for name in flow.after:
                 if name not in named:
                     remedy = suggestion(name, named) if named else "give one that 'name'"
                     raise BadInput(f"flows[{index}]: there is no flow '{name}'; {remedy}")
                 if named[name].backlogged:
-                    raise BadInput(f"flows[{index}]: '{name}' has no end; give it 'messages'")
+                    raise BadInput(
+                        f"flows[{index}]: waits for '{name}', which is backlogged and has no end; "
+                        "give that flow 'messages' instead"
+                    )
         try:
             TopologicalSorter({name: flow.after for name, flow in named.items()}).prepare()
         except CycleError as error:

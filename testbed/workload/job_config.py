@@ -26,25 +26,26 @@ class NcclConfig(Settings):
     """What a job of one collective and a training job have in common."""
 
     hosts: tuple[str, ...] | None = None
-    """The ranks in order, as hosts, servers, ranges or patterns: `"h3"`, `"h0-h7"`,
-    `"gpu-[00-07]"`, `"gpu-1*"`. Unset, all. Jobs may share hosts."""
+    """The job's hosts, in the order of their ranks. An entry is a host, a server, a range or a
+    pattern, such as `"h3"`, `"h0-h7"`, `"gpu-[00-07]"` or `"gpu-1*"`. The default is all hosts.
+    Jobs may share hosts."""
     channels: Annotated[Count, Field(le=64)] = 2
-    """Connections from a NIC to each of its peers. They share the data equally."""
+    """The number of connections from a NIC to each of its peers. They share the data equally."""
     qps: Annotated[Count, Field(le=MAX_QPS)] = 1
-    """Of each connection, as `NCCL_IB_QPS_PER_CONNECTION`."""
+    """The number of QPs in each connection, like `NCCL_IB_QPS_PER_CONNECTION`."""
     split_data: StrictBool = False
-    """Each slice is split over all the QPs of its connection, as with
-    `NCCL_IB_SPLIT_DATA_ON_QPS=1`. Otherwise slices take the QPs in turn."""
+    """Whether each slice of data is split over all QPs of its connection, like
+    `NCCL_IB_SPLIT_DATA_ON_QPS=1`. Otherwise the slices use the QPs in turn."""
     iterations: Annotated[Count, Field(le=10**6)] = 1
-    """How often the job's work is repeated."""
+    """The number of times that the job repeats its work."""
     start: Duration = 0
-    """When the first begins."""
+    """The time at which the first iteration begins."""
     skew: Duration = 0
-    """Each rank begins every iteration late, by a time of its own that the seed draws between 0 and
-    this. The wait for the last rank counts in the job's time."""
+    """The most by which a rank starts late. Each rank gets a random delay between 0 and this, and
+    begins every iteration that much late. The wait for the last rank counts in the job's time."""
     pxn: StrictBool = True
-    """On rails, data for another rail crosses to it inside its own server. `false` is
-    `NCCL_PXN_DISABLE=1`."""
+    """Whether data for another rail moves to that rail inside the sender's server (NCCL's PXN).
+    `false` is like `NCCL_PXN_DISABLE=1`."""
 
     def ranks(self, network: Topology) -> list[int]:
         """The index of each rank's host."""
@@ -63,15 +64,16 @@ class NcclConfig(Settings):
 
 class JobConfig(NcclConfig):
     name: Annotated[str, _JOB_NAME] = "allreduce"
-    """Letters, digits, `-` and `_`. The default is the collective's."""
+    """The job's name, made of letters, digits, `-` and `_`. The default is the name of the
+    collective."""
     collective: Annotated[str, one_of(tuple(PASSES))] = "allreduce"
-    """What the ranks repeat."""
+    """The collective operation that the ranks repeat."""
     size: Annotated[Size, Field(ge=1, le=MAX_JOB_SIZE)] = 32 * 2**20
-    """As nccl-tests means it."""
+    """The size of the collective, as in the size column of nccl-tests."""
     warmup: Count | None = None
-    """So many of the first iterations are left out of the job's `time_us` and bandwidths."""
+    """The number of iterations at the start that are left out of the job's time and bandwidths."""
     compute: Duration = 0
-    """How long a rank is silent between two iterations."""
+    """The time for which a rank computes, and sends nothing, between two iterations."""
 
     @model_validator(mode="before")
     @classmethod

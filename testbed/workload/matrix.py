@@ -99,7 +99,7 @@ class Matrix:
         if not self._flows:
             raise BadInput(f"{path}: has no connection, such as '0->1 start 0 size 1000000'")
         if counts.get("failures"):
-            warn(f"{path}: its failures are left out; give them as [[events]]")
+            warn(f"{path}: link failures in this file are ignored; give them as [[events]]")
         listed = sum(len(flow.starts) for flow in self._flows)
         if (count := counts.get("connections", listed)) not in (listed, len(self._flows)):
             raise BadInput(
@@ -211,7 +211,9 @@ class Matrix:
         if last > _LATEST_START:
             raise flow.row.error("give a start of up to 1,000,000 seconds")
         if not flow.size and first >= self._config.duration:
-            raise flow.row.error("starts when it should stop; lengthen workload.duration")
+            raise flow.row.error(
+                "a connection of size 0 must start before workload.duration ends; lengthen it"
+            )
         return round(first), round((last - first) / max(len(flow.starts) - 1, 1))
 
     def _declare(self, row: Row) -> None:

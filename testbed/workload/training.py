@@ -121,16 +121,18 @@ def _stages(
     """Refuses a job past the limits, before anything is made for each GPU."""
     layout = iteration.layout
     if (steps := iteration.steps * layout.pp * config.iterations) > MAX_STEPS:
-        raise BadInput(f"its stages have {steps:,} steps, over {MAX_STEPS:,}; {_SHORTEN}")
+        raise BadInput(f"the job has {steps:,} steps, over the limit of {MAX_STEPS:,}; {_SHORTEN}")
     stages, stints = [], 0
     for number in range(layout.pp):
         stages.append(stage := Stage(number, iteration, config, network.servers, inside))
         stints += (len(stage.stints) + len(stage.background)) * layout.tp * layout.dp
         if stints > MAX_STINTS:
-            raise BadInput(f"its GPUs start over {MAX_STINTS:,} collectives in all; {_SHORTEN}")
+            raise BadInput(
+                f"the job's GPUs start over {MAX_STINTS:,} collectives in all; {_SHORTEN}"
+            )
     busy = sum(stint.busy.total() for stint in stages[0].stints)
     if busy + config.iterations * config.skew > DURATION.parse(DURATION.limit):
-        raise BadInput(f"it lasts over {DURATION.limit}; {_SHORTEN}")
+        raise BadInput(f"the job lasts over {DURATION.limit}; {_SHORTEN}")
     return stages
 
 

@@ -17,35 +17,39 @@ Bytes = Annotated[Size, Field(le=MAX_COLLECTIVE_BYTES)]
 
 class TrainingConfig(NcclConfig):
     scale: Annotated[float, Field(gt=0, le=1)] = 1.0
-    """Multiplies the bytes and the compute times, so that a large job can be tried quickly."""
+    """A factor for all sizes and compute times, so that you can try a large job quickly."""
     tp: Degree = 1
-    """GPUs in a tensor-parallel group. They are consecutive in `hosts`."""
+    """The number of GPUs in a tensor-parallel group. They are consecutive in `hosts`."""
     pp: Degree = 1
-    """Stages of the pipeline."""
+    """The number of pipeline stages."""
     dp: Degree | None = None
-    """Data-parallel replicas. Unset, as many as fill `hosts`."""
+    """The number of data-parallel replicas. The default is as many as fit on `hosts`."""
     ep: Degree = 1
-    """So many replicas share one set of experts. It must divide `dp`."""
+    """The number of replicas that share one set of experts. It must divide `dp`."""
     layers: Annotated[Count, Field(le=10**4)] = 1
-    """In each stage."""
+    """The number of layers in each pipeline stage."""
     microbatches: Annotated[Count, Field(le=10**4)] = 1
-    """That each replica works through in an iteration."""
+    """The number of microbatches that each replica processes in one iteration."""
     forward: Duration = 0
     """The compute time of one layer's forward pass, for one microbatch."""
     backward: Duration | None = None
-    """That of its backward pass. Unset, twice `forward`."""
+    """The compute time of one layer's backward pass, for one microbatch. The default is twice
+    `forward`."""
     tp_bytes: Bytes | None = None
-    """Of each tensor-parallel all-reduce. A layer has two in each pass."""
+    """The size of each tensor-parallel all-reduce. A layer has two of them in each pass."""
     ep_bytes: Bytes | None = None
-    """Of each all-to-all among the experts. A layer has two in each pass."""
+    """The size of each all-to-all among the experts. A layer has two of them in each pass."""
     pp_bytes: Bytes | None = None
-    """What a GPU sends to the next stage for a microbatch, and later gets back."""
+    """The bytes that a GPU sends to the next stage for each microbatch. It gets as many back in the
+    backward pass."""
     dp_bytes: Bytes | None = None
-    """A GPU's gradients, which are all-reduced among the replicas once an iteration."""
+    """The size of one GPU's gradients, which the replicas all-reduce once in each iteration."""
     expert_dp_bytes: Bytes = 0
-    """Its experts' gradients, which are all-reduced among the `dp`/`ep` replicas that have them."""
+    """The size of the gradients of one GPU's experts. The `dp`/`ep` replicas that have those
+    experts all-reduce them."""
     dp_overlap: StrictBool = False
-    """Gradients are reduced layer by layer during the last backward pass, and not after it."""
+    """Whether gradients are reduced layer by layer during the last backward pass, instead of after
+    it."""
 
 
 # The keys that describe the model and its parallelism. A workload file of SimAI replaces them.

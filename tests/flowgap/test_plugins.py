@@ -137,7 +137,7 @@ def test_a_plugin_is_compiled_once_for_each_text(tmp_path, cache):
         ("a.c", "int x;", "declares no algorithm"),
         ("a.c", (C_BALANCER % 0).replace(".choose = choose", "0"), "needs the hook .choose"),
         ("a.c", (C_BALANCER % 0).replace('"mine"', '"ecmp"'), "taken by a built-in"),
-        ("a.c", (C_BALANCER % 0).replace('"mine"', '"a.b"'), "is no name"),
+        ("a.c", (C_BALANCER % 0).replace('"mine"', '"a.b"'), "is not a valid name"),
         ("a.py", "def (", "SyntaxError"),
         ("a.py", "\nimport nothing_such", r"ModuleNotFoundError .*a\.py, line 2"),
         ("a.py", "x = 1", "declares no algorithm"),

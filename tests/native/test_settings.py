@@ -38,7 +38,7 @@ def test_quantities(dimension, text, value):
         (DURATION, "16", "a number and a unit"),
         (DURATION, "-1us", "a number and a unit"),
         (DURATION, "1,5ms", "a number and a unit"),
-        (DURATION, "0.1ns", "under the least"),
+        (DURATION, "0.1ns", "under the minimum"),
         (DURATION, "1e99s", "over the limit"),
         (RATE, "100GBps", "units: bps"),
         (SIZE, "64Kb", "units: B"),
@@ -64,7 +64,12 @@ def test_settings_read_back_what_they_dump():
     [
         ({"timout": "1us"}, "a.toml: unknown key 'timout'; did you mean 'timeout'"),
         ({"timeout": 16}, "a.toml: timeout: '16' is not a duration"),
-        ({"timeout": "0us"}, "a.toml: timeout: .*greater than 0"),
+        ({"timeout": "0us"}, "a.toml: timeout: must be more than 0, not '0us'"),
+        ({"max_held": "1KiB"}, "a.toml: max_held: must be at least 16KiB, not '1KiB'"),
+        ({"plb": {"suspension": "2h"}}, "a.toml: plb.suspension: must be at most 3600s, not '2h'"),
+        ({"max_flows": 10**9}, "a.toml: max_flows: must be at most 4,194,304"),
+        ({"drain": 3}, "a.toml: drain: must be a table of keys"),
+        ({"priority_map": {"x": 3}}, "a.toml: priority_map.x: must be a whole number, not 'x'"),
         ({"policy": "H2FT"}, "a.toml: policy: .*did you mean 'hf2t'"),
     ],
 )

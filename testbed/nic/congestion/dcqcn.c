@@ -151,34 +151,42 @@ FG_ALGORITHM(dcqcn) = {
     .about = "Cuts the rate on CNPs, and raises it on a timer and a byte counter.",
     .parameters =
         {
-            [ENABLED] = {"enabled", FG_FLAG, true, 0, 1, "If false, it acts as none does."},
-            [GAIN] = {"gain", FG_NUMBER, 1.0 / 256, 1e-12, 1,
-                      "The weight of each interval in alpha."},
-            [CNP_INTERVAL] = {"cnp_interval", FG_TIME, 0, 0, INFINITY,
-                              "The least time between a receiver's CNPs for a QP."},
+            [ENABLED] = {"enabled", FG_FLAG, true, 0, 1,
+                         "Whether DCQCN is on. If not, QPs always send at line rate."},
+            [GAIN] =
+                {"gain", FG_NUMBER, 1.0 / 256, 1e-12, 1,
+                 "The weight (g) of the latest interval in alpha, the estimate of congestion."},
+            [CNP_INTERVAL] =
+                {"cnp_interval", FG_TIME, 0, 0, INFINITY,
+                 "The shortest time between two CNPs that a receiver sends for one QP."},
             [ALPHA_INTERVAL] = {"alpha_interval", FG_TIME, 1000, 1, INFINITY,
                                 "How often alpha is updated."},
             [CUT_INTERVAL] = {"cut_interval", FG_TIME, 4000, 1, INFINITY,
-                              "The least time between cuts."},
-            [RAISE_INTERVAL] = {"raise_interval", FG_TIME, 300000, 1, INFINITY,
-                                "The time without a cut that raises the rate."},
-            [MIN_RATE] = {"min_rate", FG_RATE, 100e6, 1, INFINITY, "The floor of the rate."},
-            [ADDITIVE_STEP] =
-                {"additive_step", FG_RATE, 40e6, 0, INFINITY,
-                 "What a raise adds to the target when one count is past the threshold."},
+                              "The shortest time between two cuts of a QP's rate."},
+            [RAISE_INTERVAL] =
+                {"raise_interval", FG_TIME, 300000, 1, INFINITY,
+                 "The rate is raised each time that this long passes without a cut."},
+            [MIN_RATE] = {"min_rate", FG_RATE, 100e6, 1, INFINITY,
+                          "The lowest rate to which a QP is cut."},
+            [ADDITIVE_STEP] = {"additive_step", FG_RATE, 40e6, 0, INFINITY,
+                               "The rise of the target rate in additive increase: when either the "
+                               "timer's or the byte counter's raises exceed stage_threshold."},
             [HYPER_STEP] = {"hyper_step", FG_RATE, 100e6, 1, INFINITY,
-                            "What it adds when both are."},
-            [INITIAL_ALPHA] = {"initial_alpha", FG_NUMBER, 1, 0, 1, "Alpha at the first CNP."},
+                            "The rise of the target rate in hyper increase: when both the timer's "
+                            "and the byte counter's raises exceed stage_threshold."},
+            [INITIAL_ALPHA] = {"initial_alpha", FG_NUMBER, 1, 0, 1,
+                               "The value of alpha at a QP's first CNP."},
             [CUT_DEPTH] = {"cut_depth", FG_NUMBER, 0.5, 0, 1,
-                           "The share of the rate that a cut takes when alpha is 1."},
-            [MIN_DECREASE_FACTOR] = {"min_decrease_factor", FG_NUMBER, 0.5, 0, 1,
-                                     "The least share of the rate that a cut leaves."},
-            [BYTE_COUNTER] =
-                {"byte_counter", FG_SIZE, 0, 0, INFINITY,
-                 "The bytes sent without a cut that raise the rate; 0 for no counter."},
+                           "The fraction of the rate that a cut removes when alpha is 1."},
+            [MIN_DECREASE_FACTOR] =
+                {"min_decrease_factor", FG_NUMBER, 0.5, 0, 1,
+                 "The smallest fraction of the rate that remains after one cut."},
+            [BYTE_COUNTER] = {"byte_counter", FG_SIZE, 0, 0, INFINITY,
+                              "The rate is also raised each time that this much is sent without a "
+                              "cut. 0 turns this off."},
             [STAGE_THRESHOLD] =
                 {"stage_threshold", FG_INTEGER, 1, 0, INFINITY,
-                 "The raises, by the timer or by bytes, that leave the target as it is."},
+                 "The number of raises in fast recovery, before the target rate begins to grow."},
         },
     .counters = {[CUTS] = {"cuts", FG_INTEGER, FG_TOTAL, "Cuts of a QP's rate."}},
     .congestion_control =

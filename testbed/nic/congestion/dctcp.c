@@ -66,13 +66,17 @@ static void on_ack(fg_endpoint *endpoint, fg_congestion *qp, const fg_ack *ack, 
 
 FG_ALGORITHM(dctcp) = {
     .name = "dctcp",
-    .about = "Cuts the rate and a window by the share of packets whose ACKs echo a mark.",
+    .about = "Cuts the rate and the window in proportion to the fraction of ECN-marked packets.",
     .parameters =
         {
-            [GAIN] = {"gain", FG_NUMBER, 1.0 / 16, 1e-12, 1, "The weight of each round in alpha."},
-            [INITIAL_ALPHA] = {"initial_alpha", FG_NUMBER, 1, 0, 1, "Alpha at a QP's start."},
+            [GAIN] =
+                {"gain", FG_NUMBER, 1.0 / 16, 1e-12, 1,
+                 "The weight (g) of the latest round trip in alpha, the estimate of congestion."},
+            [INITIAL_ALPHA] = {"initial_alpha", FG_NUMBER, 1, 0, 1,
+                               "The value of alpha when a QP starts."},
             [ADDITIVE_STEP] = {"additive_step", FG_RATE, -1, 0, INFINITY,
-                               "What a round adds. Unset, 615 Mb/s for each 100 Gb/s of line."},
+                               "The rise of the rate in each round trip. The default is 0.615% of "
+                               "the line rate."},
             [MIN_RATE] = FG_MIN_RATE_PARAMETER,
         },
     .counters = {[CUTS] = {"cuts", FG_INTEGER, FG_TOTAL, "Cuts of a QP's rate."}},

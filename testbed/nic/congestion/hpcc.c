@@ -86,19 +86,24 @@ FG_ALGORITHM(hpcc) = {
     .about = "Scales the rate and a window by the load that switches report in each packet.",
     .parameters =
         {
-            [TARGET] = {"target", FG_NUMBER, 0.95, 0.01, 1,
-                        "The utilisation that the busiest link is held at: the paper's eta."},
+            [TARGET] =
+                {"target", FG_NUMBER, 0.95, 0.01, 1,
+                 "The utilisation at which to keep the path's busiest link (the paper's eta)."},
             [MAX_STAGE] = {"max_stage", FG_INTEGER, 0, 0, INFINITY,
-                           "Rounds under the target that only add the step, before one scales."},
+                           "The round trips under the target in which the rate only rises by "
+                           "additive_step, before it is scaled up."},
             [ADDITIVE_STEP] = {"additive_step", FG_RATE, -1, 0, INFINITY,
-                               "What each round adds. Unset, 40 Mb/s, fitted to the fabric."},
+                               "The rise of the rate in each round trip. The default is 40 Mb/s, "
+                               "scaled to the fabric."},
             [MIN_RATE] = FG_MIN_RATE_PARAMETER,
         },
     .counters =
         {
             [SAMPLES] = {"samples", FG_INTEGER, FG_TOTAL, "ACKs whose telemetry set a rate."},
-            [UNMATCHED_HOPS] = {"unmatched_hops", FG_INTEGER, FG_TOTAL,
-                                "Hops left out, as a QP's first, or after a rest or a new path."},
+            [UNMATCHED_HOPS] =
+                {"unmatched_hops", FG_INTEGER, FG_TOTAL,
+                 "Telemetry records ignored because there was no earlier one to compare with: at a "
+                 "QP's start, after it was idle, or on a new path."},
         },
     .congestion_control =
         &(const fg_congestion_control){

@@ -2,6 +2,6 @@
 
 FG_ALGORITHM(none) = {
     .name = "none",
-    .about = "Always the line's rate.",
+    .about = "No congestion control: QPs always send at line rate.",
     .congestion_control = &(const fg_congestion_control){0},
 };

@@ -46,4 +46,6 @@ static inline void fg_set_rate(const fg_endpoint *endpoint, fg_congestion *qp, d
 }
 
 #define FG_MIN_RATE_PARAMETER                                                                      \
-    {"min_rate", FG_RATE, -1, 1, INFINITY, "The floor of the rate. Unset, 1% of the line's."}
+    {"min_rate", FG_RATE,                                                                          \
+     -1,         1,                                                                                \
+     INFINITY,   "The lowest rate to which a QP is cut. The default is 1% of the line rate."}

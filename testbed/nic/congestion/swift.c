@@ -127,25 +127,34 @@ static void on_timeout(fg_endpoint *endpoint, fg_congestion *qp, fg_time now)
 
 FG_ALGORITHM(swift) = {
     .name = "swift",
-    .about = "Grows a window while the round trip is under a target, and cuts it by the excess.",
+    .about = "Grows the window while the RTT is under a target, and cuts it in proportion to the "
+             "excess.",
     .parameters =
         {
-            [BASE_DELAY] = {"base_delay", FG_TIME, -1, 1, INFINITY,
-                            "The least target. Unset, 20 us, fitted to the fabric."},
+            [BASE_DELAY] =
+                {"base_delay", FG_TIME, -1, 1, INFINITY,
+                 "The base of the target RTT. The default is 20 us, scaled to the fabric."},
             [HOP_DELAY] = {"hop_delay", FG_TIME, -1, 0, INFINITY,
-                           "What each switch on the path adds to it. Unset, base_delay / 6.55."},
+                           "The time that each switch on the path adds to the target RTT. The "
+                           "default is base_delay / 6.55."},
             [SCALING_RANGE] = {"scaling_range", FG_TIME, -1, 0, INFINITY,
-                               "What the least window adds to it. Unset, 5 x base_delay."},
-            [MIN_WINDOW] = {"min_window", FG_NUMBER, -1, 1e-6, 1e6,
-                            "The least window, in packets. Unset, 0.1, fitted to the fabric."},
+                               "The time added to the target RTT of a QP with the smallest window. "
+                               "The default is five times base_delay."},
+            [MIN_WINDOW] =
+                {"min_window", FG_NUMBER, -1, 1e-6, 1e6,
+                 "The smallest window, in packets. The default is 0.1, scaled to the fabric."},
             [SCALING_WINDOW] = {"scaling_window", FG_NUMBER, -1, 1e-6, 1e6,
-                                "The window from which nothing is added. Unset, 100, likewise."},
+                                "The window, in packets, above which no part of scaling_range is "
+                                "added. The default is 100, scaled to the fabric."},
             [ADDITIVE_STEP] = {"additive_step", FG_NUMBER, -1, 0, 1e6,
-                               "The packets that a round trip adds. Unset, 1, likewise."},
+                               "The growth of the window in each round trip, in packets. The "
+                               "default is 1, scaled to the fabric."},
             [DECREASE] = {"decrease", FG_NUMBER, 0.8, 0, 1,
-                          "The cut, for each share of the round trip that is over the target."},
+                          "A cut removes this fraction of the window, times the fraction of the "
+                          "RTT that is over the target."},
             [MAX_DECREASE] = {"max_decrease", FG_NUMBER, 0.5, 0, 1,
-                              "The deepest cut, which is also that of a loss."},
+                              "The largest fraction of the window that one cut removes. A loss "
+                              "always removes this much."},
         },
     .counters = {[CUTS] = {"cuts", FG_INTEGER, FG_TOTAL, "Cuts of a QP's window."}},
     .congestion_control =

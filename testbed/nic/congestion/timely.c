@@ -73,21 +73,27 @@ FG_ALGORITHM(timely) = {
     .parameters =
         {
             [LOW_RTT] = {"low_rtt", FG_TIME, -1, 0, INFINITY,
-                         "Under this the rate always rises. Unset, 50 us, fitted to the fabric."},
+                         "The RTT below which the rate always rises. The default is 50 us, scaled "
+                         "to the fabric."},
             [HIGH_RTT] = {"high_rtt", FG_TIME, -1, 0, INFINITY,
-                          "Over this it always falls. Unset, 500 us, fitted likewise."},
+                          "The RTT above which the rate always falls. The default is 500 us, "
+                          "scaled to the fabric."},
             [MIN_RTT] = {"min_rtt", FG_TIME, -1, 1, INFINITY,
-                         "The growth in a round that is a gradient of 1. Unset, 20 us, likewise."},
+                         "The growth of the RTT in one round trip that counts as a gradient of 1. "
+                         "The default is 20 us, scaled to the fabric."},
             [GAIN] = {"gain", FG_NUMBER, 0.875, 1e-12, 1,
-                      "The weight of each round in the gradient."},
+                      "The weight of the latest round trip in the average gradient."},
             [DECREASE] = {"decrease", FG_NUMBER, 0.8, 0, 1,
-                          "The share of the rate that a gradient of 1 cuts."},
-            [ADDITIVE_STEP] = {"additive_step", FG_RATE, -1, 0, INFINITY,
-                               "What a raise adds. Unset, 100 Mb/s for each 100 Gb/s of line."},
+                          "The fraction of the rate that is cut at a gradient of 1."},
+            [ADDITIVE_STEP] =
+                {"additive_step", FG_RATE, -1, 0, INFINITY,
+                 "The rise of the rate in one step. The default is 0.1% of the line rate."},
             [HYPER_STEP] = {"hyper_step", FG_RATE, -1, 0, INFINITY,
-                            "What it adds past the threshold. Unset, 500 Mb/s likewise."},
-            [STAGE_THRESHOLD] = {"stage_threshold", FG_INTEGER, 5, 0, INFINITY,
-                                 "The raises in a row that take the additive step."},
+                            "The rise of the rate in one step after stage_threshold rises in a "
+                            "row. The default is 0.5% of the line rate."},
+            [STAGE_THRESHOLD] =
+                {"stage_threshold", FG_INTEGER, 5, 0, INFINITY,
+                 "The number of rises in a row that use additive_step, before hyper_step is used."},
             [MIN_RATE] = FG_MIN_RATE_PARAMETER,
         },
     .counters = {[CUTS] = {"cuts", FG_INTEGER, FG_TOTAL, "Cuts of a QP's rate."}},

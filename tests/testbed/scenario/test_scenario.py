@@ -142,7 +142,7 @@ def test_a_file_from_windows_reads_the_same(tmp_path):
             'events = [{at = "1ms", link = ["leaf0", "spine9"], down = true}]',
             r"events\[0\]: no link",
         ),
-        ('events = [{at = "1ms", link = ["leaf0", "spine0"]}]', r"events\[0\]: give 'link' with"),
+        ('events = [{at = "1ms", link = ["leaf0", "spine0"]}]', r"events\[0\]: an event changes"),
         ('events = [{at = "1ms", link = ["leaf0", "spine0"], rate = "0bps"}]', r"\[0\].rate"),
         ('events = [{at = "1ms", group = "a", weight = 2}]', "no group 'a'"),
     ],

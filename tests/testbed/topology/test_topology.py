@@ -76,7 +76,7 @@ def graph(*ends):
         ({"kind": "fat-tree", "k": 10**9}, "hosts; give it 2 to"),
         ({"kind": "fat-tree", "k": 5}, "multiple of 2"),
         ({"hosts_per_leaf": 600}, "more than 512 links"),
-        ({"rate": "0Gbps"}, "rate: .*greater than 0"),
+        ({"rate": "0Gbps"}, "rate: .*more than 0"),
         ({"links": [{"between": ["leaf0", "leaf1"]}]}, "no link joins"),
         ({"links": [{"between": ["laef0", "spine1"]}]}, "did you mean 'leaf0'"),
         (graph("h0 a", "h1 b"), "no route from h0 to h1"),

@@ -162,7 +162,7 @@ def test_listed_flows_run_beside_an_incast_in_their_own_group():
     [
         ({"kind": "poisson", "duration": "1h"}, "over the limit"),
         ({"kind": "incast", "senders": 10**12}, "over the limit"),
-        ({"kind": "poisson", "load": 70}, "load: .*less than or equal to 1"),
+        ({"kind": "poisson", "load": 70}, "load: .*at most 1"),
         ({"flows": [{"src": "h0", "dst": "h8", "size": "1B"}]}, "no host 'h8'; use h0 to h7"),
         ({"flows": [{"src": "h0", "dst": "h1", "size": "1B", "group": "a"}]}, "no group 'a'"),
     ],
