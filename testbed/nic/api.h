@@ -89,10 +89,15 @@ typedef struct {
     fg_time posted, completed;
 } fg_message_times;
 
-/* A dependency: run i of a task waits until the counter has reached (i * per + shift) / every. */
+/* Run i of a task needs a counter to reach (i * per + shift) / every. */
 typedef struct {
     int64_t per, shift, every;
+} fg_threshold;
+
+/* A dependency. A large job has millions, which share few thresholds. */
+typedef struct {
     uint32_t counter;
+    uint32_t threshold; /* among the plan's */
 } fg_wait;
 
 /* A task runs `count` times from `start` on, one run after another. A run begins when all its
@@ -111,7 +116,7 @@ typedef struct {
     fg_time first, last; /* when the first and the latest run ended */
 } fg_task_result;
 
-/* The endpoint borrows these arrays, and writes to the last three. */
+/* The endpoint borrows these arrays, and fills in the last three. */
 typedef struct {
     uint32_t host;     /* itself, among `hosts` */
     uint32_t first_qp; /* the number of the first connection; the others follow it */
@@ -122,6 +127,7 @@ typedef struct {
     const fg_stream *streams; /* in order of `start` */
     const fg_task *tasks;
     const fg_wait *waits;
+    const fg_threshold *thresholds;
     fg_task_result *task_results;
     fg_stream_result *results;
     fg_message_times *log;

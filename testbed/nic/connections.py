@@ -18,6 +18,7 @@ from native.binding.node import NEVER
 from testbed.nic.tasks import (
     NOTHING,
     ByHost,
+    Counters,
     HostTasks,
     Tasks,
     TasksByHost,
@@ -70,6 +71,8 @@ _COLUMNS = {
 
 _CONNECTION = struct_dtype("fg_connection")
 _STREAM = struct_dtype("fg_stream")
+_RESULT = struct_dtype("fg_stream_result")
+_MESSAGE_TIMES = struct_dtype("fg_message_times")
 
 
 @dataclass(frozen=True)
@@ -89,7 +92,10 @@ class Peer:
 
 @dataclass(frozen=True)
 class Plan:
-    """All that one endpoint knows. `flows` has the number of each stream's flow."""
+    """All that one endpoint knows. `flows` has the number of each stream's flow.
+
+    The endpoint writes to `results` and `log`, so a plan serves one endpoint at a time.
+    """
 
     hosts: bytes  # an array of fg_host
     host: int
@@ -97,8 +103,36 @@ class Plan:
     connections: Rows
     streams: Rows
     flows: Rows
+    results: Rows
+    log: Rows
     tasks: HostTasks
+    group_count: int
     seed: int = 0
+
+
+class _Streams:
+    """The streams of all flows, with room for their results, in order of host and QP."""
+
+    def __init__(
+        self, columns: dict[str, Rows], src: Rows, qps: Rows, counters: Counters, tasks: TasksByHost
+    ) -> None:
+        by_host = ByHost(src, len(counters.counts), then=qps)
+        self._flows = flows = by_host.order
+        self._rows = rows = _rows(_STREAM, columns, flows)
+        rows["qp"], rows["gate"] = qps[flows], tasks.local_gates(flows, src[flows])
+        rows["counter"] = counters.local(acked(flows))
+        rows["log_offset"] = by_host.offsets(rows["log"])
+        self._parts, self._log_parts = by_host.parts(), by_host.parts(rows["log"])
+        self._positions, self._results = by_host.positions(), np.zeros(len(rows), _RESULT)
+        self._log = np.zeros(self._log_parts[-1].stop, _MESSAGE_TIMES)
+
+    def results(self, flows: Rows | slice) -> Rows:
+        return self._results.take(self._positions[flows])
+
+    def of(self, host: int) -> tuple[Rows, Rows, Rows, Rows]:
+        """The `streams`, `flows`, `results` and `log` of a host's plan."""
+        own, log = self._parts[host], self._log[self._log_parts[host]]
+        return self._rows[own], self._flows[own], self._results[own], log
 
 
 class Connections:
@@ -147,9 +181,10 @@ class Connections:
             raise BadInput(f"a host has over {MAX_QPS_PER_HOST:,} QPs; use fewer flows")
         places = self._by_host.places()
         qps = places[requester]
-        self.tasks = TasksByHost(_with_triggers(tasks, src, checked), len(hosts), src, dst, qps)
-        self._flows = ByHost(src, len(hosts), then=qps)
-        self._streams = _streams(checked, self._flows, qps, self.tasks)
+        tasks = _with_triggers(tasks, src, checked)
+        counters = Counters(tasks, len(hosts), src, dst)
+        self.tasks = TasksByHost(tasks, counters, qps)
+        self._streams = _Streams(checked, src, qps, counters, self.tasks)
 
         random = np.random.default_rng(seed)
         self._first_qp = random.integers(*_FIRST_QPS, len(hosts), dtype=np.int32)
@@ -171,7 +206,9 @@ class Connections:
         connections["peer"], connections["peer_qp"] = self._owner[ends ^ 1], qp[ends ^ 1]
         connections["psn"], connections["peer_psn"] = psn[ends], psn[ends ^ 1]
         connections["source_port"], connections["fill"] = port[ends], _PATTERN
-        connections["counter"] = self.tasks.local(arrived(self._flow[ends ^ 1]))
+        connections["counter"] = counters.local(arrived(self._flow[ends ^ 1]))
+        self._parts, self._last_group = self._by_host.parts(), np.zeros(len(hosts), np.uint16)
+        np.maximum.at(self._last_group, self._owner[ends], connections["group"])
 
     def ends(self) -> tuple[Rows, Rows, Rows]:
         """Every QP's host, peer and source port. Each host's are in the order that they connect."""
@@ -188,17 +225,20 @@ class Connections:
         flows: Rows = self._flow[ends & ~1]
         return flows
 
+    def results(self, flows: Rows | slice) -> Rows:
+        """An fg_stream_result for each of these flows, as of now."""
+        return self._streams.results(flows)
+
     def plan(self, host: int) -> Plan:
         """Its arrays are views of the whole run's."""
-        own = self._flows.of(host)
         return Plan(
             self._hosts,
             host,
             int(self._first_qp[host]),
-            self._connections[self._by_host.of(host)],
-            self._streams[own],
-            self._flows.order[own],
+            self._connections[self._parts[host]],
+            *self._streams.of(host),
             self.tasks.of(host),
+            int(self._last_group[host]) + 1,
             int(self._seeds[host]),
         )
 
@@ -216,11 +256,13 @@ def foreign_plan(local: Peer, remote: Peer, fill: int = _PATTERN, **columns: int
     named = ["peer", "peer_qp", "psn", "peer_psn", "source_port", "fill"]
     connections[named] = (1, remote.qp % _PSNS, local.psn % _PSNS, remote.psn % _PSNS, port, fill)
     hosts = _pack([local.host, remote.host])
-    tasks = TasksByHost(_with_triggers(None, flows, checked), 1, flows, flows, flows)
+    gates = _with_triggers(None, flows, checked)
+    counters = Counters(gates, 1, flows, flows)
+    tasks = TasksByHost(gates, counters, flows)
     # What the peer sends counts as the arrivals of the one flow.
-    connections["counter"] = tasks.local(arrived(flows))
-    streams = _streams(checked, ByHost(flows, 1), flows, tasks)
-    return Plan(hosts, 0, local.qp, connections, streams, flows, tasks.of(0))
+    connections["counter"] = counters.local(arrived(flows))
+    streams, groups = _Streams(checked, flows, flows, counters, tasks), int(checked["group"][0]) + 1
+    return Plan(hosts, 0, local.qp, connections, *streams.of(0), tasks.of(0), groups)
 
 
 def in_turn(operations: Sequence[int]) -> dict[str, Any]:
@@ -290,11 +332,3 @@ def _rows(dtype: np.dtype[np.void], columns: dict[str, Rows], flows: Rows) -> Ro
     for name in columns.keys() & set(dtype.names or ()):
         rows[name] = columns[name][flows]
     return rows
-
-
-def _streams(columns: dict[str, Rows], flows: ByHost, qps: Rows, tasks: TasksByHost) -> Rows:
-    streams = _rows(_STREAM, columns, flows.order)
-    streams["qp"], streams["gate"] = qps[flows.order], tasks.gate_of[flows.order]
-    streams["counter"] = tasks.local(acked(flows.order))
-    streams["log_offset"] = flows.offsets(streams["log"])
-    return streams

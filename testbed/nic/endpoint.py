@@ -3,8 +3,6 @@
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-
 from native.base.declarations import Algorithm
 from native.base.errors import BadInput
 from native.binding.algorithms import read_counters
@@ -14,12 +12,9 @@ from native.binding.histogram import by_floor
 from native.binding.node import Node
 from native.binding.packet import Pool
 from testbed.nic.connections import MAX_WEIGHT, Plan, Rows
-from testbed.nic.tasks import TASK_RESULT, struct_dtype
 
 MAX_SELECTIVE_WINDOW: int = lib.FG_MAX_SELECTIVE_WINDOW
 STATS = read_counters(lib.fg_endpoint_stats_declared)
-RESULT = struct_dtype("fg_stream_result")
-_MESSAGE_TIMES = struct_dtype("fg_message_times")
 
 
 def acks_each(cc: Algorithm) -> bool:
@@ -33,29 +28,24 @@ class Endpoint(Node):
     def __init__(self, pool: Pool, settings: Mapping[str, Any], plan: Plan) -> None:
         self.flows = plan.flows
         self._plan = plan
-        self._groups = int(plan.connections["group"].max(initial=0)) + 1
-        self._results = np.zeros(len(plan.streams), RESULT)
-        self._results["finish"] = -1
-        self._log = np.full(int(plan.streams["log"].sum()), -1, _MESSAGE_TIMES)
-        self.tasks = plan.tasks.numbers
-        self._task_results = np.zeros(len(self.tasks), TASK_RESULT)
         borrowed = {
             "host": plan.host,
             "seed": plan.seed,
             "first_qp": plan.first_qp,
             "connection_count": len(plan.connections),
             "stream_count": len(plan.streams),
-            "group_count": self._groups,
-            "task_count": len(self.tasks),
+            "group_count": plan.group_count,
+            "task_count": len(plan.tasks.tasks),
             "counter_count": plan.tasks.counter_count,
             "tasks": ffi.from_buffer("fg_task[]", plan.tasks.tasks),
             "waits": ffi.from_buffer("fg_wait[]", plan.tasks.waits),
-            "task_results": ffi.from_buffer("fg_task_result[]", self._task_results),
+            "thresholds": ffi.from_buffer("fg_threshold[]", plan.tasks.thresholds),
+            "task_results": ffi.from_buffer("fg_task_result[]", plan.tasks.results),
             "hosts": ffi.from_buffer("fg_host[]", plan.hosts),
             "connections": ffi.from_buffer("fg_connection[]", plan.connections),
             "streams": ffi.from_buffer("fg_stream[]", plan.streams),
-            "results": ffi.from_buffer("fg_stream_result[]", self._results),
-            "log": ffi.from_buffer("fg_message_times[]", self._log),
+            "results": ffi.from_buffer("fg_stream_result[]", plan.results),
+            "log": ffi.from_buffer("fg_message_times[]", plan.log),
         }
         self.choice = Choice("cc", settings, plan.seed)
         struct = self.choice.into("fg_endpoint_settings", settings)
@@ -83,21 +73,13 @@ class Endpoint(Node):
         return self.finished == len(self.flows) and not self._stats.tasks_left
 
     def results(self) -> Rows:
-        """A row of RESULT for each of `flows`, as of now."""
-        return self._results.copy()
-
-    def acked_bytes(self, places: Rows) -> Rows:
-        """For the flows at these places in `flows`, as of now."""
-        return self._results["bytes"][places]
-
-    def task_results(self) -> Rows:
-        """A row of TASK_RESULT for each of `tasks`, as of now."""
-        return self._task_results.copy()
+        """An fg_stream_result for each of `flows`, as of now."""
+        return self._plan.results.copy()
 
     def message_times(self, flow: int) -> tuple[Rows, Rows]:
         """When each of the flow's logged messages was posted, and completed or else -1."""
         stream = self._stream(flow)
-        times = self._log[stream["log_offset"] :][: stream["log"]]
+        times = self._plan.log[stream["log_offset"] :][: stream["log"]]
         times = times[times["posted"] >= 0]
         return times["posted"], times["completed"]
 
@@ -118,7 +100,7 @@ class Endpoint(Node):
 
     def set_group_weight(self, group: int, weight: int) -> None:
         """Does nothing if the group has no QP here."""
-        if 0 <= group < self._groups:
+        if 0 <= group < self._plan.group_count:
             lib.fg_endpoint_set_group_weight(self._endpoint, group, _checked(weight))
 
     def _stream(self, flow: int) -> Any:

@@ -6,6 +6,7 @@ acknowledged. A task can be a flow's *gate*: then each of its runs lets one mess
 """
 
 from dataclasses import dataclass
+from itertools import pairwise, starmap
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from native.base.errors import BadInput
 from native.binding.extension import ffi
+from native.binding.node import NEVER
 
 Rows = NDArray[Any]
 NOTHING = -1
@@ -35,13 +37,12 @@ def struct_dtype(name: str) -> np.dtype[np.void]:
 
 
 TASK_RESULT = struct_dtype("fg_task_result")
-_C_TASK, _C_WAIT = struct_dtype("fg_task"), struct_dtype("fg_wait")
+_C_TASK, _C_WAIT, _THRESHOLD = map(struct_dtype, ("fg_task", "fg_wait", "fg_threshold"))
 _TASK = np.dtype(
     [(name, np.int64) for name in ("count", "start", "duration")]
     + [(name, np.int32) for name in ("host", "gates", "joins")]
 )
-# An fg_wait, with its task in the place of the padding. A large job has millions.
-_WAIT = np.dtype([*((name, _C_WAIT[name]) for name in _C_WAIT.names or ()), ("task", np.int32)])
+_WAIT = np.dtype([(name, np.int32) for name in ("task", "counter", "threshold")])
 
 
 def runs(task: ArrayLike) -> Rows:
@@ -78,6 +79,10 @@ class Table:
         self._count += batch.size
         return np.arange(self._count - batch.size, self._count)
 
+    def keep(self, wanted: Rows) -> None:
+        self._batches = [self.rows.compress(wanted)]
+        self._count = len(self.rows)
+
     @property
     def rows(self) -> Rows:
         """All rows as one array, which the caller may change in place."""
@@ -92,6 +97,7 @@ class Tasks:
     def __init__(self) -> None:
         self._tasks = Table(_TASK, count=1, gates=NOTHING, joins=NOTHING)
         self._waits = Table(_WAIT)
+        self._thresholds = Table(_THRESHOLD)
 
     @property
     def rows(self) -> Rows:
@@ -111,7 +117,8 @@ class Tasks:
     ) -> None:
         """Run i waits until the counter has reached (i * per + shift) // every."""
         self.expect_waits(np.broadcast(task, counter, shift).size)
-        self._waits.add(task=task, counter=counter, per=per, shift=shift, every=every)
+        threshold = self._thresholds.add(per=per, shift=shift, every=every)
+        self._waits.add(task=task, counter=counter, threshold=threshold)
 
     def expect_waits(self, waits: int) -> None:
         """Raises if this many more waits would exceed the limit."""
@@ -119,6 +126,13 @@ class Tasks:
             raise BadInput(
                 f"that is over {MAX_WAITS:,} dependencies; use fewer hosts, channels or QPs"
             )
+
+    def drop_needless_waits(self) -> None:
+        """Drops each wait that asks for no more than 0 in all the runs of its task."""
+        waits, thresholds = self._waits.rows, self._thresholds.rows
+        per, lacking = thresholds["per"], thresholds["every"] - thresholds["shift"]
+        free_runs = np.where(per, -(-lacking // np.maximum(per, 1)), NEVER * (lacking > 0))
+        self._waits.keep(self.rows["count"][waits["task"]] > free_runs[waits["threshold"]])
 
     def renumber_flows(self, numbers: Rows) -> None:
         """Flow i becomes numbers[i]."""
@@ -132,12 +146,20 @@ class Tasks:
 
 @dataclass(frozen=True)
 class HostTasks:
-    """One endpoint's tasks, laid out for C. `numbers` has each task's number in the whole run."""
+    """One endpoint's tasks, laid out for C. The endpoint fills in `results`."""
 
     tasks: Rows
     waits: Rows
-    numbers: Rows
+    thresholds: Rows
+    results: Rows
     counter_count: int  # of those that are waited for
+
+
+def _starts(sizes: Rows) -> Rows:
+    """Where each of some things begins if they lie end to end, and then where the last ends."""
+    starts = np.zeros(len(sizes) + 1, np.int64)
+    np.cumsum(sizes, out=starts[1:])
+    return starts
 
 
 class ByHost:
@@ -147,11 +169,18 @@ class ByHost:
         hosts = hosts.astype(np.min_scalar_type(host_count))  # numpy sorts 16 bits by radix
         self.order = np.lexsort([hosts] if then is None else [then, hosts]).astype(np.int32)
         self.counts = np.bincount(hosts, minlength=host_count)
-        self.bounds = np.concatenate([[0], np.cumsum(self.counts)])
+        self.bounds = _starts(self.counts)
 
-    def of(self, host: int) -> slice:
-        """A host's part of `order`."""
-        return slice(self.bounds[host], self.bounds[host + 1])
+    def parts(self, sizes: Rows | None = None) -> list[slice]:
+        """Each host's part of `order`, or of an array in which the things have these sizes."""
+        bounds = self.bounds if sizes is None else _starts(sizes)[self.bounds]
+        return list(starmap(slice, pairwise(bounds.tolist())))
+
+    def positions(self) -> Rows:
+        """Where each thing is in `order`."""
+        positions = np.empty_like(self.order)
+        positions[self.order] = np.arange(len(positions), dtype=np.int32)
+        return positions
 
     def places(self) -> Rows:
         """Each thing's number among those of its host."""
@@ -161,53 +190,85 @@ class ByHost:
 
     def offsets(self, sizes: Rows) -> Rows:
         """For things in `order` that have these sizes, the sum of their host's earlier ones."""
-        starts = np.concatenate([[0], np.cumsum(sizes, dtype=np.int64)])
+        starts = _starts(sizes)
         offsets: Rows = starts[:-1] - np.repeat(starts[self.bounds[:-1]], self.counts)
         return offsets
 
 
-class TasksByHost:
-    """A run's tasks, split by host. `src`, `dst` and `qps` are each flow's hosts and its QP."""
+class Counters:
+    """Numbers the counters that are waited for from 1 on each host, as its endpoint knows them.
 
-    def __init__(self, given: Tasks, host_count: int, src: Rows, dst: Rows, qps: Rows) -> None:
-        self.rows = rows = given.rows
-        waits, hosts = given._waits.rows, rows["host"]
+    `src` and `dst` are each flow's hosts.
+    """
+
+    def __init__(self, given: Tasks, host_count: int, src: Rows, dst: Rows) -> None:
+        hosts, waits = given.rows["host"], given._waits.rows
         # Each counter's host, in a row for each task or flow and a last one for NOTHING.
-        homes = np.full((max(len(rows), len(src)) + 1, _KINDS), NOTHING, np.int32)
+        homes = np.full((max(len(hosts), len(src)) + 1, _KINDS), NOTHING, np.int32)
         for kind, places in (_RUNS, hosts), (_ARRIVED, dst), (_ACKED, src):
             homes[: len(places), kind] = places
-        waiting_hosts = hosts.take(waits["task"])
-        if (homes.take(waits["counter"]) != waiting_hosts).any():
+        if (homes.take(waits["counter"]) != hosts[waits["task"]]).any():
             raise BadInput("a flow can wait only for what happens at its own source")
         awaited = np.zeros(homes.size, bool)
         awaited[waits["counter"]] = True
-        counters = ByHost(homes.ravel()[awaited], host_count)
-        self._counter_counts = counters.counts
+        by_host = ByHost(homes.ravel()[awaited], host_count)
+        self.counts: list[int] = by_host.counts.tolist()
         self._local = np.zeros(homes.size, np.uint32)
-        self._local[awaited] = counters.places() + 1
-
-        self._by_host = ByHost(hosts, host_count)
-        numbers, gates = self._by_host.order, rows["gates"] != NOTHING
-        self.gate_of = np.full(len(src), NOTHING, np.int32)  # by flow, among its source's tasks
-        self.gate_of[rows["gates"][gates]] = self._by_host.places()[gates]
-        self._tasks = tasks = np.zeros(len(rows), _C_TASK)
-        in_order = rows.take(numbers)
-        for name in "count", "start", "duration":
-            tasks[name] = in_order[name]
-        tasks["qp"], joins = np.append(qps, NOTHING)[in_order["gates"]], in_order["joins"]
-        tasks["counter"] = self.local(runs(np.where(joins == NOTHING, numbers, joins)))
-        tasks["wait_count"] = np.bincount(waits["task"], minlength=len(rows))[numbers]
-        tasks["first_wait"] = self._by_host.offsets(tasks["wait_count"])
-
-        self._waits_by_host = ByHost(waiting_hosts, host_count, then=waits["task"])
-        self._waits = waits.take(self._waits_by_host.order).view(_C_WAIT)
-        self._waits["counter"] = self.local(self._waits["counter"])
+        self._local[awaited] = by_host.places() + 1
 
     def local(self, counters: Rows) -> Rows:
         """Maps the run's counter numbers to their endpoints', or to 0 where nothing waits."""
         return self._local.take(counters)
 
+
+class TasksByHost:
+    """A run's tasks and their results, in order of host. `qps` has each flow's QP at its source."""
+
+    def __init__(self, given: Tasks, counters: Counters, qps: Rows) -> None:
+        rows, waits = given.rows, given._waits.rows
+        by_host = ByHost(rows["host"], len(counters.counts))
+        numbers, self._positions = by_host.order, by_host.positions()
+        self._parts, self._counter_counts = by_host.parts(), counters.counts
+        gates = np.flatnonzero(rows["gates"] != NOTHING)
+        self.gate_of = np.full(len(qps), NOTHING, np.int32)  # each flow's gate task
+        self.gate_of[rows["gates"][gates]] = gates
+        self._bounds = by_host.bounds
+
+        self._tasks = tasks = np.zeros(len(rows), _C_TASK)
+        for name in "count", "start", "duration":
+            tasks[name] = rows[name][numbers]
+        tasks["qp"], joins = np.append(qps, NOTHING)[rows["gates"][numbers]], rows["joins"][numbers]
+        tasks["counter"] = counters.local(runs(np.where(joins == NOTHING, numbers, joins)))
+        waiting = self._positions[waits["task"]]
+        tasks["wait_count"] = np.bincount(waiting, minlength=len(rows))
+        tasks["first_wait"] = by_host.offsets(tasks["wait_count"])
+        self._results = np.zeros(len(rows), TASK_RESULT)
+
+        order = np.argsort(waiting, kind="stable")
+        self._waits, self._thresholds = np.zeros(len(waits), _C_WAIT), given._thresholds.rows
+        self._waits["counter"] = counters.local(waits["counter"][order])
+        self._waits["threshold"] = waits["threshold"][order]
+        self._wait_parts = by_host.parts(tasks["wait_count"])
+
+    def results(self, tasks: Rows) -> Rows:
+        """A row of TASK_RESULT for each of these tasks, as of now."""
+        return self._results.take(self._positions[tasks])
+
+    def durations(self, tasks: Rows) -> Rows:
+        return self._tasks["duration"][self._positions[tasks]]
+
+    @property
+    def longest_duration(self) -> int:
+        return int(self._tasks["duration"].max(initial=0))
+
+    def local_gates(self, flows: Rows, hosts: Rows) -> Rows:
+        """The place of each flow's gate among the tasks of its source, or else NOTHING."""
+        gates = self.gate_of[flows]
+        gated = gates != NOTHING
+        gates[gated] = self._positions[gates[gated]] - self._bounds[hosts[gated]]
+        return gates
+
     def of(self, host: int) -> HostTasks:
-        own, waits = self._by_host.of(host), self._waits[self._waits_by_host.of(host)]
-        numbers = self._by_host.order[own]
-        return HostTasks(self._tasks[own], waits, numbers, int(self._counter_counts[host]))
+        own, waits = self._parts[host], self._waits[self._wait_parts[host]]
+        counters = self._counter_counts[host]
+        return HostTasks(self._tasks[own], waits, self._thresholds, self._results[own], counters)

@@ -68,13 +68,10 @@ class Followed:
         for flow in candidates.tolist():
             by_host[self._hosts[traffic.flows["src"][flow]]].append(flow)
         self._flows = [flow for own in by_host.values() for flow in own]
-        self._places = []
+        self._numbers = np.array(self._flows)
         self._cuts: dict[int, list[Cut]] = {}  # of each watched flow
         self._watched = []  # each host's agents, with its watched flows by QP and destination
         for host, own in by_host.items():
-            endpoint = fabric.endpoints[host.name]
-            order = np.argsort(endpoint.flows)
-            self._places.append((endpoint, order[endpoint.flows[order].searchsorted(own)]))
             watched = {self._destination(flow): flow for flow in own[:_MAX_WATCHED]}
             for (dst, qp), flow in watched.items():
                 self._cuts[flow] = []
@@ -86,7 +83,7 @@ class Followed:
 
     def sample(self, now: int) -> None:
         self._times.append(now)
-        self._acked.append(np.concatenate([at.acked_bytes(own) for at, own in self._places]))
+        self._acked.append(self._traffic.connections.results(self._numbers)["bytes"].copy())
         for agents, qps, watched in self._watched:
             for cut in (cut for agent in agents for cut in agent.take_cuts(qps)):
                 flow = watched.get((cut.dst, cut.qp))

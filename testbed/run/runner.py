@@ -86,7 +86,7 @@ def drive(traffic: Traffic, fabric: Fabric, driver: Driver, watch: Watch, mode: 
             if traces:
                 traces.sample(driver.now)
         fabric.check()
-    outcomes = traffic.outcomes(fabric)
+    outcomes = traffic.outcomes()
     rows = traffic.rows(fabric, outcomes)
     summary = summarise(traffic, fabric, rows, outcomes, driver.now)
     summary |= measurements.headlines()

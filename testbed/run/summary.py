@@ -57,10 +57,10 @@ def summarise(
             own = [host for host in hosts if (host.name in equipped) == wanted]
             sent = np.isin(senders, [host.index for host in own])
             summary[side] = {"hosts": [host.name for host in own]} | figures(sent)
-    summary |= traffic.training(fabric)
+    summary |= traffic.training()
     summary["job_flows"] = sum(map(len, traffic.schedule.job_flows))
     if workload.jobs:
-        summary["jobs"] = traffic.jobs(fabric)
+        summary["jobs"] = traffic.jobs()
     if not workload.groups or workload.file:
         return summary
     summary["groups"] = []
@@ -77,7 +77,7 @@ def unfinished(traffic: Traffic, fabric: Fabric, rows: Rows, now: int) -> dict[s
     flows, incomplete = traffic.flows, rows["fct_ns"] < 0
     left = incomplete & ~rows["failed"]
     early = left & (rows["start_ns"] >= now)
-    gated, gates = traffic.gates(fabric)
+    gated, gates = traffic.gates()
     waiting = np.zeros(len(flows), bool)
     waiting[gated] = rows["acked_bytes"][gated] // flows["size"][gated] >= gates["runs"]
     waiting &= left & ~early

@@ -7,8 +7,7 @@ from numpy.typing import NDArray
 
 from native.binding.node import NEVER
 from testbed.nic.connections import ENDLESS, MAX_DEPTH, READ, Connections, Host, count_of
-from testbed.nic.endpoint import RESULT
-from testbed.nic.tasks import NOTHING, TASK_RESULT
+from testbed.nic.tasks import NOTHING
 from testbed.run.fabric import Fabric
 from testbed.run.ideal import bytes_in_series, last_message_bytes
 from testbed.run.results import FLOW_ROW, Rows
@@ -73,45 +72,36 @@ class Traffic:
     @property
     def longest_silence(self) -> int:
         """For how long a host can be busy with no message under way."""
-        longest = int(self.connections.tasks.rows["duration"].max(initial=0))
-        return longest * self.scenario.network.servers.gpus
+        return self.connections.tasks.longest_duration * self.scenario.network.servers.gpus
 
     def flows_at(self, hosts: Rows, qps: Rows) -> Rows:
         """The flow of each of these hosts' QPs. A notice counts for the flow that it serves."""
         flows = self.connections.flows_at(hosts, qps)
         return np.where(flows < len(self.flows), flows, self.schedule.all_flows["serves"][flows])
 
-    def outcomes(self, fabric: Fabric) -> Rows:
-        """A row of the endpoints' RESULT for each flow."""
-        outcomes = np.zeros(len(self.schedule.all_flows), RESULT)
-        for endpoint in fabric.endpoints.values():
-            outcomes.put(endpoint.flows, endpoint.results())
-        notices, served = outcomes[len(self.flows) :], self.schedule.all_flows["serves"]
+    def outcomes(self) -> Rows:
+        """An fg_stream_result for each flow, as of now."""
+        own, others = slice(len(self.flows)), slice(len(self.flows), None)
+        outcomes, notices = self.connections.results(own), self.connections.results(others)
         for name in _RECOVERY_COUNTS:
-            np.add.at(outcomes[name], served[len(self.flows) :], notices[name])
-        return outcomes[: len(self.flows)]
+            np.add.at(outcomes[name], self.schedule.all_flows["serves"][others], notices[name])
+        return outcomes
 
-    def task_results(self, fabric: Fabric) -> Rows:
-        results = np.zeros(len(self.connections.tasks.rows), TASK_RESULT)
-        for endpoint in fabric.endpoints.values():
-            results.put(endpoint.tasks, endpoint.task_results())
-        return results
-
-    def gates(self, fabric: Fabric) -> tuple[Rows, Rows]:
+    def gates(self) -> tuple[Rows, Rows]:
         """The flows that have a gate, and a row of TASK_RESULT for each."""
-        gated = self.connections.tasks.rows["gates"]
-        reported = (gated != NOTHING) & (gated < len(self.flows))
-        return gated[reported], self.task_results(fabric).compress(reported)
+        tasks = self.connections.tasks
+        gated = np.flatnonzero(tasks.gate_of[: len(self.flows)] != NOTHING)
+        return gated, tasks.results(tasks.gate_of[gated])
 
-    def jobs(self, fabric: Fabric) -> list[dict[str, Any]]:
+    def jobs(self) -> list[dict[str, Any]]:
         """An iteration's time is the mean, as nccl-tests takes it. An unfinished job has none."""
-        results, figures = self.task_results(fabric), []
+        results, figures = self.connections.tasks.results, []
         for job in self.schedule.jobs:
-            config, ends = job.config, results[job.ends]
+            config, ends = job.config, results(job.ends)
             done = int(ends["runs"].min())
             began, timed = config.start, done - (config.warmup or 0)
             if job.warmed is not None:
-                began = int(results[job.warmed]["last"].max()) + config.compute
+                began = int(results(job.warmed)["last"].max()) + config.compute
             busy = int(ends["last"].max()) - began - (timed - 1) * config.compute
             time = busy / timed if done == config.iterations else None
             figures.append(
@@ -129,12 +119,11 @@ class Traffic:
             )
         return figures
 
-    def training(self, fabric: Fabric) -> dict[str, Any]:
+    def training(self) -> dict[str, Any]:
         """The summary's `training` entry, or nothing without a training job."""
         if not (training := self.schedule.training):
             return {}
-        durations = self.connections.tasks.rows["duration"]
-        return {"training": training.figures(self.task_results(fabric), durations)}
+        return {"training": training.figures(self.connections.tasks)}
 
     def rows(self, fabric: Fabric, outcomes: Rows) -> Rows:
         flows = self.flows
@@ -147,7 +136,7 @@ class Traffic:
         completed = (outcomes["finish"] >= 0) & ~outcomes["failed"]
         rows["qp"] = self.connections.dst_qp[: len(flows)]
         rows["start_ns"] = flows["start"]
-        gated, gates = self.gates(fabric)
+        gated, gates = self.gates()
         rows["start_ns"][gated] = np.maximum(flows["start"][gated], gates["first"])
         rows["size_bytes"] = flows["size"] * messages
         rows["acked_bytes"] = outcomes["bytes"]

@@ -103,7 +103,12 @@ class Schedule:
         return counters, needed
 
     def close(self) -> None:
-        """Moves the notices to the end, so that a flow's number is that of its row in a result."""
+        """Call it once everything has been added."""
+        self.tasks.drop_needless_waits()
+        self._move_notices_last()
+
+    def _move_notices_last(self) -> None:
+        """So that a flow's number is that of its row in a result."""
         flows = self.all_flows
         if len(self.flows) == len(flows):
             return

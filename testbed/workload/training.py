@@ -14,7 +14,7 @@ import numpy as np
 
 from native.base.errors import BadInput
 from native.base.units import DURATION
-from testbed.nic.tasks import NOTHING, Rows, runs
+from testbed.nic.tasks import NOTHING, Rows, TasksByHost, runs
 from testbed.topology.network import Topology
 from testbed.workload.iteration import PARTS, Call, Iteration, Layout
 from testbed.workload.jobs import Collective, lateness
@@ -34,36 +34,39 @@ class Training:
     stages: Sequence[Stage]
     tasks: Sequence[Rows]  # of each stage, with a row for each stint and a column for each GPU
 
-    def figures(self, results: Rows, durations: Rows) -> dict[str, Any]:
-        """From each task's result and duration. A job that did not finish has no times."""
+    def figures(self, run: TasksByHost) -> dict[str, Any]:
+        """From the results of a run's tasks. A job that did not finish has no times."""
         config = self.config
         ends = np.hstack(
             [own[at.iteration_ends] for at, own in zip(self.stages, self.tasks, strict=True)]
         )
-        completed = int(results["runs"][ends].all(axis=1).sum())
+        results = run.results(ends)
+        completed = int(results["runs"].all(axis=1).sum())
         figures: dict[str, Any] = {"gpus": self.layout.gpus, **asdict(self.layout)}
         figures |= {"scale": config.scale, "iterations": config.iterations}
         figures |= {"iterations_completed": completed, "time_us": None, "parts_us": None}
         if completed < config.iterations:
             return figures
-        whole = int(results["last"][ends].max()) - config.start
-        parts = self._parts(results["last"], durations)
+        whole = int(results["last"].max()) - config.start
+        parts = self._parts(run)
         parts["idle"] = whole * self.layout.gpus - sum(parts.values())
         each = 1e3 * config.iterations
         means = {part: time / self.layout.gpus / each for part, time in parts.items()}
         return figures | {"time_us": whole / each, "parts_us": means}
 
-    def _parts(self, ended: Rows, durations: Rows) -> dict[str, int]:
+    def _parts(self, run: TasksByHost) -> dict[str, int]:
         """The time in each part but `idle`, summed over the GPUs."""
         parts = dict.fromkeys(PARTS, 0)
         for number, (stage, tasks) in enumerate(zip(self.stages, self.tasks, strict=True)):
-            free = ended[tasks[:-1]]
+            ended = run.results(tasks)["last"]
+            free = ended[:-1]
             waited = np.zeros(tasks.shape, np.int64)
-            waited[1:] = ended[tasks[1:]] - durations[tasks[1:]] - free
+            waited[1:] = ended[1:] - run.durations(tasks[1:]) - free
             # Until the neighbour is ready too, the wait is the pipeline's bubble and no transfer.
             for neighbour, own in stage.meetings.items():
                 theirs = np.array(self.stages[neighbour].meetings[number])
-                early = ended[self.tasks[neighbour][theirs - 1]] - free[np.array(own) - 1]
+                ready = run.results(self.tasks[neighbour][theirs - 1])["last"]
+                early = ready - free[np.array(own) - 1]
                 waited[own] -= np.clip(early, 0, waited[own])
             for stint, time in zip(stage.stints, waited.sum(axis=1).tolist(), strict=True):
                 parts[stint.waits_for] += time

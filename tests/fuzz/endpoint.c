@@ -112,8 +112,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *input, size_t size)
         };
     fg_stream streams[STREAMS];
     fg_task tasks[STREAMS];
-    const fg_wait waits[] = {{.counter = 1, .per = 1, .every = 1},
-                             {.counter = 2, .per = 1, .every = 2}};
+    const fg_threshold thresholds[] = {{.per = 1, .every = 1}, {.per = 1, .every = 2}};
+    const fg_wait waits[] = {{.counter = 1}, {.counter = 2, .threshold = 1}};
     for (uint32_t at = 0; at < STREAMS; at++) {
         streams[at] = pick_stream(&script, at);
         tasks[at] = (fg_task){
@@ -131,6 +131,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *input, size_t size)
         .counter_count = 1 + STREAMS,
         .tasks = tasks,
         .waits = waits,
+        .thresholds = thresholds,
         .task_results = task_results,
         .hosts = hosts,
         .connections = connections,

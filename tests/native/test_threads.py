@@ -77,7 +77,7 @@ def test_a_budget_changes_nothing_and_every_packet_comes_back():
         while simulator.now < MS:
             simulator.run(MS, budget)
         assert fabric.pool.in_use == 0
-        return traffic.outcomes(fabric).tobytes(), [at.counters() for at in fabric.nodes.values()]
+        return traffic.outcomes().tobytes(), [at.counters() for at in fabric.nodes.values()]
 
     assert run(1, 2**62) == run(1, 1) == run(2, 3000)
 

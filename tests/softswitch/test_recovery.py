@@ -55,10 +55,10 @@ def run_checked(scenario):
     receivers = [fabric.endpoints[flow.dst] for flow in flows]
     while simulator.run(budget=400):
         assert simulator.now < SECOND
-        for receiver, acked in zip(receivers, traffic.outcomes(fabric)["bytes"], strict=True):
+        for receiver, acked in zip(receivers, traffic.outcomes()["bytes"], strict=True):
             assert acked <= receiver.stats()["received_bytes"]
     fabric.check()
-    outcomes = traffic.outcomes(fabric)
+    outcomes = traffic.outcomes()
     for flow, receiver, acked in zip(flows, receivers, outcomes["bytes"], strict=True):
         assert acked == receiver.stats()["received_bytes"] == flow.size * flow.messages
         assert receiver.stats()["received_messages"] == flow.messages

@@ -21,13 +21,13 @@ static uint64_t limit_to_pending_read(const fg_requester *requester, uint64_t en
 
 /* Takes an RTT sample if the timed packet is before `end`. The estimate rises at once but falls
  * slowly, so that the timeout errs on the long side. */
-static void sample_rtt(fg_requester *requester, uint64_t end, fg_time now)
+static void sample_rtt(fg_selective *selective, uint64_t end, fg_time now)
 {
-    if (!requester->rtt_sample_end || end < requester->rtt_sample_end)
+    if (!selective->rtt_sample_end || end < selective->rtt_sample_end)
         return;
-    fg_time sample = now - requester->rtt_sample_sent_at;
-    requester->rtt = fg_max(sample, (3 * requester->rtt + sample) / 4);
-    requester->rtt_sample_end = requester->backoff = 0;
+    fg_time sample = now - selective->rtt_sample_sent_at;
+    selective->rtt = fg_max(sample, (3 * selective->rtt + sample) / 4);
+    selective->rtt_sample_end = selective->backoff = 0;
 }
 
 /* Records that every packet before `end` has arrived, and completes the messages among them. */
@@ -39,16 +39,18 @@ static void acknowledge(fg_endpoint *endpoint, fg_sender *sender, const fg_packe
     uint64_t newly_acked = end - requester->acked;
     if (!newly_acked)
         return;
-    for (uint64_t at = requester->acked; requester->selective && at < end; at++)
-        fg_marks_put(requester->arrived, at, false);
     bool read = is_read(requester, requester->acked);
-    sample_rtt(requester, end, now);
     requester->acked = end;
     requester->next = fg_max(requester->next, end);
     requester->stalled_for = 0;
     requester->read_retry_at = 0;
     requester->timer_started_at = end < requester->ack_requested ? now : FG_NEVER;
-    skip_arrived(requester);
+    if (requester->selective) {
+        for (uint64_t at = end - newly_acked; at < end; at++)
+            fg_marks_put(&requester->selective->arrived, at, false);
+        sample_rtt(requester->selective, end, now);
+        skip_arrived(requester);
+    }
 
     const fg_stream *stream = requester->stream;
     fg_stream_result *result = requester->result;
@@ -91,9 +93,10 @@ static void handle_selective_nak(fg_sender *sender, const fg_packet *packet, fg_
     uint32_t body = fg_roce_body(&packet->headers);
     uint64_t arrived = packet_number(sender, fg_get32(packet->data + body));
     if (arrived < requester->highest) {
-        fg_marks_put(requester->arrived, arrived, true);
-        sample_rtt(requester, arrived + 1, now);
-        requester->resend_end = fg_max(requester->resend_end, arrived);
+        fg_selective *selective = requester->selective;
+        fg_marks_put(&selective->arrived, arrived, true);
+        sample_rtt(selective, arrived + 1, now);
+        selective->resend_end = fg_max(selective->resend_end, arrived);
         skip_arrived(requester);
     }
 }

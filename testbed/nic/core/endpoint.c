@@ -198,7 +198,9 @@ static void destroy(fg_node *node)
     fg_timers_destroy(&endpoint->ack_timers);
     fg_tasks_destroy(&endpoint->tasks);
     fg_slab_destroy(&endpoint->senders);
-    fg_slab_destroy(&endpoint->sender_extras);
+    fg_slab_destroy(&endpoint->selective_slab);
+    fg_slab_destroy(&endpoint->feedback_slab);
+    fg_slab_destroy(&endpoint->reads_slab);
     fg_slab_destroy(&endpoint->out_of_order_slab);
     free(endpoint->qps);
     free(endpoint->echoes);
@@ -234,6 +236,18 @@ bool fg_congestion_acks_each(const fg_algorithm *cc)
     return cc->congestion_control->acks_each || cc->congestion_control->rate_window;
 }
 
+static void clear_results(const fg_endpoint_plan *plan)
+{
+    for (uint32_t index = 0; index < plan->task_count; index++)
+        plan->task_results[index] = (fg_task_result){0};
+    for (uint32_t index = 0; index < plan->stream_count; index++) {
+        const fg_stream *stream = &plan->streams[index];
+        plan->results[index] = (fg_stream_result){.finish = -1};
+        for (uint32_t message = 0; message < stream->log; message++)
+            plan->log[stream->log_offset + message] = (fg_message_times){-1, -1};
+    }
+}
+
 fg_endpoint *fg_endpoint_new(fg_pool *pool, const fg_endpoint_settings *settings,
                              const fg_endpoint_plan *plan)
 {
@@ -264,8 +278,10 @@ fg_endpoint *fg_endpoint_new(fg_pool *pool, const fg_endpoint_settings *settings
         !fg_timers_init(&endpoint->ack_timers, count) ||
         !fg_tasks_init(&endpoint->tasks, &endpoint->plan, &endpoint->stats.tasks_left) ||
         !fg_slab_init(&endpoint->senders, count, sizeof(fg_sender)) ||
-        !fg_slab_init(&endpoint->sender_extras, FG_MAX_SENDER_EXTRAS * count,
-                      sizeof(fg_sender_extra)) ||
+        !fg_slab_init(&endpoint->selective_slab, settings->selective ? count : 0,
+                      sizeof(fg_selective)) ||
+        !fg_slab_init(&endpoint->feedback_slab, cc->on_ack ? count : 0, sizeof(fg_feedback)) ||
+        !fg_slab_init(&endpoint->reads_slab, count, sizeof(fg_reads)) ||
         !fg_slab_init(&endpoint->out_of_order_slab, settings->selective ? count : 0,
                       sizeof(fg_out_of_order))) {
         fg_node_free(&endpoint->node);
@@ -283,6 +299,7 @@ fg_endpoint *fg_endpoint_new(fg_pool *pool, const fg_endpoint_settings *settings
         qp->expected_psn = qp->highest_psn[false] = qp->connection.peer_psn;
         qp->highest_psn[true] = qp->connection.psn;
     }
+    clear_results(plan);
     schedule_next_stream(endpoint);
     update_deadline(endpoint, FG_LONG_AGO);
     return endpoint;

@@ -41,7 +41,7 @@ struct fg_endpoint {
         fg_egress egress[FG_BOND_LINKS];
         fg_timers timers, ack_timers;
         fg_tasks tasks;
-        fg_slab senders, sender_extras, out_of_order_slab;
+        fg_slab senders, selective_slab, feedback_slab, reads_slab, out_of_order_slab;
         uint64_t reordering[FG_REORDERING_BUCKETS];
     } FG_PRIVATE;
 };

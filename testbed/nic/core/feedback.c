@@ -36,31 +36,31 @@ void fg_feedback_send_receipt(fg_endpoint *endpoint, const fg_qp *qp, const fg_p
 void fg_feedback_start_rtt_probe(const fg_endpoint *endpoint, const fg_sender *sender,
                                  fg_probes *probes, uint32_t psn, fg_time now)
 {
-    if (endpoint->cc->on_ack)
-        fg_probes_start(probes, (fg_probe){.left = now, .psn = psn},
-                        fg_max(sender->rtt, endpoint->round_trip));
+    fg_probes_start(probes, (fg_probe){.left = now, .psn = psn},
+                    fg_max(sender->feedback->rtt, endpoint->round_trip));
 }
 
 /* Calls `on_ack` for an answer that newly acknowledges `bytes`, up to `psn`. */
 static void call_on_ack(fg_endpoint *endpoint, fg_sender *sender, const fg_packet *answer,
                         fg_probes *probes, uint32_t psn, uint64_t bytes, fg_time now)
 {
+    fg_feedback *feedback = sender->feedback;
     const fg_probe *probe = fg_probes_end(probes, psn);
     if (probe)
-        sender->rtt = now - probe->left;
+        feedback->rtt = now - probe->left;
     const fg_requester *requester = &sender->requester;
     fg_hop hops[FG_MAX_HOPS];
     fg_ack ack = {
         .bytes = bytes,
-        .in_flight = (uint64_t)sender->responses.in_flight * sender->responses.size,
-        .rtt = sender->rtt,
-        .ends_round = bytes > sender->round_left,
+        .in_flight = sender->reads ? fg_response_bytes_in_flight(sender->reads) : 0,
+        .rtt = feedback->rtt,
+        .ends_round = bytes > feedback->round_left,
         .marked = fg_bth_flags(answer) & FG_BTH_MARKED,
         .hops = hops,
     };
     if (requester->stream)
         ack.in_flight += fg_requester_in_flight(requester) * fg_mean_payload(requester);
-    sender->round_left = ack.ends_round ? ack.in_flight : sender->round_left - bytes;
+    feedback->round_left = ack.ends_round ? ack.in_flight : feedback->round_left - bytes;
     if (ack.ends_round)
         probes->next_at = 0; /* time the next packet, as its ACK ends the next round */
 
@@ -69,9 +69,9 @@ static void call_on_ack(fg_endpoint *endpoint, fg_sender *sender, const fg_packe
     const fg_telemetry *echo =
         answer->headers.kind == FG_KIND_DATA ? NULL : fg_telemetry_of(answer);
     if (echo) {
-        ack.hop_count = fg_telemetry_read(echo, &sender->echo, now - sender->echo_at, hops);
-        sender->echo = *echo;
-        sender->echo_at = now;
+        ack.hop_count = fg_telemetry_read(echo, &feedback->echo, now - feedback->echo_at, hops);
+        feedback->echo = *echo;
+        feedback->echo_at = now;
     }
     fg_sender_run_cc_timers(endpoint, sender, now);
     endpoint->cc->on_ack(endpoint, &sender->congestion, &ack, now);
@@ -84,16 +84,17 @@ void fg_feedback_acknowledged(fg_endpoint *endpoint, fg_sender *sender, const fg
         return;
     const fg_requester *requester = &sender->requester;
     uint32_t psn = fg_psn_add(sender->qp->connection.psn, (int64_t)requester->acked - 1);
-    call_on_ack(endpoint, sender, answer, sender->probes, psn, packets * fg_mean_payload(requester),
-                now);
+    call_on_ack(endpoint, sender, answer, &sender->feedback->probes, psn,
+                packets * fg_mean_payload(requester), now);
 }
 
 void fg_feedback_response_sent(fg_endpoint *endpoint, fg_sender *sender, uint32_t psn, fg_time now)
 {
-    fg_read_responses *responses = &sender->responses;
+    fg_read_responses *responses = &sender->reads->responses;
     responses->in_flight++;
     responses->last = psn;
-    fg_feedback_start_rtt_probe(endpoint, sender, responses->probes, psn, now);
+    if (sender->feedback)
+        fg_feedback_start_rtt_probe(endpoint, sender, &responses->probes, psn, now);
 }
 
 /* Receipts are cumulative: earlier responses have left the network too, even if theirs were
@@ -101,14 +102,16 @@ void fg_feedback_response_sent(fg_endpoint *endpoint, fg_sender *sender, uint32_
 void fg_feedback_receive_receipt(fg_endpoint *endpoint, fg_sender *sender, const fg_packet *receipt,
                                  fg_time now)
 {
-    fg_read_responses *responses = &sender->responses;
+    if (!sender->reads)
+        return;
+    fg_read_responses *responses = &sender->reads->responses;
     int32_t later = fg_psn_ahead(responses->last, receipt->headers.psn);
     if (later < 0 || !responses->in_flight)
         return;
     uint32_t packets = (uint32_t)fg_max(1, (int64_t)responses->in_flight - later);
     responses->in_flight -= packets;
     if (endpoint->cc->on_ack)
-        call_on_ack(endpoint, sender, receipt, responses->probes, receipt->headers.psn,
+        call_on_ack(endpoint, sender, receipt, &responses->probes, receipt->headers.psn,
                     (uint64_t)packets * responses->size, now);
     fg_sender_reschedule(endpoint, sender, now);
 }

@@ -35,9 +35,8 @@ void fg_requester_start(fg_endpoint *endpoint, uint32_t index, fg_time now)
     requester->window = settings->window ? settings->window : FG_PSN_HALF;
     /* Of the two bits for each turn, only FG_OPERATION_READ sets the higher. */
     requester->reads = stream->operation & 0xaaaaaaaa;
-    requester->selective = settings->selective && !requester->reads;
-    if (requester->selective && !requester->arrived)
-        requester->arrived = fg_slab_alloc(&endpoint->sender_extras);
+    if (settings->selective && !requester->reads)
+        requester->selective = fg_slab_alloc(&endpoint->selective_slab);
 
     fg_scheduler_remove(fg_scheduler_of(endpoint, sender), &sender->turn);
     sender->turn.urgent =
@@ -76,15 +75,16 @@ static fg_time post_messages(fg_endpoint *endpoint, fg_requester *requester, fg_
 static fg_time retransmit_timeout_of(const fg_endpoint_settings *settings,
                                      const fg_requester *requester)
 {
-    if (!requester->selective)
+    const fg_selective *selective = requester->selective;
+    if (!selective)
         return settings->retransmit_timeout;
     bool few = requester->highest - requester->acked <= FEW_IN_FLIGHT;
     fg_time least = few ? settings->selective_timeout_low : settings->selective_timeout_high;
     fg_time most = settings->retransmit_timeout;
     fg_time rtt_based = fg_max(settings->base_rtt * (few ? LOW_TIMEOUT_RTTS : HIGH_TIMEOUT_RTTS),
-                               requester->rtt * MEASURED_TIMEOUT_RTTS);
-    return rtt_based > most >> requester->backoff ? most
-                                                  : fg_max(least, rtt_based << requester->backoff);
+                               selective->rtt * MEASURED_TIMEOUT_RTTS);
+    return rtt_based > most >> selective->backoff ? most
+                                                  : fg_max(least, rtt_based << selective->backoff);
 }
 
 static fg_time timeout_at(const fg_endpoint_settings *settings, const fg_requester *requester)
@@ -102,18 +102,19 @@ static void time_out(const fg_endpoint_settings *settings, fg_requester *request
     requester->stalled_for += retransmit_timeout_of(settings, requester);
     requester->result->failed |=
         requester->stalled_for / settings->retransmit_timeout > settings->retries;
-    if (!requester->selective) {
+    fg_selective *selective = requester->selective;
+    if (!selective) {
         go_back(requester, requester->acked);
         return;
     }
     requester->timer_started_at = FG_NEVER;
     /* Once the RTT is known, a timeout more likely means loss than queueing, so back off less. */
-    requester->backoff += requester->backoff < (requester->rtt ? 1 : MAX_BACKOFF);
-    requester->resend_next = requester->acked;
-    requester->resend_end = requester->highest;
+    selective->backoff += selective->backoff < (selective->rtt ? 1 : MAX_BACKOFF);
+    selective->resend_next = requester->acked;
+    selective->resend_end = requester->highest;
     /* Resend the oldest packet even if it has arrived. In that case its ACK was lost, and we
      * need another. */
-    fg_marks_put(requester->arrived, requester->acked, false);
+    fg_marks_put(&selective->arrived, requester->acked, false);
 }
 
 void fg_requester_advance(fg_endpoint *endpoint, fg_sender *sender, fg_time now)
@@ -175,7 +176,7 @@ bool fg_requester_has_packet(const fg_sender *sender)
     const fg_requester *requester = &sender->requester;
     if (!requester->stream)
         return false;
-    if (requester->resend_next < requester->resend_end)
+    if (is_resending(requester))
         return true;
     uint64_t per_message = requester->packets_per_message;
     if (requester->next >= requester->posted * per_message)
@@ -224,8 +225,9 @@ uint32_t fg_requester_transmit(fg_endpoint *endpoint, fg_sender *sender, fg_pack
                                fg_time now)
 {
     fg_requester *requester = &sender->requester;
-    bool resending = requester->resend_next < requester->resend_end;
-    uint64_t number = resending ? requester->resend_next : requester->next;
+    fg_selective *selective = requester->selective;
+    bool resending = is_resending(requester);
+    uint64_t number = resending ? selective->resend_next : requester->next;
     fg_segment segment = segment_at(endpoint, sender, number);
     bool reading = segment.opcode == FG_OP_READ_REQUEST;
     segment.ack_request |= resending;
@@ -234,25 +236,25 @@ uint32_t fg_requester_transmit(fg_endpoint *endpoint, fg_sender *sender, fg_pack
     if (segment.resent) {
         requester->result->retransmitted_bytes +=
             reading ? segment.remaining : segment.payload_bytes;
-        if (number + 1 == requester->rtt_sample_end)
-            requester->rtt_sample_end = 0;
-    } else if (segment.ack_request && requester->selective && !requester->rtt_sample_end) {
+        if (selective && number + 1 == selective->rtt_sample_end)
+            selective->rtt_sample_end = 0;
+    } else if (segment.ack_request && selective && !selective->rtt_sample_end) {
         /* The timeout takes its own RTT samples, since the congestion control's stop at any
          * retransmission. */
-        requester->rtt_sample_end = number + 1;
-        requester->rtt_sample_sent_at = now;
+        selective->rtt_sample_end = number + 1;
+        selective->rtt_sample_sent_at = now;
     }
     /* Under go-back-N a retransmission can be timed: the receiver dropped the first copy, so the
      * ACK is for this one. Otherwise the congestion control would see a stale RTT throughout a
      * long recovery. */
     if (resending)
         cancel_rtt_probes(sender);
-    else if (segment.ack_request && !reading)
-        fg_feedback_start_rtt_probe(endpoint, sender, sender->probes, segment.psn, now);
+    else if (segment.ack_request && !reading && sender->feedback)
+        fg_feedback_start_rtt_probe(endpoint, sender, &sender->feedback->probes, segment.psn, now);
     uint64_t end =
         number + (reading ? fg_packets_for(segment.remaining, endpoint->settings.mtu) : 1);
     if (resending) {
-        requester->resend_next = end;
+        selective->resend_next = end;
         skip_arrived(requester);
     } else {
         requester->next = end;

@@ -25,8 +25,8 @@ static inline fg_message_times *log_entry(const fg_endpoint *endpoint, const fg_
 
 static inline void cancel_rtt_probes(fg_sender *sender)
 {
-    if (sender->probes)
-        sender->probes->count = 0;
+    if (sender->feedback)
+        sender->feedback->probes.count = 0;
 }
 
 /* Go-back-N. The retransmission timer stops if no ACK is awaited any more, and restarts with the
@@ -41,10 +41,18 @@ static inline void go_back(fg_requester *requester, uint64_t to)
 }
 
 /* Advances `resend_next` past the packets that are known to have arrived. */
-static inline void skip_arrived(fg_requester *requester)
+static inline void skip_arrived(const fg_requester *requester)
 {
-    requester->resend_next = fg_max(requester->resend_next, requester->acked);
-    while (requester->resend_next < requester->resend_end &&
-           fg_marks_get(requester->arrived, requester->resend_next))
-        requester->resend_next++;
+    fg_selective *selective = requester->selective;
+    selective->resend_next = fg_max(selective->resend_next, requester->acked);
+    while (selective->resend_next < selective->resend_end &&
+           fg_marks_get(&selective->arrived, selective->resend_next))
+        selective->resend_next++;
+}
+
+/* Whether selective repeat has a packet to send again. */
+static inline bool is_resending(const fg_requester *requester)
+{
+    const fg_selective *selective = requester->selective;
+    return selective && selective->resend_next < selective->resend_end;
 }

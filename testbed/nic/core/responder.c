@@ -24,7 +24,7 @@ static void send_or_defer(fg_endpoint *endpoint, const fg_qp *qp, uint8_t syndro
 {
     fg_acknowledgement ack = {psn, (uint32_t)qp->messages, syndrome};
     for (uint32_t at = qp->sender ? qp->sender->read_count : 0; at--;) {
-        fg_pending_read *read = &qp->sender->reads[at];
+        fg_pending_read *read = &qp->sender->reads->pending[at];
         if (fg_psn_ahead(psn, read->psn) < 0)
             continue;
         int32_t further = fg_psn_ahead(first_unacked(ack), first_unacked(read->deferred_ack));
@@ -149,7 +149,8 @@ static void accept_out_of_order(fg_endpoint *endpoint, fg_qp *qp, const fg_recei
 
 static void drop_oldest_read(fg_sender *sender)
 {
-    memmove(sender->reads, sender->reads + 1, --sender->read_count * sizeof(fg_pending_read));
+    fg_pending_read *pending = sender->reads->pending;
+    memmove(pending, pending + 1, --sender->read_count * sizeof *pending);
 }
 
 /* Queues a READ to be answered. A duplicate request cancels the pending responses from its PSN
@@ -163,33 +164,31 @@ static void handle_read_request(fg_endpoint *endpoint, fg_qp *qp, const fg_recei
                             .repeated = fg_bth_flags(arrival->packet) & FG_BTH_RESENT ||
                                         arrival->packet->headers.psn != qp->expected_psn};
     fg_sender *sender = fg_sender_of(endpoint, qp, now);
-    if (!sender->serves_reads) {
-        sender->serves_reads = true;
-        sender->reads = fg_slab_alloc(&endpoint->sender_extras);
-        sender->responses.probes = fg_slab_alloc(&endpoint->sender_extras);
-    }
+    if (!sender->reads)
+        sender->reads = fg_slab_alloc(&endpoint->reads_slab);
+    fg_reads *reads = sender->reads;
     /* The response will acknowledge all before it. */
     fg_timers_cancel(&endpoint->ack_timers, &qp->ack_timer);
     bool fresh = read.psn == qp->expected_psn;
     if (fresh) {
         advance_psn(qp, fg_packets_for(read.bytes, mtu));
-        sender->responses.size = fg_packets_for(read.bytes, fg_packets_for(read.bytes, mtu));
+        reads->responses.size = fg_packets_for(read.bytes, fg_packets_for(read.bytes, mtu));
         count_message(endpoint, qp);
     } else if (endpoint->settings.nak_cuts_rate) {
         fg_sender_call_cc(endpoint, sender, endpoint->cc->on_nak, now);
     }
     for (; sender->read_count; sender->read_count--) {
-        const fg_pending_read *last = &sender->reads[sender->read_count - 1];
+        const fg_pending_read *last = &reads->pending[sender->read_count - 1];
         if (fg_psn_ahead(last->psn + fg_packets_for(last->bytes, mtu) - 1, read.psn) < 0)
             break;
     }
     /* The requester has gone back, so the receipts that we await may never come. */
     if (!fresh && !sender->read_count)
-        sender->responses.in_flight = sender->responses.probes->count = 0;
+        reads->responses.in_flight = reads->responses.probes.count = 0;
     /* The requester obeys the same limit, so it must already have the oldest READ's responses. */
     if (sender->read_count == FG_MAX_READS)
         drop_oldest_read(sender);
-    sender->reads[sender->read_count++] = read;
+    reads->pending[sender->read_count++] = read;
     fg_sender_reschedule(endpoint, sender, now);
 }
 
@@ -199,7 +198,7 @@ uint32_t fg_responder_transmit(fg_endpoint *endpoint, fg_sender *sender, fg_pack
     static const uint8_t opcodes[2][2] = {{FG_OP_READ_ONLY, FG_OP_READ_FIRST},
                                           {FG_OP_READ_LAST, FG_OP_READ_MIDDLE}};
     assert(sender->read_count > 0 && sender->read_count <= FG_MAX_READS);
-    fg_pending_read *read = &sender->reads[0];
+    fg_pending_read *read = &sender->reads->pending[0];
     uint32_t size = (uint32_t)fg_min(read->bytes, endpoint->settings.mtu);
     fg_segment segment = {.opcode = opcodes[read->begun][size < read->bytes],
                           .resent = read->repeated,

@@ -45,7 +45,7 @@ fg_sender *fg_sender_of(fg_endpoint *endpoint, fg_qp *qp, fg_time now)
         qp->sender->turn.weight = qp->connection.weight;
         qp->sender->congestion.timer = FG_NEVER;
         if (endpoint->cc->on_ack)
-            qp->sender->probes = fg_slab_alloc(&endpoint->sender_extras);
+            qp->sender->feedback = fg_slab_alloc(&endpoint->feedback_slab);
         fg_sender_call_cc(endpoint, qp->sender, endpoint->cc->on_start, now);
     }
     return qp->sender;
@@ -54,13 +54,13 @@ fg_sender *fg_sender_of(fg_endpoint *endpoint, fg_qp *qp, fg_time now)
 /* Frees an idle sender. One that serves READs is never released. */
 static void release_sender(fg_endpoint *endpoint, fg_sender *sender)
 {
-    assert(!sender->serves_reads && !fg_list_is_linked(&sender->turn.link));
+    assert(!sender->reads && !fg_list_is_linked(&sender->turn.link));
     fg_timers_cancel(&endpoint->timers, &sender->timer);
     sender->qp->sender = NULL;
-    if (sender->requester.arrived)
-        fg_slab_free(&endpoint->sender_extras, sender->requester.arrived);
-    if (sender->probes)
-        fg_slab_free(&endpoint->sender_extras, sender->probes);
+    if (sender->requester.selective)
+        fg_slab_free(&endpoint->selective_slab, sender->requester.selective);
+    if (sender->feedback)
+        fg_slab_free(&endpoint->feedback_slab, sender->feedback);
     fg_slab_free(&endpoint->senders, sender);
 }
 
@@ -84,9 +84,8 @@ static uint64_t window_of(const fg_endpoint *endpoint, const fg_congestion *cong
 /* Without receipts `in_flight` stays 0, so no window limits READ responses. */
 inline bool fg_sender_has_response(const fg_sender *sender)
 {
-    const fg_read_responses *responses = &sender->responses;
     return sender->read_count &&
-           (!sender->window || (uint64_t)responses->in_flight * responses->size < sender->window);
+           (!sender->window || fg_response_bytes_in_flight(sender->reads) < sender->window);
 }
 
 void fg_sender_reschedule(fg_endpoint *endpoint, fg_sender *sender, fg_time now)
@@ -120,7 +119,7 @@ void fg_sender_reschedule(fg_endpoint *endpoint, fg_sender *sender, fg_time now)
     else if (sender->send_at > now)
         wake = fg_min(wake, sender->send_at);
 
-    if (!requester->stream && !sender->serves_reads) {
+    if (!requester->stream && !sender->reads) {
         release_sender(endpoint, sender);
     } else if (wake < fg_timers_when(&endpoint->timers, &sender->timer)) {
         /* The timer is only ever moved earlier. Every ACK postpones the timeout, and an

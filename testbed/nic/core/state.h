@@ -2,7 +2,8 @@
  *
  * A run has millions of QPs, but few are busy at once. So an fg_qp holds only addresses and the
  * responder's counters. While it has something to send, it borrows an fg_sender, which holds the
- * pacing, the congestion control's state and the requester's progress.
+ * pacing, the congestion control's state and the requester's progress. In an all-to-all every QP
+ * is busy, so the parts of a sender that only some settings need are allocated apart.
  *
  * Any change to a sender ends with fg_sender_reschedule. That function alone decides whether the
  * sender queues for the link, sleeps until its one timer, or is released.
@@ -18,13 +19,21 @@
 _Static_assert(FG_MAX_SELECTIVE_WINDOW <= FG_MARKS, "each packet of the window needs a mark");
 
 enum {
-    FG_MAX_READS = 16, /* outstanding per QP, as on ConnectX NICs */
-    /* A sender may need this many fg_sender_extra: one bitmap, one queue of READs and two sets of
-     * RTT probes. */
-    FG_MAX_SENDER_EXTRAS = 4,
+    FG_MAX_READS = 16,     /* outstanding per QP, as on ConnectX NICs */
     FG_PSN_HALF = 1 << 23, /* half of the PSN space, which is the most that may be outstanding */
     FG_REPLY_PRIORITY = 6, /* of ACKs, NAKs and CNPs: DSCP 48, as is usual for CNPs */
 };
+
+/* What a requester needs only under selective repeat. */
+typedef struct {
+    /* It resends the packets in this range that have not arrived. */
+    uint64_t resend_next, resend_end;
+    /* It times one packet at a time. This is just past that packet, or 0. */
+    uint64_t rtt_sample_end;
+    fg_time rtt_sample_sent_at, rtt;
+    uint8_t backoff;  /* its timeout is doubled this many times */
+    fg_marks arrived; /* the packets that are known to have arrived */
+} fg_selective;
 
 /* The progress of a QP's stream of messages. Packets are numbered from 0 through the whole
  * stream, in 64 bits, so only the PSNs on the wire wrap around. */
@@ -36,21 +45,14 @@ typedef struct {
      * `highest` on has been sent yet. So acked <= next <= highest, and go-back-N moves `next`
      * back. */
     uint64_t acked, next, highest;
-    uint64_t ack_requested; /* just past the last packet that asked for an ACK */
-    /* Selective repeat resends the packets in this range that have not arrived. */
-    uint64_t resend_next, resend_end;
+    uint64_t ack_requested;   /* just past the last packet that asked for an ACK */
     fg_time wake_at;          /* when to post a message or to time out */
     fg_time timer_started_at; /* FG_NEVER while no ACK is awaited */
     fg_time stalled_for;      /* the sum of the timeouts since the last progress */
     fg_time read_retry_at;    /* a gap in READ responses causes no retry before this time */
-    /* Selective repeat times one packet at a time. This is just past that packet, or 0. */
-    uint64_t rtt_sample_end;
-    fg_time rtt_sample_sent_at, rtt;
     uint32_t packets_per_message, window;
-    uint32_t reads;  /* bit 2 * turn + 1 is set if that turn of the stream is a READ */
-    uint8_t backoff; /* selective repeat doubles its timeout this many times */
-    bool selective;
-    fg_marks *arrived; /* selective repeat's bitmap of the packets known to have arrived */
+    uint32_t reads;          /* bit 2 * turn + 1 is set if that turn of the stream is a READ */
+    fg_selective *selective; /* NULL under go-back-N */
 } fg_requester;
 
 /* An ACK or a NAK. */
@@ -73,40 +75,41 @@ typedef struct {
     uint32_t in_flight;
     uint32_t last; /* the PSN of the last response sent */
     uint32_t size; /* the bytes that each counts as in the window */
-    fg_probes *probes;
+    fg_probes probes;
 } fg_read_responses;
+
+/* What a sender needs once it has been asked for a READ. */
+typedef struct {
+    fg_read_responses responses;
+    fg_pending_read pending[FG_MAX_READS];
+} fg_reads;
+
+/* What a sender needs if its congestion control reads ACKs. */
+typedef struct {
+    fg_time rtt, echo_at;
+    uint64_t round_left; /* bytes to be acknowledged before this round trip ends */
+    fg_telemetry echo;   /* the latest telemetry that an ACK has echoed */
+    fg_probes probes;
+} fg_feedback;
 
 typedef struct fg_sender {
     fg_turn turn;
     struct fg_qp *qp;
-    fg_timer timer;
     fg_time send_at; /* pacing allows the next packet at this time */
     fg_time sent_at;
+    fg_timer timer;
     /* The length of the last packet, if a new rate may still change `send_at`; otherwise 0. */
     uint32_t sent_bytes;
     /* The tighter of the congestion window and the rate's window, in bytes; 0 is no limit. */
     uint64_t window;
     fg_congestion congestion;
-    /* It has answered a READ, and is never released, so that its rate is remembered. */
-    bool serves_reads;
     bool stopped; /* paused by an agent that is built into the NIC */
     uint32_t read_count;
     fg_requester requester;
-    fg_pending_read *reads; /* only if it `serves_reads`, as are the probes of `responses` */
-    /* The rest is only for a congestion control that reads ACKs; without one `probes` is NULL. */
-    fg_time rtt, echo_at;
-    uint64_t round_left; /* bytes to be acknowledged before this round trip ends */
-    fg_telemetry echo;   /* the latest telemetry that an ACK has echoed */
-    fg_probes *probes;
-    fg_read_responses responses;
+    fg_feedback *feedback; /* NULL unless the congestion control reads ACKs */
+    /* NULL until it answers a READ. Then it is never released, so that its rate is remembered. */
+    fg_reads *reads;
 } fg_sender;
-
-/* Large state that few senders need. It is allocated apart, to keep fg_sender small. */
-typedef union {
-    fg_marks arrived;
-    fg_pending_read reads[FG_MAX_READS];
-    fg_probes probes;
-} fg_sender_extra;
 
 /* The packets that a selective-repeat responder has received ahead of the expected PSN. */
 typedef struct {
@@ -135,13 +138,18 @@ static inline fg_scheduler *fg_scheduler_of(fg_endpoint *endpoint, const fg_send
 
 static inline bool fg_answers_reads(const fg_qp *qp)
 {
-    return qp->connection.mixed || (qp->sender && qp->sender->serves_reads);
+    return qp->connection.mixed || (qp->sender && qp->sender->reads);
 }
 
 /* The bytes that each packet of the stream counts as in a congestion window. */
 static inline uint64_t fg_mean_payload(const fg_requester *requester)
 {
     return fg_packets_for(requester->stream->size, requester->packets_per_message);
+}
+
+static inline uint64_t fg_response_bytes_in_flight(const fg_reads *reads)
+{
+    return (uint64_t)reads->responses.in_flight * reads->responses.size;
 }
 
 /* Rate-limits NAKs: whether a gap may be reported now. With no `nak_interval`, a gap is reported
@@ -218,7 +226,8 @@ typedef struct {
 void fg_feedback_record_request(fg_endpoint *endpoint, fg_qp *qp, const fg_packet *packet);
 /* Sends the receipt for a READ response that has been handled. */
 void fg_feedback_send_receipt(fg_endpoint *endpoint, const fg_qp *qp, const fg_packet *response);
-/* May start an RTT sample on a departing packet that will be acknowledged. */
+/* May start an RTT sample on a departing packet that will be acknowledged. The sender must have
+ * its `feedback`. */
 void fg_feedback_start_rtt_probe(const fg_endpoint *endpoint, const fg_sender *sender,
                                  fg_probes *probes, uint32_t psn, fg_time now);
 /* Tells the congestion control that `answer` has newly acknowledged this many packets. */

@@ -72,9 +72,10 @@ static bool is_ready(fg_tasks *tasks, const fg_task *task, fg_task_state *state,
     for (; state->waits_met < task->wait_count; state->waits_met++) {
         const fg_wait *wait = &tasks->plan->waits[task->first_wait + state->waits_met];
         fg_task_counter *counter = &tasks->counters[wait->counter];
-        int64_t needed = (int64_t)run * wait->per + wait->shift;
-        if (wait->every != 1) /* most are 1, and a division is slow */
-            needed /= wait->every;
+        const fg_threshold *threshold = &tasks->plan->thresholds[wait->threshold];
+        int64_t needed = (int64_t)run * threshold->per + threshold->shift;
+        if (threshold->every != 1) /* most are 1, and a division is slow */
+            needed /= threshold->every;
         if (needed > (int64_t)counter->value) {
             state->needed = (uint64_t)needed;
             state->next_waiting = counter->waiting;

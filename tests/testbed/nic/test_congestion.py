@@ -40,11 +40,11 @@ def bottleneck(control, gbps=100, senders=SENDERS, operation="write", span=12 * 
     simulator, queue, begin = fabric.simulator(), [], span * 2 // 3
     ports = fabric.ports_between("leaf0", "spine0")
     simulator.run(begin)
-    before = traffic.outcomes(fabric)["bytes"]
+    before = traffic.outcomes()["bytes"]
     for now in np.linspace(begin, span, 500):
         simulator.run(int(now))
         queue.append(max(switch.port_stats(port).queued_bytes for switch, port in ports))
-    moved = traffic.outcomes(fabric)["bytes"] - before
+    moved = traffic.outcomes()["bytes"] - before
     return moved * 8 / gbps / (span - begin), np.mean(queue) * 8 / gbps / US
 
 
@@ -180,7 +180,7 @@ def test_every_byte_arrives_whatever_the_nic_agent_balancer_and_loss(control, re
     assert not fabric.simulator().run(20 * SECOND, budget=20_000_000)
     fabric.check()
     sizes = [flow.size * flow.messages for flow in scenario.workload.flows]
-    assert traffic.outcomes(fabric)["bytes"].tolist() == sizes
+    assert traffic.outcomes()["bytes"].tolist() == sizes
     assert sum(at.stats()["received_bytes"] for at in fabric.endpoints.values()) == sum(sizes)
     assert not {"bad_icrc", "malformed"} & fabric.drops().keys()
     assert fabric.pool.in_use == 0

@@ -343,5 +343,6 @@ def test_a_job_is_not_expected_to_have_more_dependencies_than_it_has(qps, monkey
     scenario = cluster({"collective": "alltoall", "size": "16MiB", "qps": qps}, topology=RAILS)
     expected = []
     monkeypatch.setattr(Tasks, "expect_waits", lambda _, waits: expected.append(waits))
+    monkeypatch.setattr(Tasks, "drop_needless_waits", lambda _: None)
     waits = len(scenario.schedule().tasks._waits)
     assert 0.95 * waits < max(expected) <= waits
