@@ -12,9 +12,12 @@ def print_agent_summary(summary: dict[str, Any]) -> None:
     delay = summary["added_delay_us"]
     print(
         f"Gaps: {summary['gaps_injected']:,} injected, {summary['gaps_given_up']:,} given up, "
-        f"{summary['gaps_masked']:,} masked by other packets"
+        f"{summary['gaps_masked']:,} skipped because other packets would have filled them"
     )
-    print(f"Added delay: mean {format_us(delay['mean'])}, at most {format_us(delay['max'])}")
+    print(
+        f"Delay added to a data packet: {format_us(delay['mean'])} on average, "
+        f"{format_us(delay['max'])} at most"
+    )
 
 
 def print_cuts(cuts: list[dict[str, Any]]) -> None:
@@ -32,6 +35,7 @@ def print_cuts(cuts: list[dict[str, Any]]) -> None:
         for cut in cuts[:MAX_CUTS]
     ]
     print()
-    print_table(["Source", "Destination", "QP", "Cut before PSN", "Gap", "Delay"], rows, labels=2)
+    columns = ["Source", "Destination", "QP", "Gap before PSN", "Gap length", "Packet delayed by"]
+    print_table(columns, rows, labels=2)
     if len(cuts) > MAX_CUTS:
-        print(f"These are the first {MAX_CUTS} cuts; --json lists all.")
+        print(f"These are the first {MAX_CUTS} injected gaps; --json lists all.")

@@ -73,6 +73,11 @@ def check_dilation(dilation: float | None, live: bool) -> None:
         raise BadInput("--dilation slows a live run; add --live, or leave it out")
 
 
+def comma_separated(text: str) -> list[str]:
+    """The items of an option such as hf2t,drain, each once."""
+    return list(dict.fromkeys(filter(None, map(str.strip, text.split(",")))))
+
+
 def listed_values(text: str, option: str) -> tuple[str, list[Any]]:
     """Reads KEY=A,B,..."""
     key, _, given = (part.strip() for part in text.partition("="))

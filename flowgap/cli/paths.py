@@ -24,22 +24,36 @@ def paths(
         str, typer.Argument(metavar="ADDRESS", help="The far host's RoCE address, GID or name.")
     ],
     device: Annotated[
-        str | None, text_option("NAME[:PORT]", "Probe from this RDMA device's address and netdev.")
+        str | None,
+        text_option("NAME[:PORT]", "Probe from the address and the interface of this RDMA device."),
     ] = None,
     gid_index: Annotated[
-        int | None, text_option("N", "With --device; by default its first RoCEv2 GID that fits.")
+        int | None,
+        text_option(
+            "N",
+            "The GID index of --device. By default, its first RoCEv2 GID of the same IP "
+            "version as ADDRESS.",
+        ),
     ] = None,
     source: Annotated[
-        str | None, text_option("ADDRESS", "Probe from this address, and the interface with it.")
+        str | None,
+        text_option("ADDRESS", "Probe from this address, and from the interface that has it."),
     ] = None,
     interface: Annotated[str | None, text_option("NAME", "Probe from this interface.")] = None,
     ports: Annotated[
         int, typer.Option(metavar="N", help="Try at least this many source ports, up to 2,048.")
     ] = 512,
-    timeout: Annotated[str, typer.Option(metavar="TIME", help="Stop after this long.")] = "5s",
-    tclass: Annotated[int, typer.Option(metavar="N", help="The probes' traffic class.")] = 0,
+    timeout: Annotated[
+        str, typer.Option(metavar="TIME", help="Stop probing after this long.")
+    ] = "5s",
+    tclass: Annotated[
+        int, typer.Option(metavar="N", help="The probes' IP traffic class, from 0 to 255.")
+    ] = 0,
     qp: Annotated[
-        int, typer.Option(metavar="N", help="The destination QP, for switches that hash it.")
+        int,
+        typer.Option(
+            metavar="N", help="The probes' destination QP number, for switches that hash it."
+        ),
     ] = 0,
     as_json: JsonFlag = False,
 ) -> None:
@@ -81,7 +95,7 @@ def _print(found: "PathMap") -> None:
             for path in found.paths
         )
         titles = [f"Hop {hop + 1}" for hop in range(hops)]
-        print_table([*titles, "First source ports", "Ports"], rows, labels=hops + 1)
+        print_table([*titles, "Example source ports", "Source ports in all"], rows, labels=hops + 1)
         print()
     for finding in found.findings:
         say(fill(finding.text, _WIDTH, initial_indent="- ", subsequent_indent="  "))
@@ -89,5 +103,5 @@ def _print(found: "PathMap") -> None:
         print("The probes show no uneven hashing and no loss.")
     if found.nccl:
         settings = " ".join(f"{name}={value}" for name, value in found.nccl.items())
-        print(f"\nTo give each of the {found.uplinks} uplinks one QP of every NCCL connection:")
+        print(f"\nTo put a QP of each NCCL connection on each of the {found.uplinks} uplinks, run:")
         print(f"  {settings} flowgap pin -- COMMAND")

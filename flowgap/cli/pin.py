@@ -16,19 +16,24 @@ app = typer.Typer()
 def pin(
     command: Annotated[
         list[str] | None,
-        typer.Argument(metavar="-- COMMAND", help="A verbs program, or one that starts some."),
+        typer.Argument(
+            metavar="-- COMMAND", help="The RDMA program, or a launcher that starts it."
+        ),
     ] = None,
     avoid: Annotated[
         list[str] | None,
         typer.Option(
             metavar="ADDRESS,...",
-            help="Leave out the paths through a hop that `flowgap paths` lists, or with "
-            "ADDRESS-ADDRESS, those over the link between two. May be repeated.",
+            help="Keep QPs off a switch, named by the address that `flowgap paths` shows for it. "
+            "ADDRESS-ADDRESS keeps them off only the link between two switches. May be repeated.",
         ),
     ] = None,
     probe_time: Annotated[
         str | None,
-        typer.Option(metavar="TIME", help="The longest that a peer is probed. By default, 2s."),
+        typer.Option(
+            metavar="TIME",
+            help="How long to probe the paths to each peer, at most. By default, 2s.",
+        ),
     ] = None,
     verbose: Annotated[
         bool, typer.Option("--verbose", "-v", help="Print each QP's source port and path.")
@@ -49,7 +54,9 @@ def pin(
     if library:
         if command or settings:
             remedy = "".join(f"; set {name}={value} yourself" for name, value in settings.items())
-            raise BadInput(f"--library only prints a path, so it must stand alone{remedy}")
+            raise BadInput(
+                f"--library only prints a path, so give it no command or other option{remedy}"
+            )
         print(library_path())
     elif command:
         environment = starting_environment()

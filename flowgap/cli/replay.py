@@ -32,24 +32,28 @@ def replay(
     capture: CaptureArgument,
     overrides: Overrides,
     scenario: Annotated[
-        str, typer.Option(metavar="NAME|FILE", help="The lab's network and settings.")
+        str, typer.Option(metavar="NAME|FILE", help="The scenario that describes the lab.")
     ] = DEFAULT_SCENARIO,
     speed: Annotated[
         float | None,
         typer.Option(
             metavar="FACTOR",
-            help="0.1 is ten times slower than the capture. By default, a speed that fits the lab.",
+            help="The speed of the replay: 0.1 is ten times slower than the capture. By default, "
+            "the highest speed at which the lab's links and agents keep up.",
         ),
     ] = None,
     train: TrainFlag = False,
     port: PortKind = None,
     save: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Save what arrived, as a pcap file.")
+        Path | None,
+        typer.Option(metavar="FILE", help="Save the packets that arrive, as a pcap file."),
     ] = None,
     fit_only: Annotated[
         Path | None,
         typer.Option(
-            metavar="FILE", help="Send nothing, but save what would be sent. Needs no root."
+            metavar="FILE",
+            help="Send nothing, but save the packets with the lab's addresses and timing, as a "
+            "pcap file. Needs no root.",
         ),
     ] = None,
     json: JsonFlag = False,
@@ -72,9 +76,9 @@ def replay(
             plan = runner.Plan.check(opened, loaded, fitting)
             timeout = loaded.agent.timeout
             note(
-                f"Chose --speed {readable(fitting, 6)} to fit the lab, so its timeout of "
-                f"{DURATION.format(timeout)} stands for {DURATION.approximate(timeout * fitting)} "
-                "of the capture"
+                f"Chose --speed {readable(fitting, 6)} so that the lab keeps up. At that speed, "
+                f"the lab's flowlet timeout of {DURATION.format(timeout)} stands for "
+                f"{DURATION.approximate(timeout * fitting)} of the capture."
             )
         if fit_only:
             document = runner.save_fitted(plan, loaded, fit_only)
@@ -127,36 +131,38 @@ def _load(name: str, overrides: Overrides) -> "Scenario":
 
 def _print_fitted(document: dict[str, Any]) -> None:
     rows = ([each["host"], each["mac"], f"{each['packets']:,}"] for each in document["senders"])
-    print_table(["Sender", "MAC", "Packets"], rows, f"Wrote {document['file']}\n", labels=2)
+    print_table(
+        ["Lab host", "Source MAC", "Packets"], rows, f"Wrote {document['file']}\n", labels=2
+    )
 
 
 def _print(document: dict[str, Any]) -> None:
     summary = document["summary"]
     agent, switch = document["scenario"]["agent"], document["scenario"]["switch"]
     print(
-        f"Sender {document['sender']}, port {document['port']}, policy {agent['policy']}, "
-        f"balancer {switch['balancer']}, timeout {switch['timeout']}, "
-        f"speed {readable(document['speed'], 6)}\n"
+        f"Replayed by {document['sender']} at {readable(document['speed'], 6)} times the capture's "
+        f"speed, over {document['port']} ports\nPolicy {agent['policy']}, "
+        f"balancer {switch['balancer']}, flowlet timeout {switch['timeout']}\n"
     )
     print(
         f"RoCEv2 packets: {summary['roce_sent']:,} sent, {summary['roce_received']:,} received, "
         f"{summary['lost']:,} lost, {summary['duplicated']:,} duplicated, "
         f"{summary['reordered']:,} reordered"
     )
-    print(f"Drops: {describe_counts(summary['drops_by_reason']) or 0}")
+    print(f"Packets dropped in the lab: {describe_counts(summary['drops_by_reason']) or 0}")
     print(
-        f"Flowlets: {summary['flowlets']:,} at the first switch; "
-        f"{summary['flowlets_captured']:,} in the capture, {summary['flowlets_sent']:,} sent, "
-        f"{summary['flowlets_arrived']:,} arrived"
+        f"Flowlets: {summary['flowlets_captured']:,} in the capture, "
+        f"{summary['flowlets_sent']:,} as sent, {summary['flowlets']:,} at the first switch, "
+        f"{summary['flowlets_arrived']:,} on arrival"
     )
     used = [f"{path['via']} {path['share']:.0%}" for path in summary["paths"] if path["bytes"]]
-    print(f"Paths: {', '.join(used) or 'no data left its leaf'}")
+    print(f"Share of the bytes on each path: {', '.join(used) or 'no data left its leaf'}")
     print_agent_summary(summary)
     for label, key in (
-        ("Host to host", "transit_us"),
-        ("Error in the sender's gaps", "timing_error_us"),
+        ("Time from host to host", "transit_us"),
+        ("The sender's timing error in a gap", "timing_error_us"),
     ):
         figures = (f"{name} {format_us(summary[key][name])}" for name in ("p50", "p99", "max"))
         print(f"{label}: {', '.join(figures)}")
-    print(f"Drift from the capture's clock: {format_us(summary['drift_us'])}")
+    print(f"The sender's drift from the capture's clock: {format_us(summary['drift_us'])} at most")
     print_cuts(document["cuts"])

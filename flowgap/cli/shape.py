@@ -21,20 +21,34 @@ def shape(
     capture: CaptureArgument,
     output: Annotated[Path, typer.Argument(metavar="OUTPUT", help="The pcap file to write.")],
     policy: Annotated[
-        str, text_option("NAME", f"When to cut: {listed('policy')}; hf2t by default.")
+        str, text_option("NAME", f"The agent's policy: {listed('policy')}; hf2t by default.")
     ] = "hf2t",
     timeout: Annotated[
         str, text_option("TIME", "The switch's flowlet timeout; 100us by default.")
     ] = "100us",
     max_delay: Annotated[
-        str | None, text_option("TIME", "The most that a packet is delayed.")
+        str | None, text_option("TIME", "The longest that the agent may delay a packet.")
     ] = None,
-    repath: Annotated[str, text_option("NAME", "How a cut changes the path: gap or port.")] = "gap",
+    repath: Annotated[
+        str,
+        text_option(
+            "NAME",
+            "How the agent moves a flow: with gap, the default, it pauses the flow for "
+            "a flowlet switch; with port, it changes the UDP source port.",
+        ),
+    ] = "gap",
     rate: Annotated[
         str | None,
-        text_option("RATE", "Of each host's link, if not the most it was seen to send."),
+        text_option(
+            "RATE",
+            "The rate of each host's link. By default, the highest rate at which the host "
+            "sends in the capture.",
+        ),
     ] = None,
-    seed: Annotated[int, typer.Option(metavar="N", min=0, max=2**63, help="Seeds new ports.")] = 0,
+    seed: Annotated[
+        int,
+        typer.Option(metavar="N", min=0, max=2**63, help="The seed for choosing new source ports."),
+    ] = 0,
     assignments: Annotated[
         list[str] | None,
         typer.Option(
@@ -45,7 +59,7 @@ def shape(
     train: TrainFlag = False,
     json: JsonFlag = False,
 ) -> None:
-    """Write a capture as the agent would have sent it."""
+    """Write a copy of a capture with the timing that an agent would have given it."""
     from hostagent.config import read_agent_config
     from native.binding.capture import create_capture, open_capture
     from testbed.capture import shaping
@@ -79,15 +93,16 @@ def shape(
         )
         return
     print(
-        f"Wrote {output}, with {config.policy} and a timeout of {DURATION.format(config.timeout)}"
+        f"Wrote {output}, with policy {config.policy} and a flowlet timeout of "
+        f"{DURATION.format(config.timeout)}"
     )
     if thresholds:
         ends = dict.fromkeys(
             map(DURATION.approximate, (min(thresholds.values()), max(thresholds.values())))
         )
-        print(f"Threshold T: {' to '.join(ends)}")
+        print(f"Gap threshold: {' to '.join(ends)}. The policy stretches gaps that are longer.")
     print(f"Flowlets: {summary['flowlets_before']:,} before, {summary['flowlets']:,} after")
     if config.algorithm.stripes:
-        print(f"Striped: {shaped.counters.get('flowlets', 0):,} flowlets, by source port")
+        print(f"Striped: {shaped.counters.get('flowlets', 0):,} flowlets were given a source port")
     print_agent_summary(summary)
     print_cuts(cuts)

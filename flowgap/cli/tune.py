@@ -6,12 +6,12 @@ from typing import Annotated
 
 import typer
 
-from flowgap.cli.capture_options import positive
-from flowgap.cli.options import Dask, Goal, Jobs, Seeds, scenario_options
-from native.base.console import JsonFlag, print_json, print_table, say, warn
+from flowgap.cli.capture_options import listed_timeouts
+from flowgap.cli.options import Dask, Goal, Jobs, Seeds, comma_separated, scenario_options
+from flowgap.cli.policy_trials import agent_configs, print_trials, try_policies
+from native.base.console import JsonFlag, print_json
 from native.base.errors import BadInput
 from native.base.progress import showing_progress
-from native.base.units import DURATION
 from testbed.scenario.shorthands import Overrides
 
 app = typer.Typer()
@@ -23,15 +23,15 @@ def tune(
     name: Annotated[
         str,
         typer.Argument(
-            metavar="SOURCE", help="A capture, a scenario's name, or its file ending in .toml."
+            metavar="SCENARIO",
+            help="A scenario's name, or its file ending in .toml. Any other file is read as a "
+            "capture, as by `flowgap analyze --try-policy`.",
         ),
     ],
     overrides: Overrides,
     policy: Annotated[
         str,
-        typer.Option(
-            metavar="NAME,...", help="The policies to try; by default all, or hf2t on a capture."
-        ),
+        typer.Option(metavar="NAME,...", help="The policies to try; by default all."),
     ] = "",
     timeout: Annotated[
         str, typer.Option(metavar="TIME,...", help="The flowlet timeouts to try: 16us,64us.")
@@ -55,15 +55,15 @@ def tune(
     dask: Dask = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Rank switch modes, QPs and policies on a scenario, or weigh timeouts on a capture."""
+    """Rank switch modes, QPs and policies on a scenario."""
     from testbed.scenario.scenario import load_scenario, scenario_path
     from testbed.study import tuning
     from testbed.study.batch import Batch
     from testbed.study.ranking import ranked_table
     from testbed.study.terminal import check_runs, print_study, run_counter
 
-    policies = _listed(policy)
-    timeouts = sorted({positive(DURATION, text, "--timeout") for text in _listed(timeout)})
+    policies = comma_separated(policy)
+    timeouts = listed_timeouts(timeout, "--timeout")
     if name == "-" or scenario_path(name).suffix.lower() != ".toml":
         for flag, given in ("--goal", goal), ("--mode", mode), ("--qps", qps), ("--dask", dask):
             if given:
@@ -75,7 +75,9 @@ def tune(
     scenario = load_scenario(name, overrides)
     with run_counter(scenario.name) as progress:
         batch = Batch(seeds, jobs, dask, progress=progress)
-        advice = tuning.tune(scenario, policies, timeouts, batch, goal, _listed(mode), _counts(qps))
+        advice = tuning.tune(
+            scenario, policies, timeouts, batch, goal, comma_separated(mode), _counts(qps)
+        )
     if as_json:
         print_json(advice.document())
     else:
@@ -87,15 +89,11 @@ def tune(
     check_runs(advice.check)
 
 
-def _listed(text: str) -> list[str]:
-    return list(dict.fromkeys(filter(None, map(str.strip, text.split(",")))))
-
-
 def _counts(text: str) -> list[int]:
-    for count in _listed(text):
+    for count in comma_separated(text):
         if not re.fullmatch(r"0*[1-9][0-9]{0,8}", count):
             raise BadInput(f"--qps: '{count}' is no number of QPs; list some, such as 2,4,8")
-    return sorted(set(map(int, _listed(text))))
+    return sorted(set(map(int, comma_separated(text))))
 
 
 def _is_not_the_agents(key: str) -> bool:
@@ -105,32 +103,15 @@ def _is_not_the_agents(key: str) -> bool:
 def _tune_capture(
     path: Path, overrides: Overrides, policies: list[str], timeouts: list[int], as_json: bool
 ) -> None:
-    from hostagent.config import read_agent_config
+    """The same as the table of `analyze --try-policy`, which is where the manual teaches it."""
     from native.binding.capture import open_capture
-    from testbed.capture.tradeoff import weigh
 
     if other := next((key for key in overrides if _is_not_the_agents(key)), None):
         raise BadInput(f"{other} applies only to a scenario, and {path} is read as a capture")
-    configs = [read_agent_config(overrides | {"agent.policy": at}) for at in policies]
+    configs = agent_configs(policies, overrides)
     with open_capture(path) as capture, showing_progress(capture.name):
-        found = weigh(capture, configs, timeouts)
-    for warning in found.warnings:
-        warn(warning)
+        trials = try_policies(capture, configs, timeouts)
     if as_json:
-        print_json({"timeouts": found.rows, "findings": found.findings, "warnings": found.warnings})
-        return
-    columns = ["Policy", "Timeout", "Flowlets, agent off", "Flowlets", "Gained"]
-    rows = [
-        [
-            row["policy"],
-            DURATION.approximate(row["timeout_us"] * 1000),
-            f"{row['flowlets_before']:,}",
-            f"{row['flowlets']:,}",
-            f"{row['flowlets'] - row['flowlets_before']:+,}",
-            *(DURATION.approximate(delay * 1000) for delay in row["added_delay_us"].values()),
-            f"{row['gaps_given_up']:,}",
-        ]
-        for row in found.rows
-    ]
-    print_table([*columns, "Mean delay", "Most delay", "Gaps given up"], rows)
-    say("", *found.findings)
+        print_json(trials.document())
+    else:
+        print_trials(trials)

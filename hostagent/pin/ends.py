@@ -33,7 +33,7 @@ def find_ends(
     gid_index: int | None,
 ) -> Ends:
     if device is not None and (source or interface):
-        raise BadInput("a device says which source and interface to use; give it or them")
+        raise BadInput("give either a device, or a source address and an interface, but not both")
     if device is None and gid_index is not None:
         raise BadInput("a GID index belongs to a device; name one, such as mlx5_0")
     peers = _resolve(destination)
@@ -48,7 +48,10 @@ def find_ends(
             if (peer.version, peer.is_link_local) == (address.version, address.is_link_local):
                 return Ends(peer, address, name)
     known = ", ".join(str(address) for address, _ in own)
-    raise BadInput(f"{peers[0]} cannot be reached from {known}; use addresses of the same kind")
+    raise BadInput(
+        f"{peers[0]} cannot be reached from {known}; use addresses of the same kind: "
+        "both IPv4, both IPv6 or both link-local"
+    )
 
 
 def _plain(text: str) -> Address:
@@ -60,7 +63,9 @@ def _plain(text: str) -> Address:
 def _resolve(name: str) -> list[Address]:
     text = name.strip().removeprefix("[").removesuffix("]")
     if "%" in text:
-        raise BadInput(f"'{name}' has a zone; leave that out, and give it as the interface")
+        raise BadInput(
+            f"'{name}' has a zone after the %; remove it, and give its name as the interface"
+        )
     try:
         addresses = [_plain(text)]
     except ValueError:

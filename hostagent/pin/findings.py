@@ -59,9 +59,9 @@ def _few_paths(probed: Probed) -> Iterator[Finding]:
     else:
         yield Finding(
             "one_path",
-            f"All {len(probed.paths[0].source_ports):,} ports take one path. If the fabric has "
-            "more, its hash ignores the UDP source port, and neither more QPs nor pinning can "
-            "spread the load. Add the ports to the switches' ECMP hash.",
+            f"All {len(probed.paths[0].source_ports):,} source ports take one path. If the fabric "
+            "has more paths, its hash ignores the UDP source port, and neither more QPs nor "
+            "pinning can spread the load. Add the UDP ports to the switches' ECMP hash.",
         )
 
 
@@ -98,8 +98,9 @@ def _uneven(probed: Probed) -> Iterator[Finding]:
         if chance * tests < _FALSE_ALARMS:
             yield Finding(
                 "uneven",
-                f"{switch} hashes unevenly: it sends {most} of {counts.total():,} ports to "
-                f"{busiest} and {least} to {idlest}. It may have weights, or more links to one.",
+                f"{switch} hashes unevenly: it sends {most} of {counts.total():,} source ports to "
+                f"{busiest} and {least} to {idlest}. It may use weighted ECMP, or have more links "
+                "to one of those next hops.",
             )
 
 
@@ -113,9 +114,9 @@ def _polarised(probed: Probed) -> Iterator[Finding]:
         ):
             yield Finding(
                 "polarised",
-                f"Each of the {len(tier)} switches at hop {hop + 1} sends all its ports to one "
-                "next hop. If they have more uplinks, the hash is polarised: give each tier a "
-                "hash seed of its own.",
+                f"Each of the {len(tier)} switches at hop {hop + 1} sends all its probes to one "
+                "next hop. If these switches have more uplinks, the hash is polarised: give each "
+                "tier a hash seed of its own.",
             )
 
 
@@ -143,14 +144,15 @@ def _losses(probed: Probed) -> Iterator[Finding]:
         ports = [port for port in ports if port.hops[hop] != switch]
         yield Finding(
             "loss",
-            f"The way through {switch or f'a silent switch at hop {hop + 1}'} lost "
-            f"{sum(not port.arrived for port in group)} of {len(group)} probes, and the others "
-            f"{sum(not port.arrived for port in ports)} of {len(ports):,}. Check its links.",
+            f"The paths through {switch or f'a silent switch at hop {hop + 1}'} lost "
+            f"{sum(not port.arrived for port in group)} of {len(group)} probes. The others lost "
+            f"{sum(not port.arrived for port in ports)} of {len(ports):,}. Check that "
+            "switch's links.",
         )
     if lost := [port.number for port in ports if port.outcome == "lost"]:
         yield Finding(
             "loss",
-            f"No probe reached the last hop from {len(lost)} ports, such as {lost[0]}.",
+            f"No probe reached the last hop from {len(lost)} source ports, such as {lost[0]}.",
         )
 
 
@@ -163,14 +165,14 @@ def _gaps(probed: Probed) -> Iterator[Finding]:
             yield Finding(
                 "silent_switch",
                 f"Some switches at hop {hop + 1} forward probes but send no ICMP. They count as "
-                "one, so there may be more paths.",
+                "one switch, so there may be more paths.",
             )
     if unknown := sum(port.outcome == "unknown" for port in probed.ports):
         yield Finding(
             "limited",
-            f"{unknown:,} of {len(probed.ports):,} ports are not mapped, since switches limit "
-            "their ICMP or time ran out. So a path may be missing, and the hash's balance is not "
-            "tested. A longer timeout maps more.",
+            f"{unknown:,} of {len(probed.ports):,} source ports are not mapped, because switches "
+            "limit their ICMP or time ran out. A path may be missing from the table, and uneven "
+            "hashing was not tested. A longer --timeout maps more ports.",
         )
     if not probed.enough:
-        yield Finding("incomplete", "Too few ports were tried to be sure of every path.")
+        yield Finding("incomplete", "Too few source ports were tried, so a path may be missing.")

@@ -37,7 +37,7 @@ def _checked(entry: str) -> str:
         return "-".join(str(ip_address(ip_address(end).packed)) for end in entry.split("-", 1))
     except ValueError:
         raise BadInput(
-            f"'{entry}' is neither an IP address nor two that are joined by '-'; "
+            f"'{entry}' is neither an IP address nor two addresses joined by '-'; "
             "`flowgap paths` lists the addresses of the switches"
         ) from None
 

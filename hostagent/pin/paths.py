@@ -72,7 +72,10 @@ def find_paths(
             runs.append(send(qp=number, hop_count=mapped.hop_count, timeout_ms=check_ms, **_CHECK))
             changed, compared = moved(mapped, runs[-1])
             if changed:
-                findings, pinnable = [explain(f"{changed} of {compared} ports"), *findings], False
+                findings, pinnable = (
+                    [explain(f"{changed} of {compared} source ports"), *findings],
+                    False,
+                )
                 break
     uplinks = len({path.hops[:2] for path in mapped.paths if len(path.hops) > 1})
     return PathMap(
@@ -98,15 +101,15 @@ def _unstable(share: str) -> Finding:
     return Finding(
         "unstable",
         f"{share} took another path when probed again. The switches spray packets or balance "
-        "flowlets, or routes are changing, so a port does not fix a QP's path.",
+        "flowlets, or routes are changing, so a source port does not decide a QP's path.",
     )
 
 
 def _hashes_qp(share: str) -> Finding:
     return Finding(
         "hashes_qp",
-        f"{share} took another path with another destination QP. The switches hash the QP's "
-        "number, so these ports hold only for the QP that was probed.",
+        f"{share} took another path when the destination QP changed. The switches hash the QP "
+        "number, so this table is valid only for the QP that was probed.",
     )
 
 

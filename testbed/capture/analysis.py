@@ -16,7 +16,7 @@ MAX_PLOTTED = 10  # flows of one capture, or captures: as many as there are colo
 _AnyFlow = TypeVar("_AnyFlow", bound=Flow | TcpFlow)
 
 _KERNEL_BYPASS_ADVICE = (
-    "A hardware NIC sends RDMA past the kernel, and so past tcpdump; use a switch's mirror port "
+    "RDMA on a hardware NIC bypasses the kernel, so tcpdump misses it. Use a switch's mirror port "
     "or a tap. `tcpdump -i mlx5_0`, without --nano, sees the packets, but its gaps are unreliable."
 )
 _IN_A_LAB = "In a flowgap lab, record with `flowgap capture`."
@@ -43,7 +43,7 @@ def why_no_roce(survey: Survey) -> str:
     """What a capture holds in place of RoCEv2."""
     seen = survey.contents.seen
     if not seen:
-        return "no RoCEv2: it holds no packets. Check the interface and the filter."
+        return "no RoCEv2, because the file holds no packets. Check the interface and the filter."
     found = ", ".join(f"{count:,} {_NOT_ROCE[kind][0]}" for kind, count in seen.items())
     remedies = [_NOT_ROCE[kind][1] for kind in seen if _NOT_ROCE[kind][1]]
     usual = f"RoCEv2 is UDP to port 4791; check the filter. {_KERNEL_BYPASS_ADVICE} {_IN_A_LAB}"
@@ -75,7 +75,10 @@ def _is_of_tcp(survey: Survey) -> bool:
 def _packet_warnings(survey: Survey, with_tcp: bool) -> Iterator[str]:
     contents = survey.contents
     if contents.cut_short:
-        yield f"cut short inside a record; read the {contents.packets:,} whole packets before it"
+        yield (
+            f"the file is cut short inside a packet; the {contents.packets:,} whole packets before "
+            "that one were read"
+        )
     if "rocev2" not in contents.seen:
         if not (with_tcp and _is_of_tcp(survey)):
             yield why_no_roce(survey)
@@ -87,19 +90,20 @@ def _packet_warnings(survey: Survey, with_tcp: bool) -> Iterator[str]:
     if contents.copies:
         yield (
             f"left out {contents.copies:,} duplicate RoCEv2 packets: they were captured twice, "
-            "as by `tcpdump -i any` on a bridge or by a mirror of both directions"
+            "which happens with `tcpdump -i any` on a bridge, or with a mirror of both directions"
         )
     if count := survey.uncaptured_packets:
         total = count + sum(flow.data_packets for flow in survey.flows)
         yield (
             f"{count:,} of {total:,} data packets reached their receiver but are not in the "
-            "capture: the recorder missed them, or they took another path. Their time is not "
-            "counted as a gap, and rates leave them out"
+            "capture: the recorder missed them, or they took another path. The silence that they "
+            "leave is not counted as a gap, and the rates do not include them"
         )
     if count := survey.unexplained_packets:
         yield (
             f"{count:,} data packets are missing by their PSNs, and no ACK or resend shows whether "
-            "they were lost or only not captured. Their time is not counted as a gap"
+            "they were lost or only not captured. The silence that they leave is not counted as a "
+            "gap"
         )
     repeats = survey.totals.repeats
     if repeats > 1 and 3 * repeats > sum(flow.data_packets for flow in survey.flows):
@@ -114,7 +118,8 @@ def _timestamp_warnings(survey: Survey, with_tcp: bool) -> Iterator[str]:
     if totals.backward_gaps:
         yield (
             f"timestamps are out of order: {totals.backward_gaps:,} data packets are stamped "
-            "before an earlier one of their flow, and count as a gap of 0; sort with `reordercap`"
+            "before an earlier one of their flow, and count as a gap of 0; sort the file with "
+            "`reordercap`"
         )
     # The gaps' common divisor is the clock's tick only if some packets share a timestamp. Evenly
     # paced packets have a common divisor too.
@@ -129,7 +134,7 @@ def _timestamp_warnings(survey: Survey, with_tcp: bool) -> Iterator[str]:
             "stamps packets as it is polled; use a switch's mirror port or a tap"
         )
     elif totals.zero_gaps > 1 and not totals.tick:
-        yield "timestamps are too coarse: each flow's packets all have the same one"
+        yield "timestamps are too coarse: all the packets of a flow have the same timestamp"
 
 
 def share_over_timeout(flow: Flow | TcpFlow) -> float:

@@ -30,7 +30,7 @@ def error_name(code: int) -> str:
     return _ERRORS.get(code, f"reserved NAK code {code}")
 
 
-def _counted(count: int, thing: str) -> str:
+def counted(count: int, thing: str) -> str:
     return f"{count:,} {thing}{'s' * (count != 1)}"
 
 
@@ -47,8 +47,9 @@ def _agents(survey: Survey) -> Iterator[str]:
     flowlets, messages = survey.totals.striped_flowlets, survey.totals.agent_messages
     if flowlets or messages:
         yield (
-            f"Striping: flowgap's agents gave {_counted(flowlets, 'flowlet')} a source port, and "
-            f"sent each other {_counted(messages, 'message')}, left out of the flows and CNPs."
+            f"Striping: flowgap's agents gave {counted(flowlets, 'flowlet')} a source port, and "
+            f"sent each other {counted(messages, 'message')}. Those messages are not counted as "
+            "flows or as CNPs."
         )
 
 
@@ -58,7 +59,7 @@ def _errors(survey: Survey) -> Iterator[str]:
         names = ", ".join(ended) or error_name(survey.totals.first_error)
         where = next((f", first on {_named(flow)}" for flow in survey.flows if flow.error), "")
         yield (
-            f"Fatal error ({names}) in {_counted(count, 'NAK')}{where}. Such a NAK ends the QP, "
+            f"Fatal error ({names}) in {counted(count, 'NAK')}{where}. Such a NAK ends the QP, "
             "and nothing is sent again. The receiver refused or failed the request, so check the "
             "programs' keys, addresses, lengths and access rights rather than the network."
         )
@@ -68,8 +69,8 @@ def _reused_qps(survey: Survey) -> Iterator[str]:
     if reused := [flow for flow in survey.flows if flow.connections > 1]:
         yield (
             f"Reused QP numbers: {sum(flow.connections for flow in reused):,} connections ran one "
-            f"after another on {_counted(len(reused), 'QP number')}, such as {_named(reused[0])}. "
-            "Each has its own PSNs, and the time between them is not counted as a gap."
+            f"after another on {counted(len(reused), 'QP number')}, such as {_named(reused[0])}. "
+            "Each connection has its own PSNs. The time between two is not counted as a gap."
         )
 
 
@@ -81,10 +82,10 @@ def _timeouts(survey: Survey) -> Iterator[str]:
     percent = 100 * waited // sum(flow.duration for flow in stalled)
     whose = _named(stalled[0]) if len(stalled) == 1 else f"{len(stalled):,} flows"
     yield (
-        f"Timeouts: {_counted(count, 'timeout')} of {DURATION.approximate(waited / count)}"
+        f"Timeouts: {counted(count, 'timeout')} of {DURATION.approximate(waited / count)}"
         f"{' on average' * (count > 1)} took {percent or 'under 1'}% of the time of {whose}. The "
-        "sender waited for an ACK and then sent again, as when a last packet, a resend, an ACK or "
-        "a NAK is lost."
+        "sender waited for an ACK and then sent again. That happens when the network loses a "
+        "message's last packet, a retransmission, an ACK or a NAK."
     )
 
 
@@ -93,18 +94,18 @@ def _resending(survey: Survey) -> Iterator[str]:
     naks, timeouts = totals.naks - totals.fatal_naks, sum(flow.timeouts for flow in flows)
     if not (resent := sum(flow.retransmissions for flow in flows)):
         if naks:
-            yield f"{_counted(naks, 'NAK')}, but no packet was seen twice here."
+            yield f"The capture has {counted(naks, 'NAK')}, but no data packet was seen twice."
         return
     heavy = resent > 1 and resent >= HEAVY_RESENDING * sum(flow.data_packets for flow in flows)
     worst = max(flows, key=lambda flow: flow.retransmissions)
     where = f", the most from {_named(worst)}" if len(flows) > 1 else ""
     if timeouts:
-        cause = f"That followed {_counted(timeouts, 'timeout')}"
-        cause += f" and {_counted(naks, 'NAK')}." if naks else "."
+        cause = f"That followed {counted(timeouts, 'timeout')}"
+        cause += f" and {counted(naks, 'NAK')}." if naks else "."
     elif naks:
-        cause = f"{_counted(naks, 'NAK')} came back, as after loss or reordering."
+        cause = f"{counted(naks, 'NAK')} came back, which points to loss or reordering."
     elif totals.rnr_naks:
-        cause = "RNR NAKs ask for that."
+        cause = "The receiver asked for them again with RNR NAKs."
     else:
         cause = "No NAK was captured, so a timeout is the likely cause."
     title = "Heavy retransmission" if heavy else "Some retransmission"
@@ -114,28 +115,28 @@ def _resending(survey: Survey) -> Iterator[str]:
 def _reordering(survey: Survey) -> Iterator[str]:
     if late := sum(flow.out_of_order for flow in survey.flows):
         cause = (
-            "Striping does that, and the receiver's agent puts them back in order."
+            "Striping reorders packets, and the receiver's agent puts them back in order."
             if survey.totals.striped_flowlets
             else "They were overtaken, or lost before the capture point and sent again."
         )
-        yield f"Reordering: {_of_data(late, survey)} came behind a later PSN. {cause}"
+        yield f"Reordering: {_of_data(late, survey)} came after a packet with a later PSN. {cause}"
 
 
 def _slow_receivers(survey: Survey) -> Iterator[str]:
     if count := survey.totals.rnr_naks:
-        yield f"{_counted(count, 'RNR NAK')}: a receiving program had posted no buffer in time."
+        yield f"{counted(count, 'RNR NAK')}: a receiving program had posted no buffer in time."
 
 
 def _congestion(survey: Survey) -> Iterator[str]:
     cnps, marks = survey.totals.cnps, survey.totals.ecn_marks
     marked = f"{_of_data(marks, survey)} carry an ECN mark" if marks else ""
     if cnps:
-        slowed = f"{_counted(cnps, 'CNP')} told senders to slow down"
+        slowed = f"{counted(cnps, 'CNP')} told senders to slow down"
         yield f"Congestion: {slowed}{marked and ', and '}{marked}."
     elif marks:
         yield (
-            f"Congestion: {marked}, but no CNP was captured. If both directions are here, the "
-            "receivers do not use DCQCN."
+            f"Congestion: {marked}, but no CNP was captured. If the capture has both "
+            "directions, the receivers do not use DCQCN."
         )
 
 
@@ -144,8 +145,8 @@ def _pauses(survey: Survey) -> Iterator[str]:
         paused = [str(at) for at in range(8) if survey.totals.paused_priorities >> at & 1]
         what = f"priority {', '.join(paused)}" if paused else "the whole link"
         yield (
-            f"Flow control: {_counted(count, 'pause frame')} stopped {what}, as a buffer was "
-            "filling. Some gaps may be these pauses."
+            f"Flow control: {counted(count, 'pause frame')} stopped {what}, because a buffer "
+            "was filling. Some of the gaps may be these pauses."
         )
 
 
@@ -154,10 +155,10 @@ def _shared_ports(survey: Survey) -> Iterator[str]:
     if sharing := tuples.total():
         [((src, dst, port), most)] = tuples.most_common(1)
         yield (
-            f"Shared source ports: {sharing:,} QPs send at the same time as another with their "
-            f"addresses and port, such as "
-            f"{most:,} from {src} to {dst} on port {port}. A switch that hashes the 5-tuple "
-            "puts them on one path, and sees a gap only when they are all silent."
+            f"Shared source ports: {sharing:,} QPs send at the same time as another QP that has "
+            f"the same addresses and source port. For example, {most:,} send from {src} to {dst} "
+            f"on port {port}. A switch that hashes the 5-tuple puts them on one path, and sees a "
+            "gap only when they are all silent."
         )
 
 
@@ -174,38 +175,39 @@ def _flowlets(survey: Survey) -> Iterator[str]:
     pinned = sum(flow.largest_flowlet for flow in flows) / size
     if not moves and stalls:
         yield (
-            f"{switch} has nothing to work with: its only gaps that long are "
-            f"{_counted(stalls, 'stall')}, in which a sender waited to send again."
+            f"{switch} cannot move these flows: the only gaps that long are "
+            f"{counted(stalls, 'stall')}, in which a sender waited to send again."
         )
         return
     if not moves:
         yield (
-            f"{switch} has nothing to work with: it sees no gap that long, so each flow keeps "
-            "its first path. `flowgap tune` shows what an agent or another timeout would give."
+            f"{switch} cannot move these flows: it sees no gap that long, so each flow keeps its "
+            "first path. `flowgap analyze --try-policy hf2t` shows what an agent or another "
+            "timeout would change."
         )
         return
     seen = (
-        f"{flowlets:,} flowlets in {_counted(len(flows), 'flow')}, "
+        f"{flowlets:,} flowlets in {counted(len(flows), 'flow')}, "
         f"of {SIZE.approximate(size / flowlets)} on average"
     )
     if stalls:
-        seen += f" (apart from {_counted(stalls, 'stall')} before a resend)"
+        seen += f" (apart from {counted(stalls, 'stall')} before a retransmission)"
     if survey.totals.striped_flowlets > MOSTLY * flowlets:
-        yield f"{switch} sees {seen}. Striping made them, so plain ECMP would spread them too."
+        yield f"{switch} sees {seen}. Striping made these flowlets, so ECMP spreads them too."
     elif pinned > MOSTLY:
         yield (
-            f"{switch} has little to work with: it sees {seen}, but {pinned:.0%} of the bytes "
-            "are in their flow's largest."
+            f"{switch} can move little of this traffic: it sees {seen}, but {pinned:.0%} of the "
+            "bytes are in the largest flowlet of their flow."
         )
     elif acked == moves:
         yield (
-            f"{switch} has something to work with: it sees {seen}. Each begins after all earlier "
+            f"{switch} can move these flows: it sees {seen}. Each flowlet begins after all earlier "
             "packets were acknowledged, so moving it cannot put packets out of order."
         )
     elif flowlets - acked > MOSTLY * sum(flow.data_packets for flow in flows):
         yield (
-            f"{switch} sees {seen}. That is most packets alone, so it would spray them, and may "
-            "reorder them; try a longer --timeout."
+            f"{switch} sees {seen}. Most packets are a flowlet of their own, so the switch would "
+            "spray them and may reorder them. Try a longer --timeout."
         )
     else:
-        yield f"{switch} has something to work with: it sees {seen}, and can move each."
+        yield f"{switch} can move these flows: it sees {seen}. Each can take another path."

@@ -24,9 +24,9 @@ STAND_INS_PER_PACKET = 100
 # What is kept of a frame that will not be written: its headers, and all of an agent's message.
 _UNWRITTEN_SNAP = 288
 _STRIPING = (
-    "a recording has no far agent. A flow is striped from its receiver's first ACK on, as if that "
-    "host resequenced, and with no reports each port is drawn at random. This shows what the "
-    "policy sends, not what it would gain; use `flowgap run` for that"
+    "stripe needs an agent at the receiver, and a recording has none. So a flow is striped from "
+    "its first ACK on, as if such an agent had answered, and its source ports are drawn at random. "
+    "This shows what the policy sends, not what it would gain; use `flowgap run` for that"
 )
 
 
@@ -122,7 +122,7 @@ def shape(
         "NAK, and are no use for balancing; `flowgap analyze` says more": stalls,
         f"{driven.backward:,} timestamps are out of order, and were moved up by at most "
         f"{DURATION.approximate(driven.furthest_back)}; sort with `reordercap`": driven.backward,
-        f"{driven.unheld:,} RoCEv2 packets passed unshaped: they are larger than a jumbo "
+        f"{driven.unheld:,} RoCEv2 packets were not shaped: they are larger than a jumbo "
         "frame, or every buffer was in use": driven.unheld,
         f"{drops:,} packets were dropped, as the link is far too slow; raise its rate": drops,
         f"it {'has ERF records' if survey.contents.has_erf else 'mixes link types'}, so all "
@@ -148,8 +148,8 @@ def open_loop_warnings(config: AgentConfig) -> list[str]:
     if not config.algorithm.closed_loop:
         return []
     return [
-        f"{config.policy} waits for ACKs, and recorded ones keep their times whatever it holds. "
-        "This shows where it might cut, not what it would gain; use `flowgap run` for that"
+        f"{config.policy} waits for ACKs, but recorded ACKs do not react when it delays packets. "
+        "This shows where it might pause a flow, not what it would gain; use `flowgap run` for that"
     ]
 
 

@@ -57,14 +57,14 @@ def doubts(survey: Survey) -> Iterator[str]:
         yield f"left out {totals.copies:,} duplicate TCP packets: they were captured twice"
     if missing := sum(flow.missing_bytes for flow in flows):
         yield (
-            f"{SIZE.approximate(missing)} of TCP data is missing by its sequence numbers. Its time "
-            "is not counted as a gap, and rates leave it out"
+            f"{SIZE.approximate(missing)} of TCP data is missing by its sequence numbers. The "
+            "silence that it leaves is not counted as a gap, and the rates do not include it"
         )
     if count := sum(flow.unsplit_packets for flow in flows):
         yield (
-            f"{count:,} TCP packets are larger than a wire's, as TSO or GRO makes them, and no SYN "
-            "gives the size of their parts. Each counts as one, so long gaps seem more common than "
-            "they are; start the capture before the connection, or use a mirror port"
+            f"{count:,} TCP packets are too large for the wire, because of TSO or GRO, and no SYN "
+            "gives the size of their parts. Each counts as one packet, so long gaps seem more "
+            "common than they are; start the capture before the connection, or use a mirror port"
         )
     if totals.backward_gaps:
         yield (
@@ -91,11 +91,11 @@ def findings(survey: Survey) -> Iterator[str]:
     timed = [flow for flow in flows if flow.round_trip]
     if timed_gaps := sum(flow.gaps for flow in timed):
         long = sum(gaps_over_two_rtts(survey, flow) for flow in timed)
-        text += f" {_of(long, timed_gaps)} reach two of their connection's round trips."
+        text += f" {_of(long, timed_gaps)} last two round trips or longer."
     if timed_gaps < gaps:
         text += (
-            " A round trip is unknown where the capture lacks a direction, or has neither the "
-            "handshake nor TCP timestamps."
+            " A connection's round trip is unknown if the capture lacks one of its directions, or "
+            "has neither its handshake nor TCP timestamps."
         )
     yield text
 

@@ -23,6 +23,9 @@ class Tradeoff:
     findings: list[str]
     warnings: list[str]
 
+    def document(self) -> dict[str, Any]:
+        return {"timeouts": self.rows, "findings": self.findings, "warnings": self.warnings}
+
 
 def weigh(capture: Capture, configs: Sequence[AgentConfig], timeouts: Sequence[int]) -> Tradeoff:
     """Shapes the capture with each policy at each timeout.
@@ -53,8 +56,10 @@ def weigh(capture: Capture, configs: Sequence[AgentConfig], timeouts: Sequence[i
             waiting = [longer for longer in _SOFTWARE_TIMEOUTS if longer > timeout][:1]
     findings = [_finding(config, rows[config.policy]) for config in configs]
     findings.append(
-        "A capture shows neither reordering nor completion times. Keep the timeout above the "
-        "difference in delay between your paths, and tune a scenario to see the rest."
+        "A capture cannot show whether packets would be reordered, or whether transfers would "
+        "finish sooner. To learn that, describe your network as a scenario and run `flowgap tune` "
+        "on it. Choose a flowlet timeout that is longer than the difference in delay between your "
+        "paths."
     )
     return Tradeoff(list(chain(*rows.values())), findings, list(dict.fromkeys(warnings)))
 
@@ -63,15 +68,18 @@ def _finding(config: AgentConfig, rows: list[dict[str, Any]]) -> str:
     """More flowlets need not make transfers faster, so this recommends no timeout."""
     policy = config.policy
     if config.algorithm.closed_loop:
-        return f"{policy} acts on ACKs, so a capture cannot show what it would gain or lose."
+        return (
+            f"Policy {policy} waits for ACKs, and recorded ACKs do not react to it. So a capture "
+            "cannot show what this policy would gain or lose."
+        )
     if not any(row["gaps_injected"] for row in rows):
-        return f"{policy} makes no gap at any of these timeouts."
+        return f"Policy {policy} injects no gap at any of these flowlet timeouts."
     row = max(rows, key=lambda row: row["flowlets"] / row["flowlets_before"])
     return (
-        f"{policy} adds most to the flowlets at a timeout of {format_us(row['timeout_us'])}: "
-        f"{row['flowlets_before']:,} become {row['flowlets']:,}, for "
-        f"{format_us(row['added_delay_us']['mean'])} a packet. That is no reason to deploy it. It "
-        "cuts without waiting for ACKs, so a flow that moves can overtake its own packets. "
-        "Policies that do so have drawn NAKs and made flows slower in simulation "
-        "(docs/results/papers.md)."
+        f"Policy {policy} multiplies the flowlets most at a flowlet timeout of "
+        f"{format_us(row['timeout_us'])}, from {row['flowlets_before']:,} to {row['flowlets']:,}. "
+        f"It then delays a packet by {format_us(row['added_delay_us']['mean'])} on average. More "
+        "flowlets alone are no reason to deploy it. The policy does not wait for ACKs, so a flow "
+        "that changes path can overtake its own packets. In simulation, such policies have caused "
+        "NAKs and made flows slower (see docs/results/papers.md)."
     )

@@ -187,7 +187,7 @@ def _fitting_warnings(placement: Placement, fitted: Fitted, mtu: int) -> Iterato
             f"{len(placement.in_use)} hosts; to keep them apart, raise topology.hosts_per_leaf"
         )
     if fitted.padded:
-        yield f"{fitted.padded:,} packets were captured short, and were filled up with zeros"
+        yield f"{fitted.padded:,} packets were truncated in the capture, and were padded with zeros"
     if fitted.too_large:
         yield f"left out {fitted.too_large:,} packets that are over the lab's MTU of {mtu}"
     if fitted.backward:
@@ -208,11 +208,11 @@ def _playback_warnings(
     scenario: Scenario, recording: Recording, summary: dict[str, Any]
 ) -> Iterator[str]:
     if scenario.events:
-        yield "the scenario's events do not happen in a replay"
+        yield "a replay ignores the scenario's events"
     if recording.missed:
-        yield f"the recorder missed {recording.missed:,} frames, so fewer were lost than it seems"
+        yield f"the recorder missed {recording.missed:,} frames, so the loss shown is too high"
     errors = {
-        "the sender missed a gap by": 1000 * summary["timing_error_us"]["max"],
+        "the sender's timing of a gap was off by": 1000 * summary["timing_error_us"]["max"],
         "an agent or a switch ran late by": 1000 * summary["lateness_us"],
     }
     for what, error in errors.items():

@@ -83,12 +83,14 @@ def find_header(path: Path, text: str) -> Header | None:
         return None
     best = max(found, key=lambda at: (len(at.devices) == 2, len(at.used)))
     if len(best.devices) < 2:
-        raise best.row.error("the header lacks a device at each end; call two columns From and To")
+        raise best.row.error(
+            "the header needs a column for the device at each end of a cable; call them From and To"
+        )
     for what, own in ("device", best.devices), ("port", best.ports):
         if len(own) > 2:
             raise best.row.error(
                 f"each of {', '.join(best.row.fields[at] for at in own)} may be the {what} at a "
-                "cable's end; keep two, and rename the others"
+                "cable's end; keep two of these columns, and rename the others"
             )
     return best
 
@@ -108,9 +110,12 @@ def read(header: Header, text: str) -> Cabling:
         elif a or b:
             loose.append(row)
     if not cables:
-        raise header.row.error("no cable follows the header; list some")
+        raise header.row.error("no cable follows the header; add a row for each cable")
     if loose:
-        warn(f"{path}: rows with one end are left out: {len(loose):,}, from line {loose[0].number}")
+        warn(
+            f"{path}: rows that name only one end of a cable are left out ({len(loose):,} in all, "
+            f"the first on line {loose[0].number})"
+        )
     unused = [at for at, title in enumerate(titles) if at not in header.used and title]
     if header.rates:
         rates = zip(*(_rates(header, at, rows) for at in header.rates), strict=True)
@@ -168,7 +173,7 @@ def _end(row: Row, device: int, port: int | None) -> End | None:
     """None if the row leaves this end empty, as for a port with nothing plugged in."""
     cells = [row.fields[at] for at in (device, port) if at is not None]
     if wrong := next((cell for cell in cells if re.fullmatch(r"#[A-Z/0]+[!?]?", cell)), None):
-        raise BadInput(f"{wrong} is a spreadsheet's error; write the name there")
+        raise BadInput(f"{wrong} is a spreadsheet's error value; write the name in that cell")
     end = End.of(*cells)
     return end if end.device or end.port else None
 
@@ -229,7 +234,9 @@ def _once_each(cables: Sequence[Listed]) -> list[Listed]:
             continue
         first = by_ports.setdefault(frozenset((cable.a.key, cable.b.key)), cable)
         if first.given != cable.given:
-            raise BadInput(f"{cable.place}: {first.place} gives this cable another rate; mend one")
+            raise BadInput(
+                f"{cable.place}: {first.place} gives this cable another rate; correct one"
+            )
     kept = list(by_ports.values())
     for (a, b), own in one_way.items():
         if (len(own), a) >= (len(one_way.get((b, a), ())), b):

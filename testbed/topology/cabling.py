@@ -83,7 +83,9 @@ class Cabling:
         if self.switches and (
             unknown := {end.device for end in _ends(cables)} - servers.keys() - self.switches
         ):
-            raise BadInput(f"these are in neither 'server_names' nor 'switches': {_few(unknown)}")
+            raise BadInput(
+                f"these devices are in neither 'server_names' nor 'switches': {_few(unknown)}"
+            )
         by_server: dict[str, list[Listed]] = {at: [] for at in sorted(servers, key=natural_order)}
         trunks = []
         for cable in cables:
@@ -125,8 +127,8 @@ class Cabling:
             (others if managing else kept).append(cable)
         if others:
             warn(
-                f"{self.source}: the cables of management ports are left out: {len(others):,}, "
-                f"such as {others[0].a} to {others[0].b}"
+                f"{self.source}: the cables of management ports are left out ({len(others):,} in "
+                f"all, such as {others[0].a} to {others[0].b})"
             )
         return kept
 
@@ -140,7 +142,10 @@ class Cabling:
         """A server that was not chosen would pass for a spine between its rails' leaves."""
         used = _ends(at for at in cables if at.a.device in servers or at.b.device in servers)
         if others := other_servers(_ports(cables), servers) - {end.device for end in used}:
-            warn(f"{self.source}: not in server_names, so left out: {_few(others)}")
+            warn(
+                f"{self.source}: these devices look like servers but are not in "
+                f"topology.server_names, so they are left out: {_few(others)}"
+            )
         return [at for at in cables if at.a.device not in others and at.b.device not in others]
 
     def _warn_of_few_nics(self, nics: Iterable[Nic]) -> None:
@@ -165,9 +170,14 @@ class Cabling:
             )
             switches |= dict.fromkeys(tier)
         if apart := peers.keys() - switches.keys():
-            warn(f"{self.source}: these lead to no server, and are left out: {_few(apart)}")
+            warn(
+                f"{self.source}: these switches lead to no server, and are left out: {_few(apart)}"
+            )
         if stubs := {at for at in switches if len(peers[at]) == 1} - {*leaves}:
-            warn(f"{self.source}: these have one cable, and are taken for switches: {_few(stubs)}")
+            warn(
+                f"{self.source}: these devices have only one cable, and are treated as switches; "
+                f"if they are servers, add them to topology.server_names: {_few(stubs)}"
+            )
         number = {name: index for index, name in enumerate(switches)}
         turned = [
             at if number[at.a.device] < number[at.b.device] else replace(at, a=at.b, b=at.a)
@@ -251,7 +261,7 @@ def _check_ends(cables: Sequence[Listed], servers: Collection[str], dual_homed: 
             bond = end.device in servers and dual_homed
             if end.port and not bond and (other := taken.setdefault(end.key, cable)) is not cable:
                 remedy = (
-                    "set topology.dual_homed if it is a bond of two"
+                    "set topology.dual_homed if the port is a bond of two links"
                     if end.device in servers
                     else "give each leg of a breakout a name of its own"
                 )
@@ -267,7 +277,10 @@ def _nics(by_server: Mapping[str, list[Listed]], dual_homed: bool) -> dict[Nic, 
     named: dict[str, dict[str, list[Listed]]] = {}
     for server, cables in by_server.items():
         if len(cables) % each:
-            raise BadInput(f"dual_homed pairs a server's ports, but {server} has {len(cables)}")
+            raise BadInput(
+                f"topology.dual_homed bonds a server's ports in pairs, but {server} has an odd "
+                f"number of them: {len(cables)}"
+            )
         cables, own = sorted(cables, key=_by_port), named.setdefault(server, {})
         for first in range(0, len(cables), each):
             name = plain_name(cables[first].a.port) or f"nic{first // each}"
@@ -296,7 +309,8 @@ def _check_rails(nics: Mapping[Nic, list[Listed]]) -> None:
     (low, slow), (high, fast) = (pick(best, key=lambda at: at[0]) for pick in (min, max))
     if 0 < low < high:
         raise BadInput(
-            f"ports such as {slow} have {RATE.format(low)} and those such as {fast} "
-            f"{RATE.format(high)}, so some may be no GPU's NIC; name the GPUs' ports in "
-            'topology.server_names, as in "gpu-*:mlx5_*", or all with "gpu-*:*"'
+            f"ports such as {slow} run at {RATE.format(low)} and ports such as {fast} at "
+            f"{RATE.format(high)}, so the slower ones may belong to another network; name the "
+            'GPUs\' ports in topology.server_names, as in "gpu-*:mlx5_*", or keep all ports with '
+            '"gpu-*:*"'
         )

@@ -102,5 +102,5 @@ def test_a_peer_on_our_own_link_is_really_probed_and_left_alone(tmp_path):
         program = host.start("as_nccl", [*COMMAND, "pin", "-v", "--probe-time=30s", "--"])
         assert program.connect() == OWN_LABEL
         assert program.finish() == [
-            "QP 17 to 127.0.0.2 is not pinned: the peer is so near that there is only one path"
+            "QP 17 to 127.0.0.2 is not pinned: there is only one path to the peer"
         ]

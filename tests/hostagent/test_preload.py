@@ -171,7 +171,7 @@ def test_it_says_when_nothing_was_there_to_avoid(host, avoid):
     program = host.start(FLOWGAP_PIN_AVOID=avoid)
     assert spines_of(program, 4) == ALL
     (line,) = program.finish()
-    assert line.startswith(f"no path to {PEER} crosses anything that is to be avoided")
+    assert line.startswith(f"no path to {PEER} crosses anything on the avoid list")
 
 
 def test_a_dead_path_is_left_out_but_one_silent_switch_is_not(host):
@@ -190,7 +190,7 @@ def test_a_dead_path_is_left_out_but_one_silent_switch_is_not(host):
         ({}, {"gid_index": -1}, "it uses InfiniBand"),
         ({}, {"gid_index": 0}, "GID 0 is not RoCEv2"),
         ({}, {"gid_index": 5}, "GID 5 cannot be read: No data available"),
-        ({"FLOWGAP_PIN_AVOID": "10.0.0.1"}, {}, "every path is to be avoided"),
+        ({"FLOWGAP_PIN_AVOID": "10.0.0.1"}, {}, "every path crosses something on the avoid list"),
         ({"FLOWGAP_PIN_AVOID": "spine\x1b[2J"}, {}, "has 'spine?[2J', which is neither"),
         ({"FLOWGAP_PIN_AVOID": "10.0.0.1-"}, {}, "has '10.0.0.1-', which is neither"),
         ({"FLOWGAP_PIN_AVOID": "1" * 5000}, {}, "which is neither"),
@@ -232,7 +232,7 @@ def test_verbose_names_every_qps_port_and_path(host):
     assert program.finish() == [
         f"QP 17 to {PEER} has source port {source_port(label)}, on path {spine(label) + 1} of 4: "
         f"10.0.0.1 10.1.0.{spine(label)} 10.0.0.2",
-        f"QP 18 to {OWN} is not pinned: the peer is so near that there is only one path",
+        f"QP 18 to {OWN} is not pinned: there is only one path to the peer",
     ]
 
 

@@ -43,10 +43,10 @@ static size_t order_paths(workspace *work)
 /* A switch can answer each host from another address, so a wrong one is easy to give. */
 static void mention_unused_avoid(const fg_pin_ends *ends)
 {
-    static const fg_pin_reason unused = {"crosses anything that is to be avoided"};
+    static const fg_pin_reason unused = {"crosses anything on the avoid list"};
     fg_pin_address_text peer = fg_pin_describe(&ends->peer);
     if (fg_pin_is_news(&unused))
-        fg_pin_say("no path to %s %s; 'flowgap paths %s' lists their hops", peer.text, unused.text,
+        fg_pin_say("no path to %s %s; 'flowgap paths %s' lists the hops", peer.text, unused.text,
                    peer.text);
 }
 
@@ -60,7 +60,7 @@ static bool deal(workspace *work, int folder, const fg_pin_ends *ends,
     }
     size_t count = choice->path_count = order_paths(work);
     if (!count)
-        return fg_pin_fail(why, "every path is to be avoided");
+        return fg_pin_fail(why, "every path crosses something on the avoid list");
     if (count == map->head.path_count && work->settings.hop_count + work->settings.link_count)
         mention_unused_avoid(ends);
     uint32_t turn;

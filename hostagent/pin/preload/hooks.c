@@ -84,7 +84,7 @@ static bool find_ends(const fg_ibv_qp *qp, const fg_ibv_ah_attr *address, fg_pin
         return fg_pin_fail(why, "it uses InfiniBand, which has no source port");
     memcpy(&ends->peer, &address->grh.dgid, sizeof ends->peer);
     if (!real.query_gid)
-        return fg_pin_fail(why, "libibverbs is older than that of rdma-core 32");
+        return fg_pin_fail(why, "libibverbs is too old; pinning needs rdma-core 32 or later");
     fg_ibv_gid_entry own;
     unsigned index = address->grh.sgid_index;
     if ((errno = real.query_gid(qp->context, address->port_num, index, &own, 0, sizeof own)))
@@ -140,7 +140,7 @@ static void report_unpinned(const fg_ibv_qp *qp, const fg_pin_ends *ends, const 
 {
     if (fg_pin_verbose() || (*why->text && fg_pin_is_news(why)))
         fg_pin_say("QP %u to %s is not pinned: %s", qp->qp_num, fg_pin_describe(&ends->peer).text,
-                   *why->text ? why->text : "the peer is so near that there is only one path");
+                   *why->text ? why->text : "there is only one path to the peer");
 }
 
 static int connect_qp(fg_ibv_qp *qp, fg_ibv_qp_attr *attr, int mask)

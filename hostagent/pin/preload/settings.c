@@ -15,8 +15,8 @@ static bool read_probe_time(const char *text, fg_pin_settings *settings, fg_pin_
     char *end = "";
     long milliseconds = text && *text ? strtol(text, &end, 10) : DEFAULT_PROBE_MS;
     if (*end || milliseconds < 1 || milliseconds > MAX_PROBE_MS)
-        return fg_pin_fail(why, "FLOWGAP_PIN_PROBE_MS is '%.40s', but must be from 1 to %d", text,
-                           MAX_PROBE_MS);
+        return fg_pin_fail(why, "FLOWGAP_PIN_PROBE_MS is '%.40s', but must be from 1 to %d ms",
+                           text, MAX_PROBE_MS);
     settings->probe_ms = (uint32_t)milliseconds;
     return true;
 }
@@ -49,7 +49,7 @@ bool fg_pin_read_settings(fg_pin_settings *settings, fg_pin_reason *why)
         if (!read_avoided(text, text + length, settings))
             return fg_pin_fail(why,
                                "FLOWGAP_PIN_AVOID has '%.*s', which is neither an IP address nor "
-                               "two that are joined by '-'",
+                               "two addresses joined by '-'",
                                length < 100 ? (int)length : 100, text);
         text += length;
     }

@@ -1,5 +1,6 @@
 import math
 import random
+import re
 import struct
 import subprocess
 import sys
@@ -11,7 +12,19 @@ from scapy.layers.l2 import Ether
 from native.base.errors import BadInput
 from native.binding.packet import parse
 from testbed.capture.survey import MAX_FLOWS
-from tests.support import COMMAND, MS, ROOT, US, ack, cnp, flowgap, flowgap_json, pfc, roce
+from tests.support import (
+    COMMAND,
+    FIXTURES,
+    MS,
+    ROOT,
+    US,
+    ack,
+    cnp,
+    flowgap,
+    flowgap_json,
+    pfc,
+    roce,
+)
 from tests.testbed.capture.captures import SEND, analyzed, pcap, records, saved
 
 PACKETS = records(SEND)
@@ -136,9 +149,9 @@ def test_qps_on_one_port_hide_each_others_gaps(analyze):
     assert [(at["flowlets"], at["switch_flowlets"]) for at in apart["flows"]] == [(3, 3)] * 2
     assert [(at["flowlets"], at["switch_flowlets"]) for at in shared["flows"]] == [(3, 1)] * 2
     [flowlets] = apart["findings"]
-    assert "something to work with: it sees 6 flowlets in 2 flows" in flowlets
+    assert "can move these flows: it sees 6 flowlets in 2 flows" in flowlets
     ports, flowlets = shared["findings"]
-    assert "2 QPs" in ports and "port 50000" in ports and "nothing to work with" in flowlets
+    assert "2 QPs" in ports and "port 50000" in ports and "cannot move these flows" in flowlets
 
 
 MARKED = roce(3)[:15] + b"\x03" + roce(3)[16:]
@@ -162,13 +175,13 @@ GLOBAL_PAUSE = pfc(0)[:14] + b"\0\1\xff\xff" + bytes(42)
 def test_findings(tmp_path, frames, finding):
     unnumbered = [f if f[12:14] != b"\x08\0" else f[:18] + bytes(2) + f[20:] for f in frames]
     found, flowlets = analyzed(saved(tmp_path, pcap(enumerate(unnumbered))))["findings"]
-    assert finding in found and "nothing to work with" in flowlets
+    assert finding in found and "cannot move these flows" in flowlets
 
 
 def test_one_late_gap_is_little_to_work_with(tmp_path):
     packets = [(n * US + MS * (n > 8), roce(n)) for n in range(10)]
     [found] = analyzed(saved(tmp_path, pcap(packets)))["findings"]
-    assert "little to work with" in found and "90% of the bytes" in found
+    assert "can move little" in found and "90% of the bytes" in found
 
 
 def test_a_timeout_under_the_packets_spacing_is_named(tmp_path):
@@ -197,7 +210,7 @@ def test_copies_that_cannot_be_told_from_retransmissions_draw_a_warning(analyze)
         (
             pcap([p for p in PACKETS if TCP in Ether(p[1])]),
             MS,
-            "perftest's TCP set-up. A hardware NIC",
+            "perftest's TCP set-up. RDMA on a hardware NIC",
         ),
         (
             pcap([(0, bytes(IP(src="192.0.2.1", dst="192.0.2.2") / TCP()))], 228),
@@ -229,7 +242,7 @@ def test_table_and_plot(tmp_path):
     data = [Ether(frame) for _, frame in PACKETS if parse(frame).kind == "data"]
     assert row[:5] == ["192.0.2.2", "192.0.2.1", "19", str(data[0].sport), "80"]
     assert row[-4:] == ["37", "0", "0", "0"]
-    assert "has something to work with" in done.stdout
+    assert "can move these flows" in done.stdout
     assert "90 right, 0 wrong" in done.stdout
     assert "192.0.2.1, QP 19" in (tmp_path / "gaps.svg").read_text(encoding="utf-8")
 
@@ -273,3 +286,26 @@ def test_memory_does_not_grow_with_the_file(tmp_path):
         )
 
     assert peak_kib(4000) - peak_kib(200) < 2000
+
+
+def test_trying_a_policy_gives_what_tune_gives_for_a_capture():
+    capture, policies = FIXTURES / "send.pcap.gz", "hf2t,periodic"
+    settings = "--set", "max_delay=20ms"
+    tuned = flowgap_json("tune", capture, "--policy", policies, "--timeout", "8ms,1ms", *settings)
+    options = "--try-policy", policies, "--try-timeouts", "8ms,1ms", *settings
+    found = flowgap_json("analyze", capture, FIXTURES / "tcp_lossy.pcap.gz", *options)
+    roce, tcp = found["captures"]
+    assert {"format": 1, **roce["policy_trials"]} == tuned and len(tuned["timeouts"]) == 4
+    assert roce["flows"] and tcp["tcp_flows"] and "policy_trials" not in tcp
+
+
+def test_a_policy_can_be_tried_on_a_pipe():
+    with subprocess.Popen(["cat", FIXTURES / "send.pcap.gz"], stdout=subprocess.PIPE) as writer:
+        options = "--try-policy", "hf2t", "--try-timeouts", "8ms"
+        printed = flowgap("analyze", "-", *options, stdin=writer.stdout).stdout
+    assert "Gap p50" in printed and re.search(r"\nhf2t +8ms +1 +2 ", printed)
+
+
+def test_timeouts_to_try_need_a_policy():
+    done = flowgap("analyze", FIXTURES / "send.pcap.gz", "--try-timeouts", "8ms", expect=2)
+    assert "add --try-policy" in done.stderr

@@ -166,8 +166,8 @@ def test_settings_on_the_command_line(out):
     done = flowgap(
         "shape", SEND, out, "--timeout", "50ms", "--set", "threshold=2ms", "--set", "alpha=false"
     )
-    assert "Threshold T: 2ms" in done.stdout
-    assert "Cut before PSN" in done.stdout
+    assert "Gap threshold: 2ms" in done.stdout
+    assert "Gap before PSN" in done.stdout
     assert "did you mean 'alpha'" in flowgap("shape", SEND, out, "--set", "alfa=1", expect=2).stderr
 
 

@@ -180,7 +180,7 @@ def test_offloads_give_the_figures_of_the_wire(analyze, mss):
     assert figures(host, "data_packets", "merged_packets") == (200, 200)
     assert host["findings"][0].startswith("Offloads: 200 of 200") and not host["warnings"]
     [warning] = analyze(bursts(40_000)[3:])["warnings"]
-    assert "5 TCP packets are larger than a wire's" in warning
+    assert "5 TCP packets are too large for the wire" in warning
 
 
 @pytest.mark.parametrize(

@@ -57,7 +57,7 @@ def test_packets_that_the_recorder_missed_are_no_gap(analyze, psn):
     found = analyze([*in_bursts(message(0, psn, 2400)), (3 * MS, ack((psn + 2399) % 2**24))])
     assert (found["flow"]["flowlets"], found["flow"]["gap_us"]["max"]) == (1, 1)
     assert (found["uncaptured_packets"], found["unexplained_packets"]) == (1799, 0)
-    assert "nothing to work with" in found["text"]
+    assert "cannot move these flows" in found["text"]
     assert "1,799 of 2,400" in found["warnings"][0]
 
 
@@ -160,7 +160,7 @@ def test_a_reused_qp_number_is_a_new_connection(analyze, later, psn, port):
     found = analyze([*message(0, 0, 40), (MS, ack(39)), *again])
     assert (found["flow"]["retransmissions"], found["flow"]["connections"]) == (0, 2)
     assert found["uncaptured_packets"] == found["unexplained_packets"] == 0
-    assert "nothing to work with" in found["text"]
+    assert "cannot move these flows" in found["text"]
 
 
 def test_a_resend_after_a_lost_ack_is_no_new_connection(analyze):
@@ -177,14 +177,14 @@ def test_timeouts_are_named_and_are_no_useful_gaps(analyze):
         packets += [*again[4:], *last[3:], (start + 67_030 * US, ack(psn + 7))]
     found = analyze(packets)
     assert "3 timeouts of 67ms on average took 99% of the time" in found["text"]
-    assert "nothing to work with" in found["text"]
+    assert "cannot move these flows" in found["text"]
 
 
 @pytest.mark.parametrize(("syndrome", "wait"), [(NAK, 2 * MS), (RNR, 80 * MS)])
 def test_a_resend_that_a_nak_asked_for_is_no_timeout(analyze, syndrome, wait):
     found = analyze([*message(0, 0, 8), (9 * US, ack(0, syndrome=syndrome)), *message(wait, 0, 8)])
     assert found["flow"]["timeouts"] == 0
-    assert ("nothing to work with" in found["text"]) == (syndrome == RNR)
+    assert ("cannot move these flows" in found["text"]) == (syndrome == RNR)
 
 
 @pytest.mark.parametrize(

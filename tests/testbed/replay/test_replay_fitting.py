@@ -185,7 +185,8 @@ AT_LINE_RATE = [(88 * psn, roce(psn, payload=1024)) for psn in range(400)]
 
 def test_the_default_speed_gives_up_no_gap_and_is_told(tmp_path):
     document, said, out = chosen(tmp_path, AT_LINE_RATE)
-    assert f"Chose --speed {document['speed']:g}" in said and not document["warnings"]
+    assert float(said.removeprefix("Chose --speed ").split()[0]) == document["speed"]
+    assert not document["warnings"]
     shaped = flowgap_json("shape", out, "/dev/null", "--timeout", "50ms", "--rate", "100Mbps")
     assert shaped["summary"]["gaps_given_up"] == 0 < shaped["summary"]["gaps_injected"]
 

@@ -86,5 +86,5 @@ def test_tune_on_a_capture_agrees_with_shape(tmp_path):
 def test_flowlets_in_a_capture_recommend_no_policy():
     arguments = FIXTURES / "send.pcap.gz", "--timeout", "8ms", "--policy", "hf2t,drain"
     hf2t, drain, _ = flowgap_json("tune", *arguments)["findings"]
-    assert "1 become 2" in hf2t and "no reason to deploy" in hf2t and "slower" in hf2t
+    assert "from 1 to 2" in hf2t and "no reason to deploy" in hf2t and "slower" in hf2t
     assert "cannot show" in drain
