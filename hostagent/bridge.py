@@ -91,8 +91,8 @@ def _make_bridge(ip: Any, ports: Sequence[int], undo: ExitStack) -> None:
         ip.link("set", index=port, master=index)
     ip.link("set", index=index, ifalias=_ALIAS, state="up")
     note(
-        f"made the bridge {name}, which goes when the agent stops; "
-        "bridge the interfaces yourself to keep traffic flowing after that"
+        f"made the bridge {name}, and will remove it when the agent stops. "
+        "To keep traffic flowing after that, put the interfaces in a bridge of your own"
     )
 
 
@@ -103,7 +103,7 @@ def _adopt_bridge(
     if bridge.get("IFLA_IFALIAS") == _ALIAS:
         undo.callback(_remove_bridge, bridge["index"])
     if all(_port_setting(link, "isolated") for link in links):
-        note(f"{name} kept the two interfaces apart; joined them")
+        note(f"the bridge {name} isolated the two interfaces from each other; joined them again")
         for port in ports:
             ip.brport("set", index=port, isolated=0)
     if not bridge_forwards:

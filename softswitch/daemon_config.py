@@ -111,7 +111,7 @@ class SwitchDaemonConfig(DaemonConfig):
             for address in route.to:
                 if address in seen:
                     raise BadInput(
-                        f"routes[{index}].to: {address} has two routes; list all its ways in one"
+                        f"routes[{index}].to: {address} has two routes; merge them into one"
                     )
                 seen.add(address)
         return self

@@ -18,26 +18,54 @@ def agent(
     host: Annotated[str | None, typer.Argument(help="The interface toward the RDMA host.")] = None,
     fabric: Annotated[str | None, typer.Argument(help="The interface toward the switch.")] = None,
     policy: Annotated[
-        str | None, text_option("NAME", f"When to cut a flow: {listed('policy')}.")
+        str | None,
+        text_option(
+            "NAME",
+            f"The rule by which the agent moves flows to other paths: {listed('policy')}. "
+            "`flowgap algorithms` describes each.",
+        ),
     ] = None,
     repath: Annotated[
         str | None,
-        text_option("NAME", "How a cut changes the path: gap or port. Unset, gap with --timeout."),
+        text_option(
+            "NAME",
+            "How to move a flow: gap (pause it for longer than the flowlet timeout) or "
+            "port (change its UDP source port). By default gap if you give --timeout, and "
+            "otherwise port.",
+        ),
     ] = None,
     resequence: Annotated[bool | None, typer.Option(help=RESEQUENCE_HELP)] = None,
     timeout: Timeout = None,
-    max_delay: Annotated[str | None, text_option("TIME", "The most a packet is delayed.")] = None,
+    max_delay: Annotated[
+        str | None,
+        text_option("TIME", "The longest time for which the agent may hold a packet, such as 1ms."),
+    ] = None,
     rate: Annotated[
-        str | None, text_option("RATE", "The link's rate, for pacing a backlog and timing PFC.")
+        str | None,
+        text_option(
+            "RATE",
+            "The rate of the links, such as 25Gbps. The agent sends held packets at this "
+            "rate, and needs it to time PFC pauses.",
+        ),
     ] = None,
     threads: Annotated[
-        int | None, text_option("N", "Use at most so many. By default, one per receive queue.")
+        int | None,
+        text_option(
+            "N",
+            "The most threads to use. By default, one for each receive queue, up to the "
+            "number of CPUs.",
+        ),
     ] = None,
     *,
     options: DaemonOptions,
     as_json: JsonFlag = False,
 ) -> None:
-    """Run the host agent between two interfaces, until Ctrl-C or SIGTERM. Needs root."""
+    """Run the agent between an RDMA host and its switch. Needs root.
+
+    The agent forwards RoCEv2 between two interfaces that have no IP address, and a Linux bridge
+    carries all other traffic. On Ctrl-C or SIGTERM it restores the interfaces' settings and prints
+    its counters.
+    """
     if not (options.config or fabric):
         raise BadInput("name two interfaces, as in `flowgap agent eth1 eth2`, or a --config file")
     from hostagent.daemon import AgentDaemon

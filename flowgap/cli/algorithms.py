@@ -12,12 +12,17 @@ app = typer.Typer()
 
 @app.command()
 def algorithms(
-    name: Annotated[str | None, typer.Argument(help="Show this one's keys and counters.")] = None,
+    name: Annotated[
+        str | None,
+        typer.Argument(help="An algorithm whose parameters and counters you want to see."),
+    ] = None,
     plugin: Plugins = None,
-    markdown: Annotated[bool, typer.Option("--markdown", help="Print the reference.")] = False,
+    markdown: Annotated[
+        bool, typer.Option("--markdown", help="Print the manual's reference page, in Markdown.")
+    ] = False,
     as_json: JsonFlag = False,
 ) -> None:
-    """List the policies, balancers and congestion controls, with their parameters."""
+    """List the agent's policies, the switches' balancers and the NICs' congestion controls."""
     from native.algorithms import reference
 
     chosen = reference.select(name)
@@ -33,5 +38,5 @@ def algorithms(
                 print_table(columns, ([*map(unmarked, row)] for row in rows), labels=len(columns))
     else:
         rows = [[f"--{each.kind}", each.name, unmarked(each.about)] for each in chosen]
-        print_table(["Option", "Name", "About"], rows, labels=3)
-        say("\n`flowgap algorithms NAME` shows one's parameters and counters.")
+        print_table(["Option", "Name", "What it does"], rows, labels=3)
+        say("\n`flowgap algorithms NAME` shows an algorithm's parameters and counters.")

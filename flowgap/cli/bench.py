@@ -10,12 +10,20 @@ from native.base.console import JsonFlag
 
 app = typer.Typer()
 bench = typer.Typer(no_args_is_help=True, rich_markup_mode=None)
-app.add_typer(bench, name="bench", help="Measure flowgap's speed beside its peers.")
+app.add_typer(
+    bench, name="bench", help="Measure flowgap's own speed, and compare it with other tools."
+)
 
 Rounds = Annotated[
-    int, typer.Option(min=1, max=1000, metavar="N", help="How often each side is measured.")
+    int,
+    typer.Option(min=1, max=1000, metavar="N", help="How many times to repeat each measurement."),
 ]
-Packets = Annotated[int, typer.Option(min=1000, max=10**8, metavar="N", help="In each round.")]
+Packets = Annotated[
+    int,
+    typer.Option(
+        min=1000, max=10**8, metavar="N", help="The number of packets in the test capture."
+    ),
+]
 
 
 class Medium(StrEnum):
@@ -26,17 +34,31 @@ class Medium(StrEnum):
 @bench.command()
 def virtual(
     rounds: Rounds = 3,
-    topology: Annotated[Path | None, typer.Option(metavar="FILE", help="As for `run`.")] = None,
-    flows: Annotated[Path | None, typer.Option(metavar="FILE", help="As for `run`.")] = None,
+    topology: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Simulate the network in this file.")
+    ] = None,
+    flows: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Simulate the flows in this file.")
+    ] = None,
     size: Annotated[
-        str, typer.Option(metavar="NAME", help="one-flow, or hosts: 32, 128 or 1024.")
+        str,
+        typer.Option(
+            metavar="NAME",
+            help="The size of the run: one-flow, or a fabric of 32, 128 or 1024 hosts.",
+        ),
     ] = "32",
     against: Annotated[
-        Path | None, typer.Option(metavar="PROGRAM", help="Another release's `flowgap`.")
+        Path | None,
+        typer.Option(
+            metavar="PROGRAM", help="The flowgap command of another release, to compare with."
+        ),
     ] = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """The time and memory of `run reference`."""
+    """Time a simulation, and measure its memory.
+
+    The command that is measured is `flowgap run reference`.
+    """
     from testbed.bench.virtual import measure
 
     measure(rounds, topology, flows, size, against).show(as_json)
@@ -44,7 +66,10 @@ def virtual(
 
 @bench.command()
 def analyze(rounds: Rounds = 3, packets: Packets = 1_000_000, as_json: JsonFlag = False) -> None:
-    """`analyze` beside tshark printing times and QPs."""
+    """Compare the speed of reading a capture with tshark's.
+
+    `flowgap analyze` makes its whole report, and tshark prints each packet's time and QP.
+    """
     from testbed.bench.analyze import measure
 
     measure(rounds, packets).show(as_json)
@@ -53,10 +78,15 @@ def analyze(rounds: Rounds = 3, packets: Packets = 1_000_000, as_json: JsonFlag 
 @bench.command()
 def forward(
     rounds: Rounds = 5,
-    only: Annotated[Medium | None, typer.Option(help="Leave out the other's rows.")] = None,
+    only: Annotated[
+        Medium | None, typer.Option(help="Measure only on veths, or only in shared memory (memif).")
+    ] = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """The agent's rate on veths and in shared memory, beside dpdk-testpmd. Needs root."""
+    """Measure the agent's packet rate. Needs root.
+
+    The agent is compared with dpdk-testpmd, on veths and in shared memory.
+    """
     from testbed.bench.forward import measure_agent
 
     measure_agent(rounds, only).show(as_json)
@@ -64,7 +94,10 @@ def forward(
 
 @bench.command()
 def switch(rounds: Rounds = 5, as_json: JsonFlag = False) -> None:
-    """The switch's rate on veths, beside dpdk-testpmd. Needs root."""
+    """Measure the switch's packet rate. Needs root.
+
+    The switch is compared with dpdk-testpmd, on veths.
+    """
     from testbed.bench.forward import measure_switch
 
     measure_switch(rounds).show(as_json)
@@ -72,7 +105,7 @@ def switch(rounds: Rounds = 5, as_json: JsonFlag = False) -> None:
 
 @bench.command()
 def release(rounds: Rounds = 5, as_json: JsonFlag = False) -> None:
-    """How late a held packet leaves the agent. Needs root."""
+    """Measure how late the agent sends a held packet. Needs root."""
     from testbed.bench.release import measure
 
     measure(rounds).show(as_json)
@@ -80,7 +113,7 @@ def release(rounds: Rounds = 5, as_json: JsonFlag = False) -> None:
 
 @bench.command()
 def idle(rounds: Rounds = 3, as_json: JsonFlag = False) -> None:
-    """The CPU that the daemons use without traffic. Needs root."""
+    """Measure the CPU use of an idle agent and switch. Needs root."""
     from testbed.bench.idle import measure
 
     measure(rounds).show(as_json)

@@ -13,14 +13,18 @@ app = typer.Typer()
 
 @app.command()
 def control(
-    socket: Annotated[str, typer.Argument(help="The path that the daemon got as --control.")],
+    socket: Annotated[
+        str, typer.Argument(help="The socket that the agent or switch was given with --control.")
+    ],
     changes: Annotated[
         list[str] | None,
-        typer.Argument(metavar="KEY=VALUE", help="Settings, such as agent.policy=off."),
+        typer.Argument(
+            metavar="KEY=VALUE", help="Settings to change first, such as agent.policy=off."
+        ),
     ] = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Show a running agent's or switch's status, after changing any of its settings."""
+    """Show the status of a running agent or switch, or change its settings."""
     from native.daemon.control import Control
     from native.daemon.report import print_status
 

@@ -15,24 +15,46 @@ if TYPE_CHECKING:
 
 
 ConfigFile = Annotated[
-    Path | None, text_option("FILE", "Settings in TOML. Options win; SIGHUP reads it again.")
+    Path | None,
+    text_option(
+        "FILE", "A TOML file of settings. Options override the file, and SIGHUP reloads it."
+    ),
 ]
 PortKind = Annotated[
     str | None,
-    text_option("KIND", "af_xdp, scapy, dpdk, or auto (the default): af_xdp, or else scapy."),
+    text_option(
+        "KIND",
+        "How to send and receive frames: af_xdp, dpdk, scapy (far slower) or auto. "
+        "The default is auto, which takes af_xdp if it works, and otherwise scapy.",
+    ),
 ]
-Timeout = Annotated[str | None, text_option("TIME", "The flowlet timeout, such as 100us.")]
-Seed = Annotated[int | None, text_option("N", "Seeds every random choice.")]
+Timeout = Annotated[
+    str | None,
+    text_option(
+        "TIME",
+        "The flowlet timeout: how long a flow must be idle before a switch may move "
+        "it, such as 100us.",
+    ),
+]
+Seed = Annotated[int | None, text_option("N", "The seed for all random choices.")]
 ControlSocket = Annotated[
-    Path | None, text_option("SOCKET", "Answer `flowgap control` on a socket at this path.")
+    Path | None,
+    text_option("SOCKET", "Make a Unix socket at this path, for `flowgap control` to use."),
 ]
 Metrics = Annotated[
     str | None,
-    text_option("[ADDRESS:]PORT", "Serve Prometheus metrics, on loopback unless told where."),
+    text_option(
+        "[ADDRESS:]PORT",
+        "Serve Prometheus metrics on this TCP port. Without an address, only on loopback.",
+    ),
 ]
 Assignments = Annotated[
     list[str] | None,
-    typer.Option("--set", metavar="KEY=VALUE", help="Set any key of the file. May be repeated."),
+    typer.Option(
+        "--set",
+        metavar="KEY=VALUE",
+        help="Set any key that the --config file can have. May be repeated.",
+    ),
 ]
 
 

@@ -21,12 +21,16 @@ def doctor(
         list[str] | None,
         typer.Option(
             metavar="CHECK,...",
-            help="Fail unless these checks are ok, such as af-xdp,tcpreplay. May be repeated.",
+            help="Exit with code 1 unless these checks pass, as in af-xdp,tcpreplay. May be "
+            "repeated.",
         ),
     ] = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Try what flowgap needs of this machine, and say how to fix what is missing."""
+    """Check which features work on this machine, and say how to fix the others.
+
+    Run it as root to check what labs and agents need.
+    """
     from testbed.lab.doctor import chosen, examine
 
     findings = list(examine())

@@ -15,9 +15,16 @@ if TYPE_CHECKING:
 app = typer.Typer()
 
 LabName = Annotated[
-    str | None, typer.Option("--name", metavar="NAME", help="Which lab, if several are up.")
+    str | None,
+    typer.Option(
+        "--name",
+        metavar="NAME",
+        help="The name of the lab. You need it only if several labs are up.",
+    ),
 ]
-_Which = Annotated[str | None, typer.Argument(metavar="NAME", help="The same as --name.")]
+_Which = Annotated[
+    str | None, typer.Argument(metavar="NAME", help="The name of the lab, as for --name.")
+]
 
 
 @app.command()
@@ -26,22 +33,41 @@ def up(
     overrides: Overrides,
     source: ScenarioName = "lab",
     name: Annotated[
-        str | None, typer.Option("--name", metavar="NAME", help="By default, the scenario's.")
+        str | None,
+        typer.Option(
+            "--name", metavar="NAME", help="A name for the lab. By default, the scenario's name."
+        ),
     ] = None,
-    port: Annotated[str, typer.Option(metavar="KIND", help="auto, af_xdp or scapy.")] = "auto",
+    port: Annotated[
+        str,
+        typer.Option(
+            metavar="KIND",
+            help="How agents and switches send and receive frames: af_xdp, scapy (far slower), "
+            "or auto, which takes af_xdp if it works.",
+        ),
+    ] = "auto",
     events: Annotated[
-        bool, typer.Option("--events", help="Play the scenario's events, from when the lab is up.")
+        bool,
+        typer.Option(
+            "--events",
+            help="Apply the scenario's timed link changes, counting from when the lab is up.",
+        ),
     ] = False,
     guests: Annotated[
         str | None,
         typer.Option(
             metavar="HOST,...",
-            help="Give these hosts, or all, a kernel of their own with Soft-RoCE.",
+            help="Make these hosts virtual machines with Soft-RoCE, so that they can run RDMA "
+            "programs. Give names such as h0,h2, or the word all.",
         ),
     ] = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Start a lab of namespaces that stays up for your own tools. Needs root."""
+    """Start a lab: a small test network inside this machine. Needs root.
+
+    The lab's hosts and switches are network namespaces, and each host has an agent in its link. The
+    lab has no route to the outside, and stays up until `flowgap down`.
+    """
     from testbed.lab.lab import standing_lab
     from testbed.lab.state import check_name, name_for
     from testbed.lab.status import describe_settings, overview, print_hosts
@@ -55,23 +81,35 @@ def up(
         print_json(overview(lab.record) | {"scenario": resolved, "port": lab.port, "mtu": lab.mtu})
         return
     settings = describe_settings(resolved["agent"], resolved["switch"])
-    print(f"lab {lab.record.name} is up on {lab.port}: {settings}\n")
+    print(f"Lab '{lab.record.name}' is up on {lab.port}: {settings}\n")
     print_hosts(lab.record)
     which = "" if name is None else f" --name {name}"
-    note(f"\nRun a command with `flowgap exec{which} h0 -- CMD`; end with `flowgap down{which}`.")
+    host = next(iter(lab.record.hosts))
+    note(f"\nRun a command on a host with `flowgap exec{which} {host} -- COMMAND`.")
+    note(f"Remove the lab with `flowgap down{which}`.")
 
 
 @app.command("exec", context_settings={"ignore_unknown_options": True})
 def execute(
     node: Annotated[
-        str, typer.Argument(metavar="HOST", help="A host, or a node such as h0-agent or leaf0.")
+        str,
+        typer.Argument(
+            metavar="HOST",
+            help="A host such as h0. An agent (h0-agent) or a switch (leaf0) works too.",
+        ),
     ],
     command: Annotated[
-        list[str] | None, typer.Argument(metavar="-- CMD", help="By default, your shell.")
+        list[str] | None,
+        typer.Argument(
+            metavar="-- COMMAND", help="The command to run. Without one, you get a shell."
+        ),
     ] = None,
     name: LabName = None,
 ) -> None:
-    """Run a command on a host of a lab, where the other hosts go by their names."""
+    """Run a command on one of a lab's hosts.
+
+    The command can reach the other hosts by name, as in `ping h2`.
+    """
     from testbed.lab.entry import become
     from testbed.lab.state import choose_record
 
@@ -86,12 +124,16 @@ def status(
     watch: Annotated[
         bool,
         typer.Option(
-            "--watch", help="Show it again each second; with --json, as a line each time."
+            "--watch",
+            help="Refresh every second until Ctrl-C. With --json, print one line each time.",
         ),
     ] = False,
     as_json: JsonFlag = False,
 ) -> None:
-    """Show a lab's hosts, each QP's rate, gaps and flowlets, and each path's load."""
+    """Show a lab's hosts, what the agents are doing to each QP, and the load on each link.
+
+    The exit code is 1 if an agent, a switch or a guest has died.
+    """
     from testbed.lab.daemons import Daemons
     from testbed.lab.state import choose_record, require_root, standing_records
     from testbed.lab.status import describe_faults, keep_printing, print_report, reports
@@ -138,7 +180,7 @@ def change(
     if as_json:
         print_json({"name": record.name, **tables})
     else:
-        print(f"lab {record.name}: {describe_settings(tables['agent'], tables['switch'])}")
+        print(f"Lab '{record.name}' now has {describe_settings(tables['agent'], tables['switch'])}")
 
 
 @app.command()
@@ -174,14 +216,14 @@ def down(
     if as_json:
         print_json({"removed": removed})
     else:
-        print("\n".join(f"lab {each} is down" for each in removed) or "no lab is up")
+        print("\n".join(f"Lab '{each}' is down" for each in removed) or "no lab is up")
 
 
 def _standing(record: "Record") -> "Record":
     if holder := record.holder():
         raise RunFailed(
             f"the lab '{record.name}' is still starting, or is private to a command "
-            f"(process {holder.pid}); wait for that, or end it"
+            f"(process {holder.pid}); wait for that process, or end it"
         )
     return record
 
@@ -194,6 +236,6 @@ def _list(records: list["Record"], as_json: bool) -> None:
     elif records:
         rows = ([at.name, at.scenario, len(at.hosts), len(at.switches)] for at in records)
         print_table(["Lab", "Scenario", "Hosts", "Switches"], rows, labels=2)
-        note("\nSee one with `flowgap status NAME`.")
+        note("\n`flowgap status NAME` shows one of these labs.")
     else:
         say("no lab is up; start one with `flowgap up`")

@@ -32,7 +32,8 @@ _Link = Annotated[
     list[str],
     typer.Argument(
         metavar="LINK",
-        help="Its two ends, as leaf0 spine1 or leaf0:spine1; or a host, for its link.",
+        help="The two ends of the link, as in leaf0 spine1 or leaf0:spine1. A host's name "
+        "alone means the link from that host to its leaf.",
     ),
 ]
 
@@ -40,17 +41,28 @@ _Link = Annotated[
 @app.command()
 def link(
     ends: _Link,
-    down: Annotated[bool, typer.Option("--down", help="Fail it. Routes avoid it.")] = False,
-    up: Annotated[bool, typer.Option("--up", help="Bring it back.")] = False,
+    down: Annotated[
+        bool, typer.Option("--down", help="Take the link down. The switches route around it.")
+    ] = False,
+    up: Annotated[bool, typer.Option("--up", help="Bring the link back up.")] = False,
     rate: Annotated[
-        str | None, typer.Option("--rate", metavar="RATE", help="Such as 10Mbps.")
+        str | None,
+        typer.Option("--rate", metavar="RATE", help="The link's new rate, such as 10Mbps."),
     ] = None,
-    delay: Annotated[str | None, text_option("TIME", "Each way, such as 5ms.")] = None,
-    loss: Annotated[str | None, text_option("SHARE", "Of frames, each way: 0.01 or 1%.")] = None,
+    delay: Annotated[
+        str | None, text_option("TIME", "The link's new one-way delay, such as 5ms.")
+    ] = None,
+    loss: Annotated[
+        str | None,
+        text_option("SHARE", "The share of frames to lose in each direction, as in 0.01 or 1%."),
+    ] = None,
     name: LabName = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Fail, restore or change a link of a running lab, in both directions."""
+    """Take a lab's link down or up, or change its rate, delay or loss.
+
+    A change applies to both directions. With no option, the command shows the link as it is.
+    """
     from testbed.lab.limits import HIGHEST_RATE, rate_doubt
     from testbed.lab.links import Links, describe_link
 
@@ -88,18 +100,27 @@ def capture(
     output: Annotated[
         Path,
         typer.Option(
-            "--write", "-w", metavar="FILE", help="A pcap file, or - for standard output."
+            "--write",
+            "-w",
+            metavar="FILE",
+            help="The pcap file to write, or - for standard output.",
         ),
     ],
-    duration: Annotated[str | None, text_option("TIME", "Stop after this, such as 10s.")] = None,
+    duration: Annotated[
+        str | None, text_option("TIME", "Stop after this time, such as 10s.")
+    ] = None,
     count: Annotated[
         int | None,
-        typer.Option("--count", "-c", metavar="N", min=1, help="Stop after so many frames."),
+        typer.Option("--count", "-c", metavar="N", min=1, help="Stop after this many frames."),
     ] = None,
     name: LabName = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Record a link of a running lab, in both directions, until Ctrl-C."""
+    """Record the frames on a lab's link to a pcap file.
+
+    Use this in place of tcpdump, which cannot see frames that XDP has taken. It records both
+    directions, until Ctrl-C, --duration or --count stops it.
+    """
     from testbed.lab.capture import LinkCapture
 
     seconds = positive(DURATION, duration, "--duration") / 1e9 if duration else math.inf
@@ -122,10 +143,11 @@ def capture(
     header = next(chunks)  # an earlier file stays if the capture cannot start
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, stop)
-    note(f"Capturing {taken.link} at {taken.node}; Ctrl-C ends it")
+    note(f"Capturing {taken.link} at {taken.node}; press Ctrl-C to stop")
     if taken.node not in taken.daemons.record.switches:
         note(
-            "On AF_XDP an agent sees only RoCEv2 and PFC; the host's link to its leaf has the rest"
+            "On AF_XDP an agent sees only RoCEv2 and PFC. For other traffic, capture the "
+            "link from the host to its leaf."
         )
     try:
         _write(output, chain([header], chunks))
@@ -148,7 +170,9 @@ def _write(path: Path, chunks: Iterable[bytes]) -> None:
                 file.write(chunk)
                 file.flush()
     except OSError as error:
-        raise RunFailed(f"{path}: {error.strerror}; it keeps the frames written so far") from None
+        raise RunFailed(
+            f"{path}: {error.strerror}; the file keeps the frames written so far"
+        ) from None
 
 
 def _daemons(name: str | None) -> "Daemons":
@@ -157,5 +181,5 @@ def _daemons(name: str | None) -> "Daemons":
 
     record = choose_record(name)
     if not record.daemons:
-        raise RunFailed(f"the lab '{record.name}' is still starting; wait for that")
+        raise RunFailed(f"the lab '{record.name}' is still starting; try again when it is up")
     return Daemons(record)

@@ -49,80 +49,164 @@ def perf(
     test: Annotated[
         str,
         typer.Argument(
-            help="write_bw, send_bw, read_bw, write_lat, send_lat or read_lat. "
-            f"Or, with options of their own, {', '.join(TESTS)}."
+            help="A test of perftest: write_bw, send_bw, read_bw, write_lat, send_lat or "
+            f"read_lat. Or a test of nccl-tests: {', '.join(TESTS)}. Those have other options, "
+            "which `flowgap perf all_reduce --help` lists."
         ),
     ],
     host: Annotated[
-        str | None, typer.Argument(help="Be the client of the --server at this address.")
+        str | None,
+        typer.Argument(
+            help="The address of a machine that runs `flowgap perf --server`, to test against."
+        ),
     ] = None,
     *,
     size: Annotated[
         str | None,
-        Option("-s", "--size", metavar="BYTES", help="Of a message: 65536, or 2 for latency."),
+        Option(
+            "-s",
+            "--size",
+            metavar="BYTES",
+            help="The message size. By default 65536, or 2 in a latency test.",
+        ),
     ] = None,
-    every_size: Annotated[bool, Option("-a", "--all", help="Run sizes from 2 to 2^23.")] = False,
+    every_size: Annotated[
+        bool, Option("-a", "--all", help="Test each power of two from 2 bytes to 8 MiB.")
+    ] = False,
     iters: Annotated[
         int | None,
-        Option("-n", "--iters", metavar="N", help="Messages per QP: 1000, or 5000 for write_bw."),
+        Option(
+            "-n",
+            "--iters",
+            metavar="N",
+            help="The number of messages for each QP. By default 1000, or 5000 in write_bw.",
+        ),
     ] = None,
     duration: Annotated[
         str | None,
-        Option("-D", "--duration", metavar="TIME", help="Run this long: seconds, or as in 10ms."),
+        Option(
+            "-D",
+            "--duration",
+            metavar="TIME",
+            help="Run for this long: a number of seconds, or a time such as 10ms.",
+        ),
     ] = None,
     endless: Annotated[
-        bool, Option("--run_infinitely", help="Print a row for each -D, until Ctrl-C.")
+        bool,
+        Option(
+            "--run_infinitely", help="Run until Ctrl-C, and print a row after each period of -D."
+        ),
     ] = False,
     qp: Annotated[int, Option("-q", "--qp", metavar="N", help="The number of QPs.")] = 1,
     tx_depth: Annotated[
-        int, Option("-t", "--tx-depth", metavar="N", help="Messages under way per QP.")
+        int,
+        Option(
+            "-t", "--tx-depth", metavar="N", help="The most messages that a QP has outstanding."
+        ),
     ] = 128,
     outs: Annotated[
-        int | None, Option("-o", "--outs", metavar="N", help="READs under way per QP; 16 at most.")
+        int | None,
+        Option(
+            "-o", "--outs", metavar="N", help="The most READs that a QP has outstanding, up to 16."
+        ),
     ] = None,
-    mtu: Annotated[int | None, Option("-m", "--mtu", metavar="BYTES", help="256 to 4096.")] = None,
+    mtu: Annotated[
+        int | None, Option("-m", "--mtu", metavar="BYTES", help="The RoCE MTU, from 256 to 4096.")
+    ] = None,
     qp_timeout: Annotated[
         int | None,
         Option(
-            "-u", "--qp-timeout", metavar="N", min=1, max=31, help="Retransmit after 4.096us * 2^N."
+            "-u",
+            "--qp-timeout",
+            metavar="N",
+            min=1,
+            max=31,
+            help="Set the ACK timeout to 4.096us * 2^N.",
         ),
     ] = None,
     retries: Annotated[
-        int | None, Option("--retry_count", metavar="N", help="Retransmit this often at most.")
+        int | None,
+        Option(
+            "--retry_count",
+            metavar="N",
+            help="The most times that a QP retransmits before it fails.",
+        ),
     ] = None,
-    bidirectional: Annotated[bool, Option("-b", "--bidirectional", help="Both send.")] = False,
-    reverse: Annotated[bool, Option("--reversed", help="The server sends.")] = False,
-    no_peak: Annotated[bool, Option("-N", "--noPeak", help="Leave the peak out.")] = False,
+    bidirectional: Annotated[
+        bool, Option("-b", "--bidirectional", help="Send in both directions at once.")
+    ] = False,
+    reverse: Annotated[
+        bool, Option("--reversed", help="Send from the server to the client.")
+    ] = False,
+    no_peak: Annotated[
+        bool, Option("-N", "--noPeak", help="Do not measure the peak bandwidth.")
+    ] = False,
     connection: Annotated[
-        str, Option("-c", "--connection", metavar="TYPE", help="Only RC.")
+        str,
+        Option("-c", "--connection", metavar="TYPE", help="The transport. Only RC is supported."),
     ] = "RC",
-    ipv6: Annotated[bool, Option("--ipv6", help="RoCEv2 over IPv6.")] = False,
-    gbits: Annotated[bool, Option("--report_gbits", help="Gb/s in place of MiB/s.")] = False,
+    ipv6: Annotated[bool, Option("--ipv6", help="Send RoCEv2 over IPv6.")] = False,
+    gbits: Annotated[
+        bool, Option("--report_gbits", help="Report bandwidth in Gb/s, not in MiB/s.")
+    ] = False,
     only: Annotated[
         str | None,
-        Option("--output", metavar="NAME", help="Print only bandwidth, message_rate or latency."),
+        Option(
+            "--output",
+            metavar="NAME",
+            help="Print only one figure: bandwidth, message_rate or latency.",
+        ),
     ] = None,
     limit_bw: Annotated[
-        float, Option("-w", "--limit_bw", metavar="N", help="Fail under this bandwidth.")
+        float,
+        Option(
+            "-w",
+            "--limit_bw",
+            metavar="N",
+            help="Fail if the average bandwidth is under N MiB/s, or N Gb/s with --report_gbits.",
+        ),
     ] = 0,
     limit_msgrate: Annotated[
-        float, Option("-y", "--limit_msgrate", metavar="MPPS", help="Fail under this message rate.")
+        float,
+        Option(
+            "-y",
+            "--limit_msgrate",
+            metavar="MPPS",
+            help="Fail if the rate is under this many million messages a second.",
+        ),
     ] = 0,
-    out_json: Annotated[bool, Option("--out_json", help="Save perftest_out.json.")] = False,
+    out_json: Annotated[
+        bool, Option("--out_json", help="Also save the results in perftest_out.json.")
+    ] = False,
     out_json_file: Annotated[
-        Path | None, Option("--out_json_file", metavar="FILE", help="Save that under this name.")
+        Path | None,
+        Option(
+            "--out_json_file", metavar="FILE", help="Also save the results as JSON in this file."
+        ),
     ] = None,
     server: Annotated[
-        bool, Option("-Z", "--server", help="Wait for one client, on the address of -d.")
+        bool,
+        Option(
+            "-Z",
+            "--server",
+            help="Be the server: wait for one client on the interface that -d names. Needs root.",
+        ),
     ] = False,
     device: Annotated[
-        str | None, Option("-d", "--ib-dev", metavar="INTERFACE", help="Of a server or client.")
+        str | None,
+        Option(
+            "-d",
+            "--ib-dev",
+            metavar="INTERFACE",
+            help="The network interface for a server or client to use, such as eth0.",
+        ),
     ] = None,
     port: Annotated[
         int, Option("-p", "--port", metavar="N", min=1, max=65535, help="The server's TCP port.")
     ] = 18515,
     scenario: Annotated[
-        str | None, Option(metavar="NAME", help="The fabric: a built-in scenario or a TOML file.")
+        str | None,
+        Option(metavar="NAME", help="The network to simulate: a built-in scenario or a TOML file."),
     ] = None,
     live: LiveFlag = False,
     dilation: Dilation = None,
@@ -134,7 +218,12 @@ def perf(
     ignored_flags: Annotated[int, Option(*FLAGS, count=True, hidden=True)] = 0,
     ignored_options: Annotated[list[str] | None, Option(*OPTIONS, hidden=True)] = None,
 ) -> None:
-    """Measure bandwidth or latency as perftest does, across a lab or between two machines."""
+    """Run the tests of perftest or nccl-tests on flowgap's software NIC.
+
+    The options and columns are those of the real tools. By default the test is simulated in a
+    scenario's network, and needs no root. With --server or a server's address, it sends real frames
+    between two machines or two hosts of a lab.
+    """
     from native.base.settings import validate
     from testbed.perf.report import Report, known_figure
     from testbed.perf.request import Request, known_test
@@ -142,7 +231,9 @@ def perf(
     if collective_of(test):
         raise BadInput(f"{test} has options of its own; put it first, as in `perf {test} -b 8M`")
     if connection.upper() != "RC":
-        raise BadInput(f"-c {connection}: the endpoint has only RC; `flowgap vm` runs the others")
+        raise BadInput(
+            f"-c {connection}: flowgap's NIC has only RC; use `flowgap vm` for the others"
+        )
     _check_mode(bool(host), server, bool(scenario) or dilation is not None)
     check_dilation(dilation, live)
     if endless and not duration:
@@ -181,7 +272,9 @@ def perf(
 
         loaded = load_scenario(scenario or "perf", overrides)
         if device:
-            note(f"Running both ends across a lab. To wait for a client on {device}, add --server.")
+            note(
+                f"Running both ends in a scenario. To wait for a client on {device}, add --server."
+            )
         about = run_across(request, Lab(loaded, ipv6, live, dilation), report)
 
     document = report.end() | about
@@ -200,7 +293,8 @@ def perf(
 def _check_mode(client: bool, server: bool, lab: bool) -> None:
     if client + server + lab > 1:
         raise BadInput(
-            "an address, --server and a lab's --scenario or --dilation exclude each other; keep one"
+            "an address (for a client), --server, and --scenario or --dilation (for a "
+            "simulated network) exclude each other; keep one"
         )
 
 
@@ -215,5 +309,5 @@ def _lone_endpoint(overrides: Overrides) -> Overrides:
     kept = {key: value for key, value in overrides.items() if key != "switch.recovery"}
     for key in kept:
         if not key.startswith("endpoint."):
-            raise BadInput(f"{key} belongs to a lab; drop that option from a server or client")
+            raise BadInput(f"{key} applies only in a scenario; a server or client cannot take it")
     return kept

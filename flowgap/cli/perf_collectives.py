@@ -61,25 +61,56 @@ def collective(
     test: Annotated[str, typer.Argument(metavar="TEST", help=f"One of {', '.join(TESTS)}.")],
     *,
     least: Annotated[
-        str | None, Option("-b", "--minbytes", metavar="BYTES", help="The first size. Unset, 32M.")
+        str | None,
+        Option(
+            "-b", "--minbytes", metavar="BYTES", help="The smallest size to test. By default, 32M."
+        ),
     ] = None,
     most: Annotated[
-        str | None, Option("-e", "--maxbytes", metavar="BYTES", help="The last. Unset, 32M.")
+        str | None,
+        Option(
+            "-e", "--maxbytes", metavar="BYTES", help="The largest size to test. By default, 32M."
+        ),
     ] = None,
     step: Annotated[
-        str, Option("-i", "--stepbytes", metavar="BYTES", help="Added to each.")
+        str,
+        Option("-i", "--stepbytes", metavar="BYTES", help="The step from one size to the next."),
     ] = "1M",
     factor: Annotated[
-        int, Option("-f", "--stepfactor", metavar="N", min=1, help="Multiplies, in place of -i.")
+        int,
+        Option(
+            "-f",
+            "--stepfactor",
+            metavar="N",
+            min=1,
+            help="Multiply the size by N at each step, instead of adding -i.",
+        ),
     ] = 1,
     iters: Annotated[
-        int, Option("-n", "--iters", metavar="N", min=1, help="Iterations of each size.")
+        int,
+        Option(
+            "-n", "--iters", metavar="N", min=1, help="The number of timed iterations of each size."
+        ),
     ] = 1,
     warmup: Annotated[
-        int, Option("-w", "--warmup_iters", metavar="N", min=0, help="Untimed ones before those.")
+        int,
+        Option(
+            "-w",
+            "--warmup_iters",
+            metavar="N",
+            min=0,
+            help="The number of untimed iterations that come first.",
+        ),
     ] = 0,
     aggregated: Annotated[
-        int, Option("-m", "--agg_iters", metavar="N", min=1, help="Operations in an iteration.")
+        int,
+        Option(
+            "-m",
+            "--agg_iters",
+            metavar="N",
+            min=1,
+            help="The number of operations in each iteration.",
+        ),
     ] = 1,
     cycles: Annotated[
         int,
@@ -89,40 +120,63 @@ def collective(
             metavar="N",
             min=0,
             max=10**9,
-            help="Repeat all sizes; 0 until Ctrl-C.",
+            help="Run all sizes N times. With 0, repeat them until Ctrl-C.",
         ),
     ] = 1,
     gpus: Annotated[
         int | None,
         Option(
-            "-g", "--ngpus", metavar="N", min=1, help="GPUs of a thread. Checked against the job."
+            "-g",
+            "--ngpus",
+            metavar="N",
+            min=1,
+            help="GPUs for each thread. The scenario decides the ranks, so this is only "
+            "checked against them.",
         ),
     ] = None,
     threads: Annotated[
         int | None,
-        Option("-t", "--nthreads", metavar="N", min=1, help="Threads of a process. Likewise."),
+        Option(
+            "-t",
+            "--nthreads",
+            metavar="N",
+            min=1,
+            help="Threads for each process. Like -g, this is only checked.",
+        ),
     ] = None,
     seconds: Annotated[
         int,
         Option(
-            "-T", metavar="SECONDS", min=0, help="Fail if a size takes this much scenario time."
+            "-T",
+            metavar="SECONDS",
+            min=0,
+            help="Fail if one size takes longer than this in simulated time. 0 means no limit.",
         ),
     ] = 0,
     timeout: Annotated[
         str | None,
         Option(
             metavar="TIME",
-            help="With a unit, as in 16us, the flowlet timeout. A bare number is nccl-tests' -T.",
+            help="With a unit, as in 16us, this is the flowlet timeout. A bare number means "
+            "the same as -T, as it does in nccl-tests.",
         ),
     ] = None,
     datatype: Annotated[
-        str, Option("-d", "--datatype", metavar="TYPE", help="Of the elements.")
+        str, Option("-d", "--datatype", metavar="TYPE", help="The data type of the elements.")
     ] = "float",
     qps: Annotated[
-        int | None, Option(metavar="N", min=1, help="As NCCL_IB_QPS_PER_CONNECTION.")
+        int | None,
+        Option(
+            metavar="N",
+            min=1,
+            help="The number of QPs for each connection, like NCCL_IB_QPS_PER_CONNECTION.",
+        ),
     ] = None,
     channels: Annotated[
-        int | None, Option(metavar="N", min=1, help="From a NIC to each peer.")
+        int | None,
+        Option(
+            metavar="N", min=1, help="The number of NCCL channels from a NIC to each of its peers."
+        ),
     ] = None,
     scenario: Annotated[
         str, Option(metavar="NAME", help="The cluster: a built-in scenario or a TOML file.")
@@ -131,8 +185,9 @@ def collective(
         Path | None,
         Option(
             metavar="FILE",
-            help="The output of real nccl-tests. Its sizes, from -b to -e, are set beside the "
-            "simulation and one big switch.",
+            help="A file with the output of nccl-tests from a real cluster. Each size in it is "
+            "compared with the simulation, and with an ideal network of one big switch. "
+            "-b and -e choose among the sizes.",
         ),
     ] = None,
     live: LiveFlag = False,
@@ -142,13 +197,13 @@ def collective(
     output_file: Annotated[str | None, Option("-J", "--output_file", hidden=True)] = None,
     idle: list[str],
 ) -> None:
-    """Measure a collective as nccl-tests does, across a scenario's cluster."""
+    """Simulate a collective on a scenario's cluster, with nccl-tests' options and columns."""
     from testbed.perf.against import Comparison
     from testbed.perf.collectives import Series, sizes_between
 
     check_dilation(dilation, live)
     if output_file:
-        raise BadInput("-J: `perf` does not write nccl-tests' file; redirect the output of --json")
+        raise BadInput("-J is not supported; use --json, and redirect the output to a file")
     if timeout is not None and timeout.isdecimal():
         seconds = int(timeout)
     elif timeout is not None:
@@ -159,7 +214,7 @@ def collective(
     cluster = _cluster(scenario, overrides)
     if against:
         if live or cycles != 1 or (step, factor) != ("1M", 1):
-            raise BadInput("--against runs the file's sizes once; drop -i, -f, -N and --live")
+            raise BadInput("--against runs the file's sizes once; leave out -i, -f, -N and --live")
         bounds = size_of("-b", least or "1"), size_of("-e", most or "64G")
         comparison = Comparison(against, cluster, job, bounds, limit)
         series = comparison.simulated
@@ -168,7 +223,7 @@ def collective(
         sizes = sizes_between(first, last, size_of("-i", step), factor)
         series = Series(cluster, job, sizes, datatype, limit)
     if idle:
-        warn(f"no effect here, where only the network is modelled: {', '.join(idle)}")
+        warn(f"these options have no effect, as only the network is modelled: {', '.join(idle)}")
     if aggregated > 1:
         warn("-m: the operations of an iteration run one after another; NCCL may overlap them")
     if gpus or threads:
@@ -221,7 +276,7 @@ def _cluster(name: str, overrides: Overrides) -> "Scenario":
 def _tell_of_ranks(series: "Series", gpus: int) -> None:
     """nccl-tests has -g times -t ranks in each process, and only mpirun counts the processes."""
     if processes := series.processes_of(gpus):
-        note(f"-g and -t: the job's {series.ranks} ranks are as with `mpirun -np {processes}`")
+        note(f"-g and -t: the job's {series.ranks} ranks correspond to `mpirun -np {processes}`")
     else:
         warn(
             f"-g and -t ask for {gpus} GPUs in a process, which does not fit the job's servers, so "

@@ -57,7 +57,7 @@ def screened(words: list[str], known: Collection[str]) -> list[str]:
         spelt.append(name + equals + value)
         option = name if name.startswith("--") else name[:2]
         if option in refused:
-            raise BadInput(f"{option} asks for a test that `perf` lacks; try `flowgap vm`")
+            raise BadInput(f"{option} asks for a test that `flowgap perf` lacks; try `flowgap vm`")
         if option in missed:
             warn(f"{option} has no effect here; `flowgap vm` runs the real perftest")
     return spelt

@@ -25,33 +25,55 @@ def _parse_route(text: str) -> dict[str, Any]:
 @app.command()
 @daemon_options
 def switch(
-    interfaces: Annotated[list[str] | None, typer.Argument(help="The switch's ports.")] = None,
+    interfaces: Annotated[
+        list[str] | None, typer.Argument(help="The interfaces to use as the switch's ports.")
+    ] = None,
     route: Annotated[
         list[str] | None,
         text_option(
-            _ROUTE, "The ways to a host; with its MAC, answer ARP for it. May be repeated."
+            _ROUTE,
+            "A host's address, and the interfaces that lead to it. If you add the host's "
+            "MAC address, the switch answers ARP for that host. May be repeated.",
         ),
     ] = None,
-    balancer: Annotated[str | None, text_option("NAME", f"{listed('balancer')}.")] = None,
+    balancer: Annotated[
+        str | None,
+        text_option(
+            "NAME", f"How the switch chooses among a route's interfaces: {listed('balancer')}."
+        ),
+    ] = None,
     timeout: Timeout = None,
     recovery: Annotated[
-        str | None, text_option("NAME", "pfc, go-back-n, lightning or selective.")
+        str | None,
+        text_option(
+            "NAME", "How the network deals with loss: pfc, go-back-n, lightning or selective."
+        ),
     ] = None,
-    rate: Annotated[str | None, text_option("RATE", "Emulate this rate on each port.")] = None,
-    delay: Annotated[str | None, text_option("TIME", "Emulate this delay on each port.")] = None,
-    loss: Annotated[float | None, text_option("SHARE", "Lose this share, from 0 to 1.")] = None,
+    rate: Annotated[
+        str | None, text_option("RATE", "Limit each port to this rate, such as 100Mbps.")
+    ] = None,
+    delay: Annotated[
+        str | None, text_option("TIME", "Add this delay on each port, such as 1ms.")
+    ] = None,
+    loss: Annotated[
+        float | None,
+        text_option("SHARE", "Lose this share of the frames on each port, from 0 to 1."),
+    ] = None,
     *,
     options: DaemonOptions,
     as_json: JsonFlag = False,
 ) -> None:
-    """Run the software switch on some interfaces, until Ctrl-C or SIGTERM. Needs root."""
+    """Run flowgap's software switch on this machine's interfaces. Needs root.
+
+    On Ctrl-C or SIGTERM it restores the interfaces' settings and prints its counters.
+    """
     link = gather({"rate": rate, "delay": delay, "loss": loss}, None)
     if not (options.config or interfaces):
         raise BadInput("name interfaces, as in `flowgap switch eth1 eth2`, or a --config file")
     if link and not interfaces:
         raise BadInput(
             "--rate, --delay and --loss apply to interfaces named on the command line; "
-            "for the file's, use --set ports[0].link.rate=..."
+            "for those in a --config file, use --set ports[0].link.rate=..."
         )
     from softswitch.daemon import SwitchDaemon
 

@@ -34,8 +34,8 @@ def vm(
         list[str] | None,
         typer.Argument(
             metavar="-- COMMAND",
-            help="Any program, for both sides. The client also gets the server's address. "
-            f"By default, {shlex.join(DEFAULT_COMMAND)}.",
+            help="The program to run on both guests. The client also gets the server's address "
+            f"as its last argument. By default, {shlex.join(DEFAULT_COMMAND)}.",
         ),
     ] = None,
     own_server: Annotated[
@@ -43,13 +43,17 @@ def vm(
         typer.Option(
             "--server",
             metavar="'COMMAND'",
-            help="The server's command, if it differs. Both then run just as you give them.",
+            help="A different command for the server. Both commands then run exactly as you "
+            "give them, with no address or options added.",
         ),
     ] = None,
     source: Annotated[
         str,
         typer.Option(
-            "--scenario", metavar="SCENARIO", help="Its first and last hosts become the guests."
+            "--scenario",
+            metavar="SCENARIO",
+            help="The network: a built-in scenario or a TOML file. Its first host is the "
+            "client, and its last host is the server.",
         ),
     ] = DEFAULT_SCENARIO,
     ipv6: Annotated[bool, typer.Option("--ipv6", help="Send RoCEv2 over IPv6.")] = False,
@@ -59,7 +63,12 @@ def vm(
     ] = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Run perftest, or any client and server, between two Soft-RoCE guests. Needs root."""
+    """Run perftest or another RDMA program between two virtual machines. Needs root.
+
+    The command starts a lab with two guests, which are virtual machines with Soft-RoCE. It runs a
+    server and a client on them, prints what the agents, kernels and switches counted, and removes
+    the lab.
+    """
     from testbed.lab.lab import temporary_lab
     from testbed.vm.benchmark import GUEST_JSON_FILE, Benchmark
     from testbed.vm.exchange import exchange

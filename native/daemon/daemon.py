@@ -125,7 +125,7 @@ class Daemon(ABC, Generic[Config, NodeType]):
             status = self.status()
             self._stopped = True
         if held := status["counters"]["held"]:
-            warn(f"{held} packets were lost at exit: their link was paused, down or too slow")
+            warn(f"{held} held packets were lost at exit: their link was paused, down or too slow")
         return status
 
     def status(self, flows: int = 1000, cuts: int = 2**16) -> Document:

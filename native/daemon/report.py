@@ -1,37 +1,50 @@
 """A daemon's status, for people to read."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
-from native.base.console import print_table, printable
+from native.base.console import describe_counts, print_table, printable
 from native.base.units import DURATION, SIZE
 
 _MAX_FLOW_ROWS = 20
+
+GAP_COLUMNS = ["Median gap", "p99 gap", "Flowlets", "Gaps injected"]
+# What the built-in policies' words mean. "standing aside" comes with a reason of its own.
+_ACTIVITIES = {
+    "watching": "passing the QP's packets on as they come",
+    "containing": "limiting the QP's packets in flight, as its path is congested",
+    "moving": "holding the QP until its packets are acknowledged, to move it to another path",
+    "resting": "leaving the congestion to the NIC for a while, as it found no better path",
+    "striping": "spreading the QP over several paths; the receiver's agent restores the order",
+    "pausing": "holding the QP's packets, to open a flowlet gap",
+    "standing aside": "leaving the QP alone, for the reason that is shown",
+}
 
 
 def print_status(status: Mapping[str, Any]) -> None:
     name, counters = status["daemon"], status["counters"]
     settings = status["config"][name]
-    method = settings.get("policy") or settings["balancer"]
+    kind = "policy" if "policy" in settings else "balancer"
     print(
-        f"{name} on {status['port']} for {DURATION.approximate(status['now'])}: "
-        f"{method}, timeout {settings['timeout']}"
+        f"{name} on {status['port']}, up for {DURATION.approximate(status['now'])}: "
+        f"{kind} {settings[kind]}, flowlet timeout {settings['timeout']}"
         + (f", repath {settings['repath']}" if "repath" in settings else "")
     )
-    print("packets:", ", ".join(f"{counters[key]} {key}" for key in ("received", "sent", "held")))
-    print("drops:", _nonzero(counters["drops"]))
-    print("counts:", _nonzero(status["stats"], status.get("units")))
+    print("Packets:", describe_counts({key: counters[key] for key in ("received", "sent", "held")}))
+    print("Drops:", _nonzero(counters["drops"]))
+    print("Counters above zero:", _nonzero(status["stats"], status.get("units")))
     if counted := status.get("algorithm", {}).get("counters"):
-        print(f"{method}:", _nonzero(counted, status["algorithm"].get("units")))
+        units = status["algorithm"].get("units")
+        print(f"Counters of {settings[kind]} above zero:", _nonzero(counted, units))
     for warning in status.get("warnings", ()):
         print(f"{printable(warning)}.")
     print()
     print_table(
-        ["interface", "packets sent", "bytes sent", "losses"],
+        ["Interface", "Packets sent", "Bytes sent", "Frames lost"],
         (
             [
                 port["interface"],
-                port["packets"],
+                f"{port['packets']:,}",
                 SIZE.approximate(port["bytes"]),
                 _nonzero({"link": port["lost"], **port["losses"]}),
             ]
@@ -39,9 +52,7 @@ def print_status(status: Mapping[str, Any]) -> None:
         ),
     )
     if bypassed := sum(port["bypassed"] for port in status["ports"]):
-        print(
-            f"{bypassed} frames crossed the bridge while the {name} was stopped or starved of CPU"
-        )
+        print(f"{bypassed:,} frames bypassed the {name} while it was stopped or short of CPU time.")
     if flows := status.get("flows"):
         print()
         _print_flows(flows, status["flow_count"])
@@ -50,17 +61,18 @@ def print_status(status: Mapping[str, Any]) -> None:
 def _print_flows(flows: list[Mapping[str, Any]], count: int) -> None:
     shown = sorted(flows, key=lambda flow: -flow["bytes"])[:_MAX_FLOW_ROWS]
     print_table(
-        ["source", "destination", "QP", "packets", "flowlets", "cuts", "gap p50", "gap p99"],
+        ["Source", "Destination", "QP", "Packets", *GAP_COLUMNS],
         (
-            [flow[key] for key in ("src", "dst", "qp", "packets", "flowlets", "gaps_injected")]
+            [flow["src"], flow["dst"], flow["qp"], f"{flow['packets']:,}"]
             + [DURATION.approximate(flow[key]) for key in ("gap_p50", "gap_p99")]
+            + [f"{flow[key]:,}" for key in ("flowlets", "gaps_injected")]
             for flow in shown
         ),
         labels=2,
     )
     print()
     print_table(
-        ["source", "destination", "QP", "source port", "the agent is"],
+        ["Source", "Destination", "QP", "Source port", "The agent is"],
         (
             [flow["src"], flow["dst"], flow["qp"], describe_ports(flow), describe_activity(flow)]
             for flow in shown
@@ -68,7 +80,16 @@ def _print_flows(flows: list[Mapping[str, Any]], count: int) -> None:
         labels=5,
     )
     if count > len(shown):
-        print(f"and {count - len(shown)} more flows")
+        print(f"and {count - len(shown):,} more QPs")
+    print_activities(shown)
+
+
+def print_activities(flows: Iterable[Mapping[str, Any]]) -> None:
+    """Explains each word that a table of these flows has under "The agent is"."""
+    shown = {flow.get("activity") for flow in flows}
+    for word, meaning in _ACTIVITIES.items():
+        if word in shown:
+            print(f'"{word}" means that the agent is {meaning}.')
 
 
 # A daemon that was started before an upgrade gives none of the keys that these two read.
@@ -83,6 +104,7 @@ def describe_ports(flow: Mapping[str, Any]) -> str:
 
 def _nonzero(counts: Mapping[str, int], units: Mapping[str, str] | None = None) -> str:
     def text(key: str, value: int) -> str:
-        return f"{key} {DURATION.approximate(value) if units and units[key] == 'time' else value}"
+        dimension = {"time": DURATION, "size": SIZE}.get(units[key] if units else "")
+        return f"{key} {dimension.approximate(value) if dimension else f'{value:,}'}"
 
     return ", ".join(text(key, value) for key, value in counts.items() if value) or "none"

@@ -34,7 +34,10 @@ class Report:
             for line, row in zip(cells, self.rows, strict=True):
                 line += [_cell(row.peer), _cell(row.ratio)]
         print_table(columns, cells, labels=2)
-        footer = "Medians, with the lowest and highest round; {cpus} CPUs, Linux {kernel}."
+        footer = (
+            "Each figure is the median of the rounds, with the lowest and highest in brackets. "
+            "This machine has {cpus} CPUs and Linux {kernel}."
+        )
         say(f"\n{textwrap.fill(f'{self.method} {footer.format_map(machine)}', 100)}")
 
 

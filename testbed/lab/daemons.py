@@ -96,9 +96,9 @@ class Daemons:
         if "agent.repath" in changes:
             changes["switch.pin"] = str(changes["agent.repath"]).lower() == "none"
         if "agent.hosts" in changes:
-            raise BadInput("agent.hosts: is fixed while a lab runs; give it to `flowgap up`")
+            raise BadInput("agent.hosts: cannot change while a lab runs; give it to `flowgap up`")
         if "agent.placement" in changes:
-            raise BadInput("agent.placement: a lab's agents always stand on the wire")
+            raise BadInput("agent.placement: a lab's agents are always outside the NIC")
         without_agent = self.record.without_agent
         groups = {
             "agent": [self.agent(host) for host in self.record.hosts if host not in without_agent],

@@ -47,7 +47,7 @@ def examine() -> Iterator[Finding]:
     yield _judge(
         "tcpreplay",
         "replay",
-        None if shutil.which("tcpreplay") else "not installed, so a built-in sender stands in",
+        None if shutil.which("tcpreplay") else "not installed; a built-in sender is used instead",
         "sudo apt-get install tcpreplay",
     )
     packages = " ".join(missing_packages())
@@ -122,7 +122,7 @@ _IN_NAMESPACES: dict[str, tuple[str, Callable[[], str | None], str]] = {
     "IPv6": ("IPv6 on a lab's hosts", _trying(_add_ipv6_address), "boot without ipv6.disable=1"),
     "tap": ("up --guests, vm", _trying(lambda ip: add_tap(ip, HOST_MTU)), "sudo modprobe tun"),
     "AF_XDP": (
-        "the fast port",
+        "fast packet I/O",
         lambda: port_lack("af_xdp", SMALL_MTU),
         "use Linux 5.18 or later with CONFIG_XDP_SOCKETS, as root outside any user namespace",
     ),
@@ -132,7 +132,7 @@ _IN_NAMESPACES: dict[str, tuple[str, Callable[[], str | None], str]] = {
         "use Linux 6.6 or later, or --port scapy",
     ),
     "Scapy port": (
-        "the fallback port",
+        "packet I/O without AF_XDP",
         lambda: port_lack("scapy", HOST_MTU),
         "sudo modprobe af_packet",
     ),
@@ -147,11 +147,11 @@ def _timers() -> Finding:
         late.append(time.monotonic_ns() - start - 10**6)
     cuts = statistics.quantiles(late, n=100, method="inclusive")
     p50, p99 = (DURATION.approximate(cuts[percent - 1]) for percent in (50, 99))
-    name, needed_for = "timers", "wall-clock timeouts"
-    detail = f"sleepers wake {p50} late, and {p99} at p99"
+    name, needed_for = "timers", "flowlet timeouts in labs"
+    detail = f"a 1ms sleep ends {p50} late at the median, {p99} at the 99th percentile"
     if 2 * cuts[-1] <= SHORTEST_TIMEOUT:
         return Finding(name, needed_for, "ok", detail)
-    fix = f"free a core, or keep timeouts over {DURATION.approximate(2 * cuts[-1])}"
+    fix = f"free a CPU core, or keep flowlet timeouts over {DURATION.approximate(2 * cuts[-1])}"
     return Finding(name, needed_for, "missing", detail, fix)
 
 

@@ -19,7 +19,7 @@ def enter(record: Record, namespace: Namespace) -> None:
     try:
         mount_own_view(record.hosts_file)
     except OSError as error:
-        warn(f"{error.strerror}; hosts will not go by their names here, so use their addresses")
+        warn(f"{error.strerror}; host names will not resolve here, so use their addresses")
 
 
 def become(record: Record, node: str, command: list[str]) -> NoReturn:

@@ -20,7 +20,7 @@ HIGHEST_RATE = 10**9
 def check_runs_live(scenario: Scenario) -> None:
     if scenario.agent.placement == "nic":
         raise BadInput(
-            f"{scenario.name}: agent.placement: a live agent stands on the wire and cannot stop a "
+            f"{scenario.name}: agent.placement: a live agent is outside the NIC and cannot stop a "
             'QP; use "wire", or run it in virtual time, with `flowgap run`'
         )
     check_size(scenario)
@@ -72,14 +72,14 @@ def doubts(scenario: Scenario, events: bool = False) -> Iterator[str]:
 
 
 def rate_doubt(rate: int) -> str:
-    return f"a lab's rates are wall-clock, so the CPU will limit its {RATE.format(rate)} links"
+    return f"a lab runs in real time, and the CPU cannot fill links of {RATE.format(rate)}"
 
 
 def timeout_doubt(timeout: int) -> str | None:
     if timeout >= SHORTEST_TIMEOUT:
         return None
     return (
-        f"a lab's times are wall-clock, and a timeout of {DURATION.format(timeout)} is too short "
-        f"to keep: late wake-ups will make gaps of their own. Use --timeout "
+        f"a flowlet timeout of {DURATION.format(timeout)} is too short for a lab, which runs in "
+        "real time: Linux's scheduling delays would look like flowlet gaps. Use --timeout "
         f"{DURATION.format(SHORTEST_TIMEOUT)} or more"
     )

@@ -196,8 +196,8 @@ class Links:
 
 def describe_link(link: Document) -> str:
     """One line of text for an entry of `Links.report`."""
-    rate = RATE.format(link["rate_bps"]) if link["rate_bps"] else "no limit"
+    rate = RATE.format(link["rate_bps"]) if link["rate_bps"] else "unlimited"
     delay = DURATION.format(round(1000 * link["delay_us"]))
     state = "down" if link["down"] else "up"
     ends, loss = ":".join(link["between"]), 100 * link["loss"]
-    return f"link {ends} is {state}: {rate}, {delay}, {readable(loss, 6)}% loss"
+    return f"link {ends} is {state}: rate {rate}, delay {delay}, {readable(loss, 6)}% loss"

@@ -40,7 +40,7 @@ def namespaces_lack() -> str | None:
 
 def require_namespaces() -> None:
     if lack := namespaces_lack():
-        raise RunFailed(f"{lack}. Virtual time (`run` and `perf` without --live) needs no lab")
+        raise RunFailed(f"{lack}. Without --live, `flowgap run` and `flowgap perf` need no lab")
 
 
 @contextmanager

@@ -85,9 +85,9 @@ class LiveDriver:
         }
         if report["cpu_bound"]:
             warn(
-                "the CPU, not the scenario, set this result: frames were up to "
-                f"{format_us(late_us['p99'])} late in scenario time, and the "
-                f"machine lost {lost:,}. Raise --dilation, or leave it out"
+                "this machine's CPU could not keep up, so the result is not reliable: frames were "
+                f"{format_us(late_us['p99'])} late in scenario time at the 99th percentile, and "
+                f"{lost:,} frames were lost. Raise --dilation, or leave it out"
             )
         return report
 
@@ -123,7 +123,7 @@ def run_live(
         posting = min(traffic.last_posting, scenario.time_limit or NEVER) * live.dilation
         if posting > _LONG_RUN_NS:
             note(
-                f"at a dilation of {live.dilation:,.0f} this takes over "
+                f"slowed down {live.dilation:,.0f} times, this run takes over "
                 f"{posting / 60e9:,.0f} min; to shorten it, set workload.duration or time_limit"
             )
         result = drive(traffic, live.fabric, live, watch or Watch(), "live")
@@ -134,8 +134,9 @@ def run_live(
 def describe_live(report: Mapping[str, Any]) -> str:
     p50, p99 = (format_us(report["lateness_us"][key]) for key in ("p50", "p99"))
     return (
-        f"Live on {report['port']}, {report['dilation']:,.10g} times slower, in "
-        f"{report['wall_seconds']:.1f} s. Lateness in scenario time: p50 {p50}, p99 {p99}."
+        f"Live on {report['port']}, {report['dilation']:,.10g} times slower than the scenario, in "
+        f"{report['wall_seconds']:.1f} s. In scenario time, frames were {p50} late at the median "
+        f"and {p99} at the 99th percentile."
     )
 
 

@@ -40,7 +40,9 @@ class Sandbox:
         """Names the namespaces, so that other commands can find them."""
         for node in self.namespaces:
             if (NAMES / (name := self.record.namespace_name(node))).exists():
-                raise RunFailed(f"a namespace {name} is in the way; choose another --name")
+                raise RunFailed(
+                    f"a network namespace called {name} exists already; choose another --name"
+                )
         self.record.published = {node: each.cookie() for node, each in self.namespaces.items()}
         self.record.save()
         for node, namespace in self.namespaces.items():

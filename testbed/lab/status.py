@@ -11,7 +11,7 @@ from hostagent.standing_aside import daemons_aside_warnings
 from native.base.console import describe_counts, note, print_json_line, print_table, printable, warn
 from native.base.units import RATE, SIZE, format_us
 from native.daemon.control import Document
-from native.daemon.report import describe_activity, describe_ports
+from native.daemon.report import GAP_COLUMNS, describe_activity, describe_ports, print_activities
 from testbed.lab.daemons import Daemons, describe, drops_of
 from testbed.lab.guests.hosts import describe_guest_faults, guest_fault
 from testbed.lab.links import Links, describe_link
@@ -145,13 +145,17 @@ def print_hosts(record: Record) -> None:
     rows = ([name, *(host[key] for key in keys)] for name, host in record.hosts.items())
     print_table(["Host", "IPv4", "IPv6", "MAC", "Leaf"], rows, labels=5)
     if record.guests:
-        folder = f"; they can write to {record.guest_folder}" if record.guest_folder else ""
+        folder = f". They can write to {record.guest_folder}" if record.guest_folder else ""
         print(f"\nGuests with Soft-RoCE: {', '.join(record.guests)}{folder}")
 
 
 def describe_settings(agent: Mapping[str, Any], switch: Mapping[str, Any]) -> str:
     return ", ".join(
-        [*describe_agent(agent), f"balancer {switch['balancer']}", f"timeout {switch['timeout']}"]
+        [
+            *describe_agent(agent),
+            f"balancer {switch['balancer']}",
+            f"flowlet timeout {switch['timeout']}",
+        ]
     )
 
 
@@ -166,7 +170,7 @@ def keep_printing(record: Record, as_json: bool = False) -> None:
     for report in reports(Daemons(record), first_wait=0.25, wait=1):
         present = read_record(record.name)
         if not present or present.token != record.token:
-            note(f"lab {record.name} is down")
+            note(f"Lab '{record.name}' is down")
             return
         if as_json:
             print_json_line(report)
@@ -179,7 +183,7 @@ def keep_printing(record: Record, as_json: bool = False) -> None:
 
 
 def print_report(record: Record, report: Document, with_hosts: bool) -> None:
-    title = f"lab {record.name}"
+    title = f"Lab '{record.name}'"
     if report["agent"] and report["switch"]:
         title += f" on {report['port']}: {describe_settings(report['agent'], report['switch'])}"
     if record.without_agent:
@@ -198,7 +202,10 @@ def print_report(record: Record, report: Document, with_hosts: bool) -> None:
         if drops := describe_counts(daemon["drops"]):
             print(f"{daemon['node']} dropped {drops}")
     if report["bypassed"]:
-        print(f"{report['bypassed']:,} frames went round a stalled agent, and may have overtaken")
+        print(
+            f"{report['bypassed']:,} frames bypassed an agent while it was stalled, "
+            "and may have arrived out of order."
+        )
     for warning in report["warnings"]:
         print(f"{printable(warning)}.")
 
@@ -207,7 +214,7 @@ def _print_flows(flows: list[Document], count: int) -> None:
     if not flows:
         print("No agent has seen RoCEv2 data in the last minute.")
         return
-    columns = ["Host", "To", "QP", "Rate", "Packets", "Gap p50", "Gap p99", "Flowlets", "Injected"]
+    columns = ["Host", "To", "QP", "Rate", "Packets", *GAP_COLUMNS]
     rows = (
         [
             *(flow[key] for key in ("host", "dst", "qp")),
@@ -225,6 +232,7 @@ def _print_flows(flows: list[Document], count: int) -> None:
     print_table(columns, map(_treatment_row, flows), labels=len(columns))
     if count > len(flows):
         print(f"and {count - len(flows):,} more QPs")
+    print_activities(flows)
 
 
 def _treatment_row(flow: Document) -> list[str]:
@@ -248,4 +256,6 @@ def _print_paths(paths: list[Document]) -> None:
         ]
         for path in paths
     )
-    print_table(["From", "To", "Port", "Rate", "Load", "Sent", "Queued", "Pauses"], rows, labels=3)
+    print_table(
+        ["From", "To", "Port", "Rate", "Load", "Sent", "Queued", "PFC pauses"], rows, labels=3
+    )

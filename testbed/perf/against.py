@@ -124,9 +124,9 @@ def verdict(
 ) -> tuple[str, str]:
     """A kind and its plain words, from the three bus bandwidths at the largest size."""
     facts = f"At {SIZE.approximate(size)} the cluster reached {readable(measured)} GB/s, and the "
-    facts += f"simulation {readable(simulated)}."
+    facts += f"simulation {readable(simulated)} GB/s."
     if ideal:
-        facts += f" One big switch gives {readable(ideal)}."
+        facts += f" An ideal network of one big switch gives {readable(ideal)} GB/s."
     kind, meaning = _meaning(size, measured, simulated, ideal)
     return kind, f"{facts} {meaning}"
 
@@ -150,7 +150,7 @@ def _meaning(size: int, measured: float, simulated: float, ideal: float | None) 
             "The network is not the problem: no choice of paths would gain much."
             + (pessimistic if measured > high * simulated else "")
         )
-    gain = f" Perfect paths would give {ideal / measured - 1:.0%} more." if ideal else ""
+    gain = f" Ideal paths would add {ideal / measured - 1:.0%} to its rate." if ideal else ""
     if measured > high * simulated:
         return "above_simulation", (
             f"The real fabric does better than the simulated one.{gain} Check the scenario's "
@@ -161,9 +161,9 @@ def _meaning(size: int, measured: float, simulated: float, ideal: float | None) 
         advice = " The fabric is the limit, and `flowgap tune` looks for a remedy."
         limited = ideal and simulated < low * ideal
         return "explained", f"The model agrees with the cluster.{gain}" + advice * bool(limited)
-    fabric = "The fabric as described loses little"
+    fabric = "The simulated fabric costs little bandwidth"
     if not ideal or simulated < low * ideal:
-        fabric = "The fabric as described explains only part of it"
+        fabric = "The simulated fabric explains only part of the loss"
     return "below_simulation", (
         f"The cluster is {1 - measured / simulated:.0%} slower than the simulation. {fabric}, so "
         "look for what the scenario lacks: a slow or lossy link, other jobs' traffic, fewer NICs "
@@ -187,6 +187,11 @@ def print_comparison(document: Mapping[str, Any]) -> None:
         ]
         for row in document["rows"]
     ]
-    columns = [f"{_SIDES[side]} {what}" for what in ("busbw", "time") for side in sides]
-    print_table(["Size", *columns], rows, f"{printable(title)}\n", labels=0)
+    columns = [f"{_SIDES[side]} {what}" for what in ("GB/s", "time") for side in sides]
+    print_table(
+        ["Size", *columns],
+        rows,
+        f"{printable(title)}\nThe rates are bus bandwidth (busbw).\n",
+        labels=0,
+    )
     say(f"\n{textwrap.fill(document['verdict']['text'], 100)}")

@@ -29,12 +29,15 @@ _ROW = "{:>12}  {:>12}  {:>8}  {:>6}  {:>6}" + 2 * "  {:>7}  {:>6}  {:>6} {:>6}"
 
 def sizes_between(least: int, most: int, step: int, factor: int) -> list[int]:
     if not 1 <= least <= most <= MAX_JOB_SIZE:
-        raise BadInput(f"-b is {least:,} and -e {most:,}; let sizes rise, from 1 byte to 64G")
+        raise BadInput(
+            f"-b is {least:,} and -e {most:,}; "
+            "-b must not be over -e, and both must be from 1 byte to 64G"
+        )
     sizes = [least]
     while (size := sizes[-1] * factor if factor > 1 else sizes[-1] + step) <= most and least < most:
         sizes.append(size)
         if len(sizes) > MAX_SIZES:
-            raise BadInput(f"that is over {MAX_SIZES:,} sizes; give -f 2, or a larger -i")
+            raise BadInput(f"-b to -e is over {MAX_SIZES:,} sizes; give -f 2, or a larger -i")
     return sizes
 
 
@@ -56,7 +59,7 @@ class Series:
         with blaming("-d"):
             datatype = known_name(datatype, _ELEMENT_BYTES)
         if scenario.events:
-            warn(f"{scenario.name}: its events are left out of a perf test")
+            warn(f"{scenario.name}: a perf test ignores the scenario's events")
         kept = first_job(scenario).model_dump(
             mode="json", include=_KEPT_KEYS, exclude_defaults=True
         )
@@ -75,7 +78,9 @@ class Series:
         self.unit = _ELEMENT_BYTES[datatype] * pieces
         self._counts = [size // self.unit for size in sizes if size >= self.unit]
         if not self._counts:
-            raise BadInput(f"no size holds an element for each piece; raise -e to {self.unit}")
+            raise BadInput(
+                f"every size is too small to divide among the ranks; raise -e to {self.unit}"
+            )
         self._rows: list[dict[str, Any]] = []
         self._about: dict[str, Any] = {}
 
@@ -108,7 +113,7 @@ class Series:
 
     def document(self) -> dict[str, Any]:
         if not self._rows:
-            raise RunFailed("it was stopped before its first row")
+            raise RunFailed("the test was stopped before its first row")
         return {
             "collective": self.job.collective,
             "ranks": self.ranks,

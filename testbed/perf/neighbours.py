@@ -38,7 +38,7 @@ def path_between(local: str, remote: str, interface: str | None) -> Path:
         if route["type"] == _LOCAL_ROUTE:
             raise BadInput(
                 f"{remote} is this machine; run the two ends on two machines or lab hosts, "
-                "or give no address to run both across a lab"
+                "or give no address to simulate both ends"
             )
         (link,) = ip.get_links(route.get("RTA_OIF"))
         name, hop = link.get("IFLA_IFNAME"), route.get("RTA_GATEWAY") or remote

@@ -3,6 +3,7 @@
 from typing import Any
 
 from native.base.errors import BadInput, RunFailed, blaming, known_name
+from native.base.units import readable
 from testbed.perf.figures import Figures
 from testbed.perf.request import Request
 
@@ -116,12 +117,16 @@ class Report:
         """Fails if a figure is under its limit. As in perftest, only one size need reach it."""
         for figure, limit in least.items():
             if (best := max(row.get(figure, limit) for row in self._rows)) < limit:
-                raise RunFailed(f"{figure} is {best:g}, under the limit of {limit:g}")
+                unit = self._unit if figure.startswith("BW_") else "Mpps"
+                raise RunFailed(
+                    f"{figure} is {readable(best, 6)} {unit}, "
+                    f"under the limit of {readable(limit, 6)} {unit}"
+                )
 
     def end(self) -> dict[str, Any]:
         """The JSON document. perftest has room for one size, so `results` is the last of `rows`."""
         if not self._rows:
-            raise RunFailed("it was stopped before its first row; shorten -D")
+            raise RunFailed("the test was stopped before its first row; shorten -D")
         self._print(_RULE)
         return {"test_info": self._info, "results": self._rows[-1], "rows": self._rows}
 

@@ -20,7 +20,7 @@ def run_guest_demo(seconds: int = SECONDS) -> Document:
     with temporary_lab(scenario, guests="all") as lab:
         assert lab.guest_plan
         for policy in POLICIES:
-            note(f"  policy {policy}")
+            note(f"Running the flows with policy {policy}")
             rounds[policy] = colliding_round(lab, {"agent.policy": policy}, seconds)
     return {
         "mode": "guests",
@@ -38,9 +38,16 @@ def print_guest_demo(document: Document) -> None:
     print(
         f"\n{len(off['flows_mbps'])} flows between Soft-RoCE guests start while one spine is up, "
         f"so they collide. Then all {len(off['shares'])} spines come up,\nwhich together can carry "
-        f"{off['possible_mbps']:.1f} Mb/s. Each flow is: {document['command']}\n"
+        f"{off['possible_mbps']:.1f} Mb/s. Each flow runs: {document['command']}\n"
     )
-    columns = ["Goodput Mb/s", "Of possible", "Each flow", "Gaps", "NAKs", "Each spine's share, %"]
+    columns = [
+        "Total Mb/s",
+        "Of capacity",
+        "Each flow, Mb/s",
+        "Gaps injected",
+        "NAKs",
+        "Bytes by spine, %",
+    ]
     print_table(
         ["Policy", *columns],
         [
@@ -58,8 +65,10 @@ def print_guest_demo(document: Document) -> None:
     )
     gains = {name: run["goodput_mbps"] / off["goodput_mbps"] for name, run in runs.items()}
     print(
-        f"\ndrain moves a flow in a gap: {gains['drain']:.2f} times the goodput of the agent off. "
-        "Each flow still has one path."
-        f"\nstripe spreads it, and the far agent restores order: {gains['stripe']:.2f} times."
-        "\nThat is one run. The switches draw paths at random, and a busy machine slows the guests."
+        f"\ndrain gave {gains['drain']:.2f} times the throughput of policy off. "
+        "It pauses a flow so that the switch can move it."
+        f"\nstripe gave {gains['stripe']:.2f} times the throughput of policy off. "
+        "It spreads each flow over all the paths."
+        "\nAnother run will differ: switches choose paths at random, and a busy machine slows the "
+        "guests."
     )

@@ -51,7 +51,15 @@ def print_report(document: Document) -> None:
     settings = describe_settings(scenario["agent"], scenario["switch"])
     print(f"\n{scenario['name']}, on {document['port']}: {settings}\n")
     print_table(
-        ["Agent", "Data packets", "Gaps injected", "Given up", "New ports", "Most delay", "NAKs"],
+        [
+            "Agent",
+            "Data packets",
+            "Gaps injected",
+            "Gaps given up",
+            "Port changes",
+            "Longest hold",
+            "NAKs",
+        ],
         (
             [
                 name,
@@ -65,7 +73,7 @@ def print_report(document: Document) -> None:
     )
     print()
     print_table(
-        ["Kernel", "Sent", "Received", "Rejected", "NAKs sent", "Duplicates", "Retries"],
+        ["Soft-RoCE", "Packets sent", "Received", "Rejected", "NAKs sent", "Duplicates", "Retries"],
         (
             [
                 name,
@@ -82,7 +90,7 @@ def print_report(document: Document) -> None:
         print(f"Receivers {describe_resequencing(summary)}")
     print(f"Drops     {dropped or 'none'}")
     if shares := ", ".join(f"{path['via']} {path['share']:.0%}" for path in summary["paths"]):
-        print(f"Paths     {shares}")
+        print(f"Paths     {shares} of the bytes")
 
 
 def _counts(table: Document, *keys: str) -> list[str]:

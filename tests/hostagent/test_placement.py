@@ -116,4 +116,4 @@ def test_every_stopped_qp_goes_again(tmp_path, changes):
 
 def test_a_live_run_refuses_it():
     refused = flowgap("run", "collision", "--live", "--set", "agent.placement=nic", expect=2)
-    assert "agent.placement: a live agent stands on the wire" in refused.stderr
+    assert "agent.placement: a live agent is outside the NIC" in refused.stderr

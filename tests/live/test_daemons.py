@@ -197,7 +197,7 @@ def test_the_agent_from_a_file_with_control_metrics_and_reload(rig):
     assert samples["flowgap_agent_flow_packets_total"].labels["qp"] == "17"
 
     shown = flowgap("control", agent.control.path, "agent.policy=hf2t").stdout
-    assert "hf2t, timeout 7ms" in shown and "192.0.2.1" in shown
+    assert "hf2t, flowlet timeout 7ms" in shown and "192.0.2.1" in shown
     with pytest.raises(BadInput, match="use gap or port"):
         agent.control.change({"agent.repath": "none"})
 

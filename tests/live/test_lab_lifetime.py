@@ -133,7 +133,7 @@ def test_exec_watch_and_down_on_a_standing_lab(trial):
     assert "did you mean 'leaf0'" in flowgap("exec", "--name", name, "laef0", expect=2).stderr
 
     watch = trial.start("status", name, "--watch")
-    titles = (line for line in watch.stdout if line.startswith(f"lab {name} on af_xdp"))
+    titles = (line for line in watch.stdout if line.startswith(f"Lab '{name}' on af_xdp"))
     assert next(titles) == next(titles)
     os.kill(daemon_pid(name, "leaf0"), signal.SIGSTOP)
     assert "leaf0 is stopped" in flowgap("status", name, expect=1).stderr
@@ -145,7 +145,7 @@ def test_exec_watch_and_down_on_a_standing_lab(trial):
     try:
         flowgap("down", name)
         assert stranger in netns.listnetns()
-        assert "in the way" in flowgap("up", *OPTIONS, "--name", name, expect=1).stderr
+        assert "exists already" in flowgap("up", *OPTIONS, "--name", name, expect=1).stderr
         assert stranger in netns.listnetns()
     finally:
         netns.remove(stranger)

@@ -280,5 +280,5 @@ def test_hosts_without_an_agent_stay_off_through_a_change():
         status = flowgap_json("status", "--name", lab.record.name)
         assert status["agent"]["policy"] == "hf2t"
         assert [host["agent"] for host in status["hosts"]] == [False, True, False, False]
-        with pytest.raises(BadInput, match="fixed while a lab runs"):
+        with pytest.raises(BadInput, match="cannot change while a lab runs"):
             lab.change({"agent.hosts": 1})

@@ -48,7 +48,7 @@ def test_an_incast_through_agents_pauses_and_drops_nothing():
 def test_a_run_that_the_cpu_cannot_keep_up_with_says_so_and_is_still_lossless():
     done = flowgap("run", "incast", "--live", "--dilation", "20", "--policy", "off", "--json")
     result = json.loads(done.stdout)
-    assert "the CPU, not the scenario, set this result" in done.stderr
+    assert "CPU could not keep up" in done.stderr
     assert result["live"]["cpu_bound"] and result["live"]["dilation"] == 20
     assert result["summary"]["pfc_pauses"] > 0 and result["summary"]["drops"] == 0
 

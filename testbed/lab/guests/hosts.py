@@ -54,7 +54,7 @@ def chosen_guests(wanted: str | Iterable[str], hosts: Collection[str]) -> list[s
     with blaming("guests"):
         names = {known_name(spelt(word), [*hosts, "all"]) for word in words}
         if isinstance(wanted, str) and not names:
-            raise BadInput("name some hosts, as h0,h2, or say all")
+            raise BadInput("give host names such as h0,h2, or the word all")
     return [host for host in hosts if names & {host, "all"}]
 
 
@@ -81,7 +81,7 @@ class GuestPlan:
         record, qemu = sandbox.record, qemu_command(self.kernel, self.accelerator)
         how = "KVM" if self.accelerator == KVM else "emulation, as KVM does not work here"
         listed = " and ".join(filter(None, [", ".join(self.names[:-1]), self.names[-1]]))
-        note(f"Booting Linux {self.kernel.release} as {listed} under {how}")
+        note(f"Booting Linux {self.kernel.release} on {listed}, under {how}")
         record.guest_folder = str(self.folder or "")
         (record.directory / "guests").mkdir()
         with ExitStack() as stack:

@@ -28,7 +28,9 @@ def test_guests_are_chosen_by_name(wanted, names):
     assert chosen_guests(wanted, HOSTS) == names
 
 
-@pytest.mark.parametrize(("wanted", "message"), [("h0,h9", "'h9' is not known"), ("", "name some")])
+@pytest.mark.parametrize(
+    ("wanted", "message"), [("h0,h9", "'h9' is not known"), ("", "give host names")]
+)
 def test_other_guests_are_refused(wanted, message):
     with pytest.raises(BadInput, match=message):
         chosen_guests(wanted, HOSTS)

@@ -153,7 +153,7 @@ def test_the_verdict(measured, simulated, ideal, kind):
         (NEW.replace("3 Group  0", "3 Group  1"), [], "without NCCL_TESTS_SPLIT"),
         (NEW, ["--scenario", "perf"], "2 servers with up to 2 GPUs each, but perf has"),
         (NEW, ["-b", "1G"], "has 0 sizes from"),
-        (NEW, ["-f", "2"], "drop -i, -f"),
+        (NEW, ["-f", "2"], "leave out -i, -f"),
     ],
 )
 def test_what_cannot_be_compared_is_refused_with_its_cause(saved, text, options, message):

@@ -102,7 +102,7 @@ def test_every_option_of_the_real_program_is_taken_or_refused_by_name(program):
         try:
             assert screened([name], known)[0] in known
         except BadInput as error:
-            assert "a test that `perf` lacks" in str(error)
+            assert "a test that `flowgap perf` lacks" in str(error)
 
 
 def test_options_that_tune_a_nic_change_nothing_and_the_rest_warn(capsys):
@@ -176,7 +176,7 @@ def test_an_endless_test_keeps_its_qp_and_ends_well_on_ctrl_c():
         ("read_lat -q 2", "bandwidth tests"),
         ("write_bw --server", "add -d"),
         ("write_bw --server -d nowhere0", "no interface"),
-        ("write_bw --server --policy off", "belongs to a lab"),
+        ("write_bw --server --policy off", "applies only in a scenario"),
         ("write_bw --out_json_file /nowhere/out.json", "does not exist"),
     ],
 )

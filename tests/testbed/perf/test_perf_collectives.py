@@ -72,7 +72,9 @@ def test_both_timeouts_take_effect():
 
 
 def test_gpus_are_checked_against_the_job():
-    assert "64 ranks are as with 'mpirun -np 8'" in all_reduce("-g4", "-t2", scenario="ai-ring")[1]
+    assert (
+        "64 ranks correspond to 'mpirun -np 8'" in all_reduce("-g4", "-t2", scenario="ai-ring")[1]
+    )
     assert "keeps its 2 ranks" in all_reduce("-g", 8)[1]
     assert not all_reduce()[1]
 
