@@ -44,7 +44,8 @@ typedef struct {
     X(gaps_masked, FG_INTEGER, FG_TOTAL,                                                           \
       "Pauses abandoned because other packets with the same 5-tuple would fill the gap.")          \
     X(ports_changed, FG_INTEGER, FG_TOTAL, "Changes of a flow's source port.")                     \
-    X(ecn_marks, FG_INTEGER, FG_TOTAL, "ECN marks set by the agent; no policy sets any.")          \
+    X(ecn_marks, FG_INTEGER, FG_TOTAL,                                                             \
+      "Always 0, because the agent marks no packets. The key remains for scripts that read it.")   \
     X(packets_delayed, FG_INTEGER, FG_TOTAL, "Packets that waited while their flow was held.")     \
     X(delay_total, FG_TIME, FG_TOTAL, "The sum of the delays of all held packets.")                \
     X(delay_max, FG_TIME, FG_GAUGE, "The longest that a packet was held.")                         \
