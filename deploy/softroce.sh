@@ -1,9 +1,9 @@
 #!/bin/sh
-# Gives this host a Soft-RoCE device whose packets cross an agent on their way to a NIC:
+# Gives this host a Soft-RoCE device, wired so that an agent can run between it and a NIC:
 #
 #   rxe0 on roce0 ── roce0-agent :bridge and agent: NIC
 #
-# The NIC must have no address of its own, so do not name the one that you are logged in through.
+# The NIC must have no IP address, so do not name the NIC through which you are logged in.
 # Nothing here outlasts a reboot, and a second run changes nothing.
 set -eu
 
@@ -15,7 +15,7 @@ nic=$1 address=$2
 
 mtu=$(cat "/sys/class/net/$nic/mtu")
 if [ -n "$(ip -oneline address show dev "$nic" scope global)" ]; then
-    echo "$nic has an address, which a bridge would cut off; remove it first" >&2
+    echo "$nic has an IP address, which would stop working in a bridge; remove the address first" >&2
     exit 2
 fi
 modprobe -a rdma_rxe rdma_ucm
@@ -25,10 +25,10 @@ modprobe -a rdma_rxe rdma_ucm
 for link in roce0 roce0-agent; do
     ip link set "$link" mtu "$mtu"
 done
-# XDP would see unfinished checksums and miss VLAN tags.
+# With offloads on, XDP would see unfinished checksums and miss VLAN tags.
 ethtool --features roce0 tx off txvlan off >/dev/null
-# Only roce0 speaks for this host. The bridge would answer ARP for its address, and then be sent
-# RoCEv2 that rxe0 does not take.
+# Only roce0 may answer ARP for this host's address. If the bridge answered, RoCEv2 would be sent to
+# the bridge's MAC address and would never reach rxe0.
 ip link set roce0-bridge arp off
 for link in roce0-bridge roce0-agent "$nic"; do
     [ ! -e /proc/sys/net/ipv6 ] || echo 1 >"/proc/sys/net/ipv6/conf/$link/disable_ipv6"

@@ -43,6 +43,8 @@ SHORTER = {
     r"duration=2ms": "duration=200us",
     r"\[0.3, 0.4, 0.5, 0.6\]": "[0.6]",
     r"-b 8M -e 32M": "-b 1M -e 2M",
+    r"^sleep 3 +# until the server listens$": "",  # AWAITED waits for it
+    r"up.pcap --duration 10s": "up.pcap --duration 3s",
     r"incast --live": r"\g<0> --set workload.size=20KB",
 }
 

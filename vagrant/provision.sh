@@ -2,8 +2,8 @@
 # Installs flowgap on Debian 13, from the copy of its source in /opt/flowgap/source.
 # It can be run again, and then installs what has changed.
 #
-#   provision.sh lab     with the tools that labs and `flowgap vm` use
-#   provision.sh host    with the agent's systemd unit
+#   provision.sh lab     also installs the tools that labs and `flowgap vm` use
+#   provision.sh host    also installs the agent's systemd unit
 set -eu
 
 home=/opt/flowgap

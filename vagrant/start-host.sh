@@ -1,15 +1,16 @@
 #!/bin/sh
-# At each `vagrant up`: puts Soft-RoCE and an agent on the NIC that has the given MAC address.
+# Sets up Soft-RoCE and an agent on the NIC that has the given MAC address. Vagrant runs this script
+# at each `vagrant up`.
 #
 #   start-host.sh MAC ADDRESS/PREFIX
 set -eu
 
-# The bridge takes the address of one of its ports, but has no device.
+# Look only at interfaces that have a device, because the bridge can have the same MAC address.
 for device in /sys/class/net/*/device; do
     link=${device%/device}
     [ "$(cat "$link/address")" != "$1" ] || nic=${link##*/}
 done
-/opt/flowgap/source/deploy/softroce.sh "${nic:?no NIC has the address $1}" "$2"
+/opt/flowgap/source/deploy/softroce.sh "${nic:?no NIC has the MAC address $1}" "$2"
 
 mkdir -p /etc/flowgap
 [ -e /etc/flowgap/roce0.toml ] || cat >/etc/flowgap/roce0.toml <<EOF

@@ -10,7 +10,7 @@ from flowgap.cli import build_app
 from hostagent.daemon import AgentDaemonConfig
 from native.daemon.config import load_config
 from tests.manual import GUIDES, NOT_RUN, PAGES, SHORTER, blocks
-from tests.support import MS
+from tests.support import US
 
 COMMANDS = get_command(build_app()).commands
 
@@ -36,8 +36,8 @@ def test_every_command_parses(page):
 
 def test_the_services_settings_load(tmp_path):
     (settings,) = blocks(GUIDES / "deployment.md", "toml")
-    (tmp_path / "roce0.toml").write_text(settings)
-    assert load_config(AgentDaemonConfig, tmp_path / "roce0.toml", {}).agent.timeout == 5 * MS
+    (tmp_path / "inline.toml").write_text(settings)
+    assert load_config(AgentDaemonConfig, tmp_path / "inline.toml", {}).agent.timeout == 256 * US
 
 
 def test_each_block_that_is_left_out_or_shortened_is_still_there():
