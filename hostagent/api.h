@@ -124,9 +124,10 @@ void fg_agent_share_nic(fg_node *node, fg_nic_pause *pause);
 /* Makes the agent part of the software NIC, which then stops a QP while the agent holds its flow.
  * Call it before the first packet, and only in virtual time. */
 void fg_agent_place_in_nic(fg_node *node);
-/* Keeps no histogram of gaps for each flow, which is a third of a flow's memory or more. Its
- * reports then have none. Call it before the first packet. */
-void fg_agent_omit_flow_gaps(fg_node *node);
+/* Saves memory in an agent whose policy will never change. It keeps no histogram of gaps for each
+ * flow, so its reports have none, and no state for a policy that has no hooks. Call it before the
+ * first packet. */
+void fg_agent_shrink_flows(fg_node *node);
 /* Its input is a recording, which cannot react. So it stripes without probing for the far agent
  * first, and drops nothing in the hope that the NIC will send it again. */
 void fg_agent_set_open_loop(fg_node *node);

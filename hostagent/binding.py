@@ -95,9 +95,12 @@ class Agent(Node):
         """
         lib.fg_agent_place_in_nic(self.c)
 
-    def omit_flow_gaps(self) -> None:
-        """Saves memory where nobody asks for a flow's gaps. Call it before the first packet."""
-        lib.fg_agent_omit_flow_gaps(self.c)
+    def shrink_flows(self) -> None:
+        """Saves memory where the policy never changes and nobody asks for a flow's gaps.
+
+        Call it before the first packet.
+        """
+        lib.fg_agent_shrink_flows(self.c)
 
     def configure(self, settings: Mapping[str, Any], now: int) -> None:
         choice = Choice("policy", settings, before=self.choice)

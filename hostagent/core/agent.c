@@ -224,6 +224,7 @@ static void forget_policy(fg_agent_core *core)
 {
     for (uint32_t index = 0; index < core->flows.count; index++) {
         fg_flow_record *flow = fg_table_at(&core->flows, index);
+        assert(core->flows.entry_size == sizeof *flow);
         memset(flow->view.state, 0, sizeof flow->view.state);
         flow->view.activity = NULL;
         fg_ack_tracker_forget(flow);
@@ -280,9 +281,14 @@ void fg_agent_place_in_nic(fg_node *node)
     core_of(node)->nic.is_part_of_nic = true;
 }
 
-void fg_agent_omit_flow_gaps(fg_node *node)
+void fg_agent_shrink_flows(fg_node *node)
 {
-    core_of(node)->omits_flow_gaps = true;
+    static const fg_policy NO_HOOKS;
+    fg_agent_core *core = core_of(node);
+    assert(!core->flows.count);
+    core->omits_flow_gaps = true;
+    if (!memcmp(core->policy, &NO_HOOKS, sizeof NO_HOOKS))
+        core->flows.entry_size = FG_STATELESS_FLOW_BYTES;
 }
 
 void fg_agent_set_open_loop(fg_node *node)

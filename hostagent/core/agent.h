@@ -31,7 +31,7 @@ typedef struct {
     bool has_responders;         /* until some flow has carried a READ response, no ACK need wait */
     bool rewrites_ports;         /* it has rewritten one, so ICRCs are worth prefetching */
     bool is_open_loop;           /* see fg_agent_set_open_loop */
-    bool omits_flow_gaps;        /* see fg_agent_omit_flow_gaps */
+    bool omits_flow_gaps;        /* see fg_agent_shrink_flows */
     fg_windowed_filter longest_rtt; /* of all flows, lately */
     fg_time least_keep; /* for which an idle flow is remembered, if the time scale is shorter */
     uint64_t gap_count;

@@ -47,6 +47,10 @@ typedef struct fg_flow_record {
     fg_flow view;
 } fg_flow_record;
 
+/* The size of a record that ends before the policy's state, in whole cache lines. */
+#define FG_STATELESS_FLOW_BYTES                                                                    \
+    ((offsetof(fg_flow_record, view.state) + FG_CACHE_LINE - 1) / FG_CACHE_LINE * FG_CACHE_LINE)
+
 static inline fg_flow_record *fg_record_of(const fg_flow *flow)
 {
     return FG_CONTAINER(flow, fg_flow_record, view);

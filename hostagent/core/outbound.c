@@ -41,7 +41,7 @@ static fg_flow_record *add_flow(fg_agent_core *core, const fg_key *key, fg_time 
     fg_flow_record *flow = fg_table_add(&core->flows, key, now);
     if (!flow)
         return NULL;
-    ptrdiff_t index = flow - (fg_flow_record *)fg_table_at(&core->flows, 0);
+    size_t index = (size_t)((uint8_t *)flow - core->flows.entries) / core->flows.entry_size;
     flow->last_departure = FG_LONG_AGO;
     flow->queue.packets = &flow->view.queue;
     flow->acks = &core->flow_acks[index];

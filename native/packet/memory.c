@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include "native/packet/util.h"
 
@@ -94,9 +95,20 @@ void fg_unreserve(void *block)
 }
 #endif
 
+/* Advises the kernel about the whole pages of this size in a range. */
+static void advise(void *start, size_t size, size_t page, int advice)
+{
+    size_t skip = -(uintptr_t)start % page;
+    if (size >= skip + page)
+        madvise((uint8_t *)start + skip, (size - skip) / page * page, advice);
+}
+
+void fg_give_back(void *start, size_t size)
+{
+    advise(start, size, (size_t)getpagesize(), MADV_DONTNEED);
+}
+
 void fg_ask_for_huge_pages(void *start, size_t size)
 {
-    size_t skip = -(uintptr_t)start % HUGE_PAGE;
-    if (size >= skip + HUGE_PAGE)
-        madvise((uint8_t *)start + skip, (size - skip) / HUGE_PAGE * HUGE_PAGE, MADV_HUGEPAGE);
+    advise(start, size, HUGE_PAGE, MADV_HUGEPAGE);
 }

@@ -10,5 +10,7 @@ void *fg_allocate_lines(size_t size);
 void *fg_reserve(size_t size);
 /* Releases what fg_reserve returned, which may be NULL. */
 void fg_unreserve(void *block);
+/* Lets the kernel take the whole pages in this part of a block. Their contents are lost. */
+void fg_give_back(void *start, size_t size);
 /* On small pages most scattered reads would miss the TLB. The kernel may decline. */
 void fg_ask_for_huge_pages(void *start, size_t size);

@@ -186,7 +186,7 @@ class Fabric:
             for link in range(len(host.ports)):
                 agent = agent_makers[equipped](flows=flows, seed=scenario.agent_seed(host, link))
                 self.agents[agent_of_link(host.name, link)] = agent
-                agent.omit_flow_gaps()
+                agent.shrink_flows()
                 if scenario.agent.placement == "nic":
                     agent.place_in_nic()
 

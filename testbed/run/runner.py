@@ -134,7 +134,7 @@ class _Run:
     ) -> None:
         self._fabric, self._driver, self._watch, self._taps = fabric, driver, watch, taps
         scenario = traffic.scenario
-        self._flows = len(traffic.schedule.all_flows)
+        self._flows = traffic.stream_count
         self._bytes = float((traffic.flows["size"] * traffic.flows["messages"]).sum(dtype=float))
         self._events = deque(sorted(scenario.events_in_force, key=lambda event: event.at))
         self._limit = scenario.time_limit or NEVER

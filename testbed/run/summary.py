@@ -58,7 +58,7 @@ def summarise(
             sent = np.isin(senders, [host.index for host in own])
             summary[side] = {"hosts": [host.name for host in own]} | figures(sent)
     summary |= traffic.training()
-    summary["job_flows"] = sum(map(len, traffic.schedule.job_flows))
+    summary["job_flows"] = sum(map(len, traffic.job_flows))
     if workload.jobs:
         summary["jobs"] = traffic.jobs()
     if not workload.groups or workload.file:

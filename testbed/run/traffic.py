@@ -23,8 +23,13 @@ _RECOVERY_COUNTS = "naks", "timeouts", "cnps", "retransmitted_bytes"
 class Traffic:
     def __init__(self, scenario: Scenario) -> None:
         self.scenario = scenario
-        self.schedule = scenario.schedule()
-        self.flows, flows = self.schedule.flows, self.schedule.all_flows
+        # Only a little of the schedule is kept, because a large job's fills much memory.
+        schedule = scenario.schedule()
+        flows, self.flows, self.job_flows = schedule.all_flows, schedule.flows, schedule.job_flows
+        self._jobs, self._training = schedule.jobs, schedule.training
+        self._served = flows["serves"][len(self.flows) :].copy()  # by each notice
+        if len(self._served):
+            self.flows = self.flows.copy()
         self.backlogged = self.flows["messages"] == BACKLOGGED
         endless = flows["messages"] == BACKLOGGED
         urgent = flows["latency_sensitive"]
@@ -36,7 +41,7 @@ class Traffic:
             flows["dst"],
             scenario.seed,
             **scenario.endpoint.connection_options,
-            tasks=self.schedule.tasks,
+            tasks=schedule.tasks,
             against=np.where(flows["goes_back"], flows["serves"], NOTHING),
             size=flows["size"],
             operation=flows["operation"],
@@ -53,7 +58,11 @@ class Traffic:
             lead=flows["after"] != NOTHING,
             log=self._timed * np.minimum(count, _TIMED_MESSAGES // max(self._timed.sum(), 1)),
         )
-        del self.schedule.tasks  # the connections have them now, and a large job's fill much memory
+
+    @property
+    def stream_count(self) -> int:
+        """The flows and their notices."""
+        return len(self.flows) + len(self._served)
 
     @property
     def senders(self) -> Rows:
@@ -77,14 +86,16 @@ class Traffic:
     def flows_at(self, hosts: Rows, qps: Rows) -> Rows:
         """The flow of each of these hosts' QPs. A notice counts for the flow that it serves."""
         flows = self.connections.flows_at(hosts, qps)
-        return np.where(flows < len(self.flows), flows, self.schedule.all_flows["serves"][flows])
+        notices = flows >= len(self.flows)
+        flows[notices] = self._served[flows[notices] - len(self.flows)]
+        return flows
 
     def outcomes(self) -> Rows:
         """An fg_stream_result for each flow, as of now."""
         own, others = slice(len(self.flows)), slice(len(self.flows), None)
         outcomes, notices = self.connections.results(own), self.connections.results(others)
         for name in _RECOVERY_COUNTS:
-            np.add.at(outcomes[name], self.schedule.all_flows["serves"][others], notices[name])
+            np.add.at(outcomes[name], self._served, notices[name])
         return outcomes
 
     def gates(self) -> tuple[Rows, Rows]:
@@ -96,7 +107,7 @@ class Traffic:
     def jobs(self) -> list[dict[str, Any]]:
         """An iteration's time is the mean, as nccl-tests takes it. An unfinished job has none."""
         results, figures = self.connections.tasks.results, []
-        for job in self.schedule.jobs:
+        for job in self._jobs:
             config, ends = job.config, results(job.ends)
             done = int(ends["runs"].min())
             began, timed = config.start, done - (config.warmup or 0)
@@ -121,9 +132,9 @@ class Traffic:
 
     def training(self) -> dict[str, Any]:
         """The summary's `training` entry, or nothing without a training job."""
-        if not (training := self.schedule.training):
+        if not self._training:
             return {}
-        return {"training": training.figures(self.connections.tasks)}
+        return {"training": self._training.figures(self.connections.tasks)}
 
     def rows(self, fabric: Fabric, outcomes: Rows) -> Rows:
         flows = self.flows
@@ -148,7 +159,7 @@ class Traffic:
         """From posting to completion, of a group's latency-sensitive messages."""
         endpoints = list(fabric.endpoints.values())
         found = [np.zeros(0, np.int64)]
-        for flow in np.flatnonzero(self._timed & (self.schedule.all_flows["group"] == group)):
+        for flow in np.flatnonzero(self._timed[: len(self.flows)] & (self.flows["group"] == group)):
             posted, completed = endpoints[self.flows["src"][flow]].message_times(int(flow))
             found.append((completed - posted)[completed >= 0])
         return np.concatenate(found)

@@ -196,5 +196,6 @@ FG_ALGORITHM(dcqcn) = {
             .on_timer = on_timer,
             .on_send = on_send,
             .cnp_interval = cnp_interval,
+            .state_bytes = sizeof(dcqcn_state),
         },
 };

@@ -54,4 +54,6 @@ typedef struct fg_congestion_control {
     bool rate_window;
     /* A change of rate, up or down, applies to the pacing gap that is under way. */
     bool repaces;
+    /* How much of `state` the hooks use, so that a QP takes no more memory; 0 means all of it. */
+    uint32_t state_bytes;
 } fg_congestion_control;

@@ -236,6 +236,12 @@ bool fg_congestion_acks_each(const fg_algorithm *cc)
     return cc->congestion_control->acks_each || cc->congestion_control->rate_window;
 }
 
+static size_t sender_size(const fg_congestion_control *cc)
+{
+    size_t unused = cc->state_bytes ? FG_CONGESTION_STATE_BYTES - cc->state_bytes : 0;
+    return sizeof(fg_sender) - unused / _Alignof(fg_sender) * _Alignof(fg_sender);
+}
+
 static void clear_results(const fg_endpoint_plan *plan)
 {
     for (uint32_t index = 0; index < plan->task_count; index++)
@@ -277,7 +283,7 @@ fg_endpoint *fg_endpoint_new(fg_pool *pool, const fg_endpoint_settings *settings
         !fg_timers_init(&endpoint->timers, count) ||
         !fg_timers_init(&endpoint->ack_timers, count) ||
         !fg_tasks_init(&endpoint->tasks, &endpoint->plan, &endpoint->stats.tasks_left) ||
-        !fg_slab_init(&endpoint->senders, count, sizeof(fg_sender)) ||
+        !fg_slab_init(&endpoint->senders, count, sender_size(cc)) ||
         !fg_slab_init(&endpoint->selective_slab, settings->selective ? count : 0,
                       sizeof(fg_selective)) ||
         !fg_slab_init(&endpoint->feedback_slab, cc->on_ack ? count : 0, sizeof(fg_feedback)) ||

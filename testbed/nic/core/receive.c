@@ -28,7 +28,7 @@ void fg_endpoint_prefetch(const fg_node *node, unsigned port, fg_packet *const *
             fg_prefetch_between(qp, qp + 1);
     for (unsigned index = 0; index < count; index++)
         if ((sender = sender_for_reply(endpoint, &packets[index]->headers)))
-            fg_prefetch_between(sender, sender + 1);
+            fg_prefetch(sender, endpoint->senders.size);
     for (unsigned index = 0; index < count; index++)
         if ((sender = sender_for_reply(endpoint, &packets[index]->headers))) {
             __builtin_prefetch(sender->requester.stream);

@@ -102,13 +102,13 @@ typedef struct fg_sender {
     uint32_t sent_bytes;
     /* The tighter of the congestion window and the rate's window, in bytes; 0 is no limit. */
     uint64_t window;
-    fg_congestion congestion;
     bool stopped; /* paused by an agent that is built into the NIC */
     uint32_t read_count;
     fg_requester requester;
     fg_feedback *feedback; /* NULL unless the congestion control reads ACKs */
     /* NULL until it answers a READ. Then it is never released, so that its rate is remembered. */
     fg_reads *reads;
+    fg_congestion congestion; /* last, as its state may be cut short: see `state_bytes` */
 } fg_sender;
 
 /* The packets that a selective-repeat responder has received ahead of the expected PSN. */

@@ -110,7 +110,7 @@ class Transfers:
         ]
         if training := summary.get("training"):
             times.append(("training", self._exposed_us(training), training["iterations"]))
-        for (name, each, count), flows in zip(times, self._traffic.schedule.job_flows, strict=True):
+        for (name, each, count), flows in zip(times, self._traffic.job_flows, strict=True):
             yield self._job(name, flows, each and each * 1e3 * count)
         if len(ring := np.flatnonzero(self._traffic.flows["after"] != NOTHING)):
             yield self._job(self._traffic.scenario.workload.kind, ring, None)
