@@ -23,14 +23,17 @@ def compare(
         list[str] | None,
         typer.Option(
             metavar="KEY=VALUE,...",
-            help="One more configuration, such as policy=hf2t,agent.alpha=false. May be repeated.",
+            help="Add a configuration to the comparison, given as changes to the scenario, such as "
+            "policy=hf2t,agent.alpha=false. May be repeated.",
         ),
     ] = None,
     seeds: Annotated[
         int | None,
         typer.Option(
             metavar="N",
-            help="How many seeds, from --seed up; by default the scenario's `seeds`, or 10.",
+            help="How many seeds to run, counting up from --seed. By default, the scenario's "
+            "`seeds` "
+            "setting, or else 10.",
         ),
     ] = None,
     goal: Goal = None,
@@ -38,16 +41,28 @@ def compare(
     dask: Dask = None,
     output: Annotated[
         Path | None,
-        typer.Option("--output", "-o", metavar="FOLDER", help="Keep the results, for `report`."),
+        typer.Option(
+            "--output",
+            "-o",
+            metavar="FOLDER",
+            help="Save the results in this folder, for `flowgap report`.",
+        ),
     ] = None,
+    everything: Annotated[
+        bool, typer.Option("--all", help="Show every measure, not only the main ones.")
+    ] = False,
     as_json: JsonFlag = False,
 ) -> None:
-    """Compare the agent off, its policy and the control over several seeds."""
+    """Find out whether the agent helps in a scenario, and by how much.
+
+    It runs the same traffic with the agent off, with the agent's policy, and as a control, over
+    several seeds. The control holds packets back as the policy does, but never moves a flow to
+    another path, so it shows how much of a gain comes from throttling alone.
+    """
     from testbed.scenario.scenario import load_scenario
     from testbed.study import comparison
     from testbed.study.batch import Batch
-    from testbed.study.tables import table_of
-    from testbed.study.terminal import check_runs, print_study, run_counter
+    from testbed.study.terminal import check_runs, print_comparison, run_counter
 
     scenario = load_scenario(name, overrides)
     extras = {text: _changes(text) for text in also or ()}
@@ -57,7 +72,7 @@ def compare(
     if as_json:
         print_json(study.document())
     else:
-        print_study(study, table_of(study))
+        print_comparison(study, comparison.judge_of(scenario, goal), everything)
     if output:
         study.save(output)
     check_runs(study)

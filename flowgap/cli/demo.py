@@ -15,12 +15,17 @@ def demo(
         bool,
         typer.Option(
             "--guests",
-            help="Run stock perftest on four Soft-RoCE guests. Needs root, and a few minutes.",
+            help="Instead, run unmodified perftest on four virtual machines with Soft-RoCE. This "
+            "needs root, and takes a few minutes.",
         ),
     ] = False,
     as_json: JsonFlag = False,
 ) -> None:
-    """Run colliding flows with the agent off and on: live as root, else in virtual time."""
+    """See what the agent does for flows that collide on one spine.
+
+    It runs the scenario `collision` with the agent off, and with the policies drain and stripe. As
+    root it sends real frames between network namespaces. Otherwise it simulates them.
+    """
     if guests:
         from testbed.vm.demo import print_guest_demo, run_guest_demo
 

@@ -18,14 +18,14 @@ app = typer.Typer()
 @app.command()
 def explain(
     saved: Annotated[
-        Path, typer.Argument(metavar="RESULT", help="What `flowgap run --output` wrote.")
+        Path, typer.Argument(metavar="RESULT", help="A result that `flowgap run --output` saved.")
     ],
     flow: Annotated[
         int | None,
         typer.Option(
             metavar="N",
-            help="Its row in the result, from 0. By default the slowest: one that did not "
-            "complete, or else that with the greatest slowdown.",
+            help="The flow's number, counted from 0 as in `run --csv`. By default, a flow that did "
+            "not complete, or else the flow with the greatest slowdown.",
         ),
     ] = None,
     everything: Annotated[
@@ -40,13 +40,15 @@ def explain(
     ] = None,
     plugin: Plugins = None,
     threads: Annotated[
-        int, typer.Option(metavar="N", help="Share a large fabric among N cores.")
+        int, typer.Option(metavar="N", help="Simulate a large fabric on N cores.")
     ] = 1,
     as_json: JsonFlag = False,
 ) -> None:
-    """Say where one flow's time went, and what was decided about it.
+    """Show why one flow of a saved result took as long as it did.
 
-    It makes the result's run again with that flow watched, which takes about as long as the run.
+    It splits the flow's completion time into causes, and lists what the agent, the switches and
+    the NICs decided about the flow. To do so it repeats the run, which takes about as long as the
+    run did.
     """
     from testbed.explain import explanation
     from testbed.explain.display import print_explanation
@@ -80,5 +82,6 @@ def explain(
     longest = int(result.flows["fct_ns"].argmax())
     if flow is None and not as_json and result.flows["fct_ns"][longest] > found.time_ns:
         note(
-            f"\nThis is the slowest flow for its size. The longest FCT is that of --flow {longest}."
+            "\nThis flow is the slowest for its size. To see the flow that took longest, "
+            f"add --flow {longest}."
         )

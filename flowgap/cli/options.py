@@ -26,34 +26,53 @@ ScenarioName = Annotated[
     typer.Argument(metavar="SCENARIO", help="A TOML file, or a name from `flowgap scenarios`."),
 ]
 LiveFlag = Annotated[
-    bool, typer.Option("--live", help="Send real frames between namespaces, slowly. Needs root.")
+    bool,
+    typer.Option(
+        "--live",
+        help="Send real frames between network namespaces, with time slowed down. Needs root.",
+    ),
 ]
 Dilation = Annotated[
     float | None,
-    typer.Option(metavar="N", help="With --live, run N times slower. By default, as needed."),
+    typer.Option(
+        metavar="N",
+        help="With --live, slow time down N times. By default, as much as the scenario needs.",
+    ),
 ]
-Seeds = Annotated[int, typer.Option(metavar="N", help="How many seeds, counting up from --seed.")]
+Seeds = Annotated[
+    int, typer.Option(metavar="N", help="How many seeds to run, counting up from --seed.")
+]
 Jobs = Annotated[
     int | None,
-    typer.Option("--jobs", "-j", metavar="N", help="Runs at a time; by default one for each core."),
+    typer.Option(
+        "--jobs",
+        "-j",
+        metavar="N",
+        help="How many simulations to run at once. By default, one per core.",
+    ),
 ]
 Dask = Annotated[
-    str | None, typer.Option(metavar="ADDRESS", help="Run on the cluster of this Dask scheduler.")
+    str | None,
+    typer.Option(
+        metavar="ADDRESS", help="Run the simulations on the Dask cluster with this scheduler."
+    ),
 ]
 Measures = Annotated[
     list[str] | None,
     typer.Option(
         "--measure",
         metavar="KEY",
-        help="Show this measure, such as job_time_us, and not the usual ones. May be repeated.",
+        help="Show this measure, such as job_time_us, instead of the usual ones. May be repeated.",
     ),
 ]
 Goal = Annotated[
     str | None,
     typer.Option(
         metavar="MEASURE",
-        help="Judge by this, such as slowdown.p99 or groups.NAME.job_time_us. By default, mean "
-        "FCT; a collective's job time; or a backlog's goodput.",
+        help="The measure to judge by, such as slowdown.p99 or groups.NAME.job_time_us. By "
+        "default, "
+        "the time of a job or collective, the goodput of flows that send without end, or else the "
+        "mean flow completion time.",
     ),
 ]
 
@@ -109,11 +128,12 @@ Plugins = Annotated[
         "--plugin",
         metavar="FILE",
         callback=_load_plugins,
-        help="Load your own algorithm from a .c or .py file, to choose by name. May be repeated.",
+        help="Load your own algorithm from a .c or .py file. Then choose it by its name, with "
+        "--policy, --balancer or --cc. May be repeated.",
     ),
 ]
 
-RESEQUENCE_HELP = "Put packets from the fabric back in order. Policy stripe always does."
+RESEQUENCE_HELP = "Make the receiver's agent put packets back in order. stripe always does."
 
 # For each shorthand: its type, what stands for the value in the help, and the help.
 _OPTIONS: dict[str, tuple[type, str, str]] = {
@@ -121,26 +141,36 @@ _OPTIONS: dict[str, tuple[type, str, str]] = {
     "policy": (
         str,
         "NAME",
-        f"When the agent cuts a flow: {listed('policy')}. Or pin, to simulate `flowgap pin`.",
+        f"The agent's rule for holding and moving flows: {listed('policy')}. The policy pin uses "
+        "no agent, and simulates `flowgap pin`.",
     ),
     "cc": (str, "NAME", f"The NICs' congestion control: {listed('cc')}."),
     "repath": (
         str,
         "NAME",
-        "How a cut changes the path: gap, port, or none as the control. Unset, by the balancer.",
+        "How the agent moves a flow: gap (pause it for a flowlet timeout), port (change its UDP "
+        "source port) or none (never, as a control). By default, whichever suits the balancer.",
     ),
     "resequence": (bool, "", RESEQUENCE_HELP),
-    "avoid": (str, "NAME,...", "Switches and links that policy pin leaves out: leaf0:spine1."),
+    "avoid": (
+        str,
+        "NAME,...",
+        "Switches and links that the policy pin avoids, such as spine2 or leaf0:spine1.",
+    ),
     "timeout": (str, "TIME", "The flowlet timeout of agents and switches, such as 16us."),
     "recovery": (str, "NAME", "Loss recovery: pfc, go-back-n, lightning or selective."),
     "scheduler": (str, "NAME", "How a host serves its QPs: round-robin or palos."),
-    "max_delay": (str, "TIME", "The most that the agent delays a packet."),
-    "qps": (int, "N", "The QPs of each connection of every job, as NCCL_IB_QPS_PER_CONNECTION."),
-    "split_data": (bool, "", "Split each slice over all its QPs, as NCCL_IB_SPLIT_DATA_ON_QPS."),
-    "skew": (str, "TIME", "The most by which a rank of any job starts late, such as 200us."),
-    "seed": (int, "N", "Seeds the workload, the hashes and every random choice."),
-    "topology": (Path, "FILE", "A cable list, or a file of containerlab, SimAI, htsim or ns-3."),
-    "flows": (Path, "FILE", "Flows as CSV, or a file of HPCC, ns-3, htsim or SimAI."),
+    "max_delay": (str, "TIME", "The longest that the agent may hold a packet, such as 200us."),
+    "qps": (int, "N", "QPs per connection in every job, like NCCL_IB_QPS_PER_CONNECTION."),
+    "split_data": (bool, "", "Split each message over all QPs, like NCCL_IB_SPLIT_DATA_ON_QPS."),
+    "skew": (str, "TIME", "Start each rank of a job up to this much late, such as 200us."),
+    "seed": (int, "N", "The seed for the workload, the hashes and every other random choice."),
+    "topology": (
+        Path,
+        "FILE",
+        "Read the network from a cable list, or a containerlab, SimAI, htsim or ns-3 file.",
+    ),
+    "flows": (Path, "FILE", "Read the traffic from a CSV, HPCC, ns-3, htsim or SimAI file."),
 }
 
 _Assignments = Annotated[

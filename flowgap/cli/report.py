@@ -20,23 +20,36 @@ def report(
     saved: Annotated[
         list[Path],
         typer.Argument(
-            metavar="SAVED", help="Results of `run`, or folders of `compare` or `sweep`."
+            metavar="SAVED",
+            help="Result files that `run` saved, or folders that `compare` or `sweep` saved.",
         ),
     ],
     output: Annotated[
         Path | None,
         typer.Option(
-            "--output", "-o", metavar="FILE", help="The page to write; by default report.html."
+            "--output",
+            "-o",
+            metavar="FILE",
+            help="The HTML file to write. By default, report.html.",
         ),
     ] = None,
     figures: Annotated[
-        Path | None, typer.Option(metavar="FOLDER", help="Also save each figure and its data here.")
+        Path | None,
+        typer.Option(
+            metavar="FOLDER", help="Also save each figure in this folder, with its data as CSV."
+        ),
     ] = None,
     image_format: Annotated[
-        str, typer.Option("--format", metavar="NAME", help="Of those figures: pdf, svg or png.")
+        str,
+        typer.Option(
+            "--format", metavar="NAME", help="The file format for --figures: pdf, svg or png."
+        ),
     ] = "pdf",
     size: Annotated[
-        str, typer.Option(metavar="NAME", help="As wide as a paper's single or double column.")
+        str,
+        typer.Option(
+            metavar="NAME", help="The figures' width, in a paper's columns: single or double."
+        ),
     ] = "double",
     plot: Annotated[
         list[str] | None,
@@ -46,18 +59,27 @@ def report(
     ] = None,
     only: Annotated[
         list[str] | None,
-        typer.Option(metavar="KEY=A,B,...", help="Keep these values of an axis. May be repeated."),
+        typer.Option(
+            metavar="KEY=A,B,...",
+            help="Show only these values of a setting that was varied. May be repeated.",
+        ),
     ] = None,
     measures: Measures = None,
     lines: Annotated[
-        str | None, typer.Option(metavar="KEY", help="The axis whose values each get a colour.")
+        str | None,
+        typer.Option(
+            metavar="KEY", help="Give each value of this varied setting its own line and colour."
+        ),
     ] = None,
     along: Annotated[
-        str | None, typer.Option(metavar="KEY", help="The axis along the bottom of `sweep`.")
+        str | None,
+        typer.Option(
+            metavar="KEY", help="Put this varied setting on the x axis of the figure `sweep`."
+        ),
     ] = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Turn saved results into one HTML page, and figures for a paper."""
+    """Turn saved results into one HTML page, and into figures for a paper."""
     from testbed.report.layout import Choices
     from testbed.report.page import PAGE_START, page_of
     from testbed.report.sections import sections_of

@@ -37,36 +37,48 @@ def run(
     output: Annotated[
         Path | None,
         typer.Option(
-            "--output", "-o", metavar="FILE", help="Save the result, as FILE.json or FILE.json.gz."
+            "--output",
+            "-o",
+            metavar="FILE",
+            help="Save the result in this .json or .json.gz file, for `report` and `explain`.",
         ),
     ] = None,
     csv: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Save a line for each flow.")
+        Path | None,
+        typer.Option(metavar="FILE", help="Save a CSV file with one row for each flow."),
     ] = None,
     pcap: Annotated[
         list[str] | None,
         typer.Option(
             metavar="A:B=FILE",
-            help="Capture a link, both ways, such as leaf0:spine1=up.pcap or h0=h0.pcap.",
+            help="Capture both directions of a link in a pcap file, such as "
+            "leaf0:spine1=up.pcap, or "
+            "h0=h0.pcap for a host's link. May be repeated.",
         ),
     ] = None,
     trace: Annotated[
         list[str] | None,
         typer.Option(
             metavar="FLOWS",
-            help="With --output, record the rate of these: a flow's number, a group, h0 or h0:h6. "
-            "May be repeated.",
+            help="With --output, record these flows' rates over time, for `report`. Give a flow's "
+            "number, a group's name, a host such as h0, or a pair such as h0:h6. May be repeated.",
         ),
     ] = None,
     threads: Annotated[
         int,
-        typer.Option(metavar="N", help="Share a large fabric among N cores, for the same result."),
+        typer.Option(
+            metavar="N", help="Simulate a large fabric on N cores. The result is the same."
+        ),
     ] = 1,
     live: LiveFlag = False,
     dilation: Dilation = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Run a scenario, or a saved result's scenario again: in virtual time, or --live."""
+    """Simulate a scenario once, and say what slowed its traffic.
+
+    SCENARIO may also be a result that --output saved, whose scenario is then run again. The run is
+    in virtual time and needs no root, unless you give --live.
+    """
     from native.algorithms.registry import plugins
     from testbed.run.display import progress_bar
     from testbed.run.runner import Watch, run_virtual
@@ -80,7 +92,7 @@ def run(
         overrides["trace"] = [int(at) if at.isdecimal() else at for at in trace]
     scenario = _load(name, overrides)
     if plugins() and not any(algorithm.sha256 for algorithm in scenario.algorithms):
-        warn(f"no plug-in is chosen; add --{plugins()[0].kind} {plugins()[0].name}")
+        warn(f"the plug-in is loaded but not used; add --{plugins()[0].kind} {plugins()[0].name}")
     captures = [_capture(scenario, text) for text in pcap or ()]
     if len({frozenset(ends) for ends, _ in captures}) < len(captures):
         raise BadInput("--pcap names one link twice; a single file holds both directions")

@@ -27,7 +27,8 @@ def sweep(
         str,
         typer.Argument(
             metavar="SWEEP",
-            help="A scenario, a sweep's TOML file, or a built-in sweep such as hf2t.",
+            help="A scenario, a TOML file that describes a sweep, or a built-in sweep such as "
+            "hf2t.",
         ),
     ],
     overrides: Overrides,
@@ -35,24 +36,32 @@ def sweep(
         list[str] | None,
         typer.Option(
             metavar="KEY=A,B,...",
-            help="Values to try, such as timeout=16us,64us or workload.load=0.3,0.6. "
-            "May be repeated.",
+            help="A setting and the values to try, such as timeout=16us,64us or "
+            "workload.load=0.3,0.6. May be repeated.",
         ),
     ] = None,
     baseline: Annotated[
         list[str] | None,
-        typer.Option(metavar="KEY=VALUE", help="Show changes from this; by default policy=off."),
+        typer.Option(
+            metavar="KEY=VALUE",
+            help="Compare each row with the row that has this value. By default, policy=off.",
+        ),
     ] = None,
     seeds: Annotated[
         int | None,
-        typer.Option(metavar="N", help="How many seeds, counting up from --seed; by default 3."),
+        typer.Option(
+            metavar="N", help="How many seeds to run, counting up from --seed. By default, 3."
+        ),
     ] = None,
     jobs: Jobs = None,
     dask: Dask = None,
     output: Annotated[
         Path | None,
         typer.Option(
-            "--output", "-o", metavar="FOLDER", help="Keeps the results; by default NAME-sweep."
+            "--output",
+            "-o",
+            metavar="FOLDER",
+            help="Save the results here. By default, in NAME-sweep, after the sweep's name.",
         ),
     ] = None,
     measures: Measures = None,
@@ -60,11 +69,16 @@ def sweep(
         Path | None, typer.Option(metavar="FILE", help="Also save the table, as Markdown.")
     ] = None,
     figure: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Also save its figure: .png, .pdf or .svg.")
+        Path | None,
+        typer.Option(metavar="FILE", help="Also plot the table, as .png, .pdf or .svg."),
     ] = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Run a grid of settings and seeds. The same command resumes it."""
+    """Run every combination of some settings, and show the results in one table.
+
+    Each finished run is saved. Give the same command again to resume a sweep, or to extend it with
+    more values or seeds.
+    """
     from testbed.study.batch import Batch
     from testbed.study.folder import INDEX, TABLE
     from testbed.study.study import label_of
@@ -102,7 +116,7 @@ def sweep(
                 file.write(table_of(study).markdown().encode(errors="replace"))
         if figure:
             _save_figure(study, figure)
-    note(f"saved in {folder}; `flowgap report` plots it")
+    note(f"The results are saved in {folder}. To plot them, give that folder to `flowgap report`.")
     check_runs(study)
 
 

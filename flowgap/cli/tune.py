@@ -1,18 +1,22 @@
 """`flowgap tune`."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from flowgap.cli.capture_options import listed_timeouts
 from flowgap.cli.options import Dask, Goal, Jobs, Seeds, comma_separated, scenario_options
 from flowgap.cli.policy_trials import agent_configs, print_trials, try_policies
-from native.base.console import JsonFlag, print_json
+from native.base.console import JsonFlag, print_json, wrapped
 from native.base.errors import BadInput
 from native.base.progress import showing_progress
 from testbed.scenario.shorthands import Overrides
+
+if TYPE_CHECKING:
+    from testbed.study.tuning import Advice
 
 app = typer.Typer()
 
@@ -24,29 +28,38 @@ def tune(
         str,
         typer.Argument(
             metavar="SCENARIO",
-            help="A scenario's name, or its file ending in .toml. Any other file is read as a "
-            "capture, as by `flowgap analyze --try-policy`.",
+            help="Your fabric as it is today: a file ending in .toml, or a built-in scenario.",
         ),
     ],
     overrides: Overrides,
     policy: Annotated[
         str,
-        typer.Option(metavar="NAME,...", help="The policies to try; by default all."),
+        typer.Option(
+            metavar="NAME,...", help="The policies to try, such as pin,drain. By default, all."
+        ),
     ] = "",
     timeout: Annotated[
-        str, typer.Option(metavar="TIME,...", help="The flowlet timeouts to try: 16us,64us.")
+        str,
+        typer.Option(
+            metavar="TIME,...",
+            help="The flowlet timeouts to try, such as 16us,64us. By default, three that suit "
+            "the fabric.",
+        ),
     ] = "",
     mode: Annotated[
         str,
         typer.Option(
-            metavar="NAME,...", help="The balancers to try; by default ecmp, letflow and quality."
+            metavar="NAME,...",
+            help="The switches' balancers to try. By default, ecmp, letflow and quality.",
         ),
     ] = "",
     qps: Annotated[
         str,
         typer.Option(
             metavar="N,...",
-            help="The QPs a connection to try; by default 1 to 16, and for pin one on each path.",
+            help="The numbers of QPs per connection to try for jobs. By default, 1, 2, 4, 8 and "
+            "16; "
+            "with pin, one QP for each path.",
         ),
     ] = "",
     seeds: Seeds = 3,
@@ -55,12 +68,16 @@ def tune(
     dask: Dask = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Rank switch modes, QPs and policies on a scenario."""
+    """Find the easiest change that speeds up a scenario.
+
+    It simulates other switch balancers, flowlet timeouts, numbers of QPs, pinned source ports and
+    agent policies, and prints the settings to use. To try policies on a packet capture, use
+    `flowgap analyze --try-policy`.
+    """
     from testbed.scenario.scenario import load_scenario, scenario_path
     from testbed.study import tuning
     from testbed.study.batch import Batch
-    from testbed.study.ranking import ranked_table
-    from testbed.study.terminal import check_runs, print_study, run_counter
+    from testbed.study.terminal import check_runs, run_counter
 
     policies = comma_separated(policy)
     timeouts = listed_timeouts(timeout, "--timeout")
@@ -81,18 +98,31 @@ def tune(
     if as_json:
         print_json(advice.document())
     else:
-        print(*advice.for_today(), "", sep="\n")
-        print_study(advice.search, ranked_table(advice.search, advice.tried, advice.goal))
-        print()
-        print_study(advice.check, ranked_table(advice.check, advice.ranking, advice.goal))
+        _print_advice(advice)
     check_runs(advice.search)
     check_runs(advice.check)
+
+
+def _print_advice(advice: "Advice") -> None:
+    """The recommendation comes first, and then the two rounds that led to it."""
+    from testbed.study.ranking import ranked_table
+    from testbed.study.terminal import print_study
+
+    effect, *lines = advice.for_today()
+    print(wrapped(effect), *lines, sep="\n")
+    print("\nRecommendation among everything that was tried:")
+    print(*(wrapped(finding, "  ") for finding in advice.check.findings), "", sep="\n")
+    search = replace(advice.search, title=f"Round 1: every change tried on {advice.search.title}")
+    print_study(search, ranked_table(search, advice.tried, advice.goal))
+    print()
+    check = replace(advice.check, findings=[])
+    print_study(check, ranked_table(check, advice.ranking, advice.goal))
 
 
 def _counts(text: str) -> list[int]:
     for count in comma_separated(text):
         if not re.fullmatch(r"0*[1-9][0-9]{0,8}", count):
-            raise BadInput(f"--qps: '{count}' is no number of QPs; list some, such as 2,4,8")
+            raise BadInput(f"--qps: '{count}' is not a number of QPs; list some, such as 2,4,8")
     return sorted(set(map(int, comma_separated(text))))
 
 

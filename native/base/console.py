@@ -17,6 +17,7 @@ import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from textwrap import TextWrapper
 from typing import Annotated, Any
 
 import typer
@@ -24,6 +25,7 @@ import typer
 from native.base.errors import FlowgapError
 
 JSON_FORMAT = 1
+_TEXT_WIDTH = 100
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 
@@ -61,6 +63,15 @@ def unmarked(message: str) -> str:
 def say(*lines: str) -> None:
     """Prints sentences of ours on standard output."""
     print(*map(unmarked, lines), sep="\n")
+
+
+def wrapped(text: str, lead: str = "") -> str:
+    """A paragraph. Its lines do not break inside a name, a link's ends or a figure's margin."""
+    lines = TextWrapper(
+        _TEXT_WIDTH, lead, " " * len(lead), break_long_words=False, break_on_hyphens=False
+    )
+    joined = printable(text).replace(" → ", "\0→\0").replace(" ±", "\0±")
+    return lines.fill(joined).replace("\0", " ")
 
 
 def print_json(document: Mapping[str, Any]) -> None:

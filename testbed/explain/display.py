@@ -13,6 +13,7 @@ _MOST_WAITS = 10
 _MOST_PLACES = 6  # for each cause
 _MOST_ALIKE = 4  # lines of one node that differ only in their numbers
 _NUMBERS = re.compile(r"[0-9][0-9.]*(?:[num]?s\b)?")
+_CARRIED = {"data": "data", "answers": "ACKs etc."}
 _NODES = {"agent": "{} agent", "nic": "{} NIC"}
 
 
@@ -26,7 +27,7 @@ def headline(found: Explanation) -> str:
     )
     time, slowdown = DURATION.approximate(found.time_ns), found.time_ns / max(found.ideal_ns, 1)
     outcome = {
-        "completed": f"completed in {time}, a slowdown of {max(slowdown, 1):.2f}",
+        "completed": f"completed in {time}, {max(slowdown, 1):.2f} times its ideal time",
         "failed": f"failed after {time}",
         "unfinished": f"was unfinished after {time}, when the run ended",
     }[found.status]
@@ -53,21 +54,22 @@ def _print_parts(found: Explanation, most: int | None) -> None:
         lines += [(f"  {where}", spent) for _, where, spent in own[:most].tolist()]
         if most and len(rest := own[most:]):
             lines.append((f"  {len(rest):,} more", rest["time_ns"].sum()))
-    lines.append(("In all", found.time_ns))
+    lines.append(("Total", found.time_ns))
     rows = [(name, f"{time / 1e3:,.3f}", f"{time / found.time_ns:.1%}") for name, time in lines]
-    print_table(["Where the time went", "us", "Share"], rows)
+    print_table(["Where the time went", "Time, us", "Share"], rows)
 
 
 def _print_paths(found: Explanation, most: int | None) -> None:
     rows = []
-    for carries in "data", "answers":
+    for carries in _CARRIED:
         paths = sorted(
             (at for at in found.paths if at.carries == carries), key=lambda at: -at.packets
         )
-        rows += [(carries, str(path), f"{path.packets:,}") for path in paths[:most]]
+        what = _CARRIED[carries]
+        rows += [(what, str(path), f"{path.packets:,}") for path in paths[:most]]
         if most and (rest := paths[most:]):
-            rows.append((carries, f"{len(rest):,} more", f"{sum(at.packets for at in rest):,}"))
-    print_table(["Of", "Path", "Packets"], rows, labels=2)
+            rows.append((what, f"{len(rest):,} more", f"{sum(at.packets for at in rest):,}"))
+    print_table(["Carrying", "Path", "Packets"], rows, labels=2)
 
 
 def _print_waits(found: Explanation, most: int | None) -> None:
@@ -77,7 +79,7 @@ def _print_waits(found: Explanation, most: int | None) -> None:
         (where, f"{packets:,}", DURATION.approximate(mean), DURATION.approximate(peak))
         for where, packets, mean, peak in found.waits[longest].tolist()
     ]
-    print_table(["Where its data waited", "Packets", "Mean", "Longest"], rows)
+    print_table(["Where its data waited", "Packets", "Mean wait", "Longest wait"], rows)
 
 
 def _print_decisions(found: Explanation, most_alike: int) -> None:
@@ -91,11 +93,11 @@ def _print_decisions(found: Explanation, most_alike: int) -> None:
         if seen[form] <= most_alike:
             shown.append((f"{(time - found.start_ns) / 1e3:,.3f}", who(kind, node), text))
     # A table of so many rows would take Rich minutes.
-    heading = "After us", "Who", "What was decided, and why"
+    heading = "Time, us", "Node", "What was decided, and why"
     widths = [max(len(line[column]) for line in [heading, *shown]) for column in range(2)]
     for time, node, text in heading, *shown:
         print(printable(f"{time:>{widths[0]}}  {node:<{widths[1]}}  {text}".replace("\n", r"\n")))
     if len(shown) < len(lines):
-        print(f"\n--all lists all {len(lines):,} lines.")
+        print(f"\nAdd --all to see all {len(lines):,} decisions.")
     if found.decisions_left_out:
         print(f"The list was full, so the last {found.decisions_left_out:,} lines were not kept.")

@@ -56,7 +56,7 @@ def _causes(axes: Axes, found: Explanation) -> None:
             times = _since_start(found, bins)
             axes.stairs(above, times, baseline=below, fill=True, color=colour, label=name)
             below = above
-    axes.set(ylim=(0, 100), ylabel="Time (%)")
+    axes.set(ylim=(0, 100), ylabel="Share of time (%)")
 
 
 def _steps(axes: Axes, found: Explanation, values: Rows, name: str) -> None:
@@ -100,7 +100,7 @@ def _round_trip(axes: Axes, found: Explanation) -> None:
         _dots(
             axes, found, arrived["arrived_ns"], (arrived["arrived_ns"] - arrived["sent_ns"]) / 1e3
         )
-    axes.set(ylim=(0, None), ylabel="RTT (µs)" if len(found.rtts) else "One way (µs)")
+    axes.set(ylim=(0, None), ylabel="RTT (µs)" if len(found.rtts) else "One-way delay (µs)")
 
 
 def _path(axes: Axes, found: Explanation) -> None:

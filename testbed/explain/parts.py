@@ -6,11 +6,11 @@ from dataclasses import dataclass
 CAUSES = {
     "sending": "Sending",
     "rate_limit": "The NIC's rate limit",
-    "agent": "The agent's holds",
+    "agent": "Held by the agent",
     "queue": "Queues",
-    "pfc": "PFC",
+    "pfc": "PFC pauses",
     "resequencing": "Resequencing",
-    "recovery": "Recovery",
+    "recovery": "Loss recovery",
     "application": "The application",
 }
 

@@ -85,7 +85,7 @@ def fabric(chart: Chart, runs: Sequence[Shown]) -> None:
     bar = chart.figure.colorbar(
         ScalarMappable(**_SCALE), ax=grid, location="bottom", shrink=0.5, aspect=40, pad=0.02
     )
-    bar.set_label("Load")
+    bar.set_label("Load, share of capacity")
     bar.ax.xaxis.set_major_formatter(PercentFormatter(1))
 
 

@@ -19,59 +19,69 @@ from testbed.study.measures import figures_of
 from testbed.study.study import Configuration, Study
 
 SWEEP, FABRIC = "sweep", "fabric"
-_SWEEP_CAPTION = "Means over seeds. Whiskers are 95% confidence intervals."
+_SWEEP_CAPTION = "Each value is a mean over the seeds. Whiskers are 95% confidence intervals."
 OF_RUNS: dict[str, tuple[Callable[[Chart, Sequence[Shown]], None], str]] = {
     FABRIC: (
         fabric_plot.fabric,
-        "Each cable's load over the whole run, in its busier direction. A ring marks the cable "
-        "that the finding of that number names.",
+        "The load on each cable over the whole run, in its busier direction. A numbered ring "
+        "marks the cable that the finding with that number is about.",
     ),
     "slowdown": (
         scheme_plots.slowdown,
-        "Completion time over that on an idle fabric, in bins with equal numbers of flows. Each "
-        "point covers the flows up to its size, from the point before.",
+        "Slowdown by flow size. Slowdown is a flow's completion time divided by its time on an "
+        "idle fabric. The flows are sorted by size into bins of equal count, and each point "
+        "stands at the largest size in its bin.",
     ),
     "fct-cdf": (
         scheme_plots.fct_cdf,
-        "The share of all flows that had completed within this time of their start.",
+        "The share of all flows that completed within a given time of their start.",
     ),
     "queues": (
         scheme_plots.queues,
-        "The longest queue of any switch port: the peak in each short interval.",
+        "The longest queue at any switch port, over time. Each point is a short interval's peak.",
     ),
     "queue-cdf": (
         scheme_plots.queue_cdf,
-        "The share of the time for which a queue was no longer than this, over the switch ports "
-        "that sent data.",
+        "The share of the time for which a switch port's queue was at most a given length. Only "
+        "ports that sent data count.",
     ),
-    "pauses": (scheme_plots.pauses, "For how long PFC has paused switch ports, summed over them."),
+    "pauses": (
+        scheme_plots.pauses,
+        "The total time for which PFC has paused switch ports so far, summed over the ports.",
+    ),
     "imbalance": (
         scheme_plots.imbalance,
-        "How far each leaf's busiest and idlest uplinks were apart in windows of 100 µs, over the "
-        "mean uplink. 0 is even.",
+        "How unevenly each leaf used its uplinks: the busiest uplink's load minus the idlest "
+        "one's, divided by the mean load, in intervals of 100 µs. 0 is perfectly even.",
     ),
-    "reordering": (scheme_plots.reordering, "The packets that reached their host out of order."),
+    "reordering": (
+        scheme_plots.reordering,
+        "How many packets reached their host out of order, by at least a given distance.",
+    ),
     "held": (
         scheme_plots.held,
-        "What the agents held together: the peak in each short interval. One that is off holds "
-        "only what PFC or its link makes wait.",
+        "The data held in all agents together, over time. Each point is a short interval's peak. "
+        "An agent that is off holds only packets that wait for PFC or for its link.",
     ),
     "rates": (
         path_plots.rates,
-        "The rate at which single flows' data was acknowledged. Of many, these are the slowest.",
+        "The goodput of single flows over time, measured as their data was acknowledged. In a run "
+        "with many flows, the slowest are shown.",
     ),
     "gaps": (
         scheme_plots.gaps,
-        "Gaps between a flow's data packets as they reached the agent. Only those beyond the "
-        "timeout let a switch move the flow.",
+        "The gaps between a flow's data packets as they reached the agent. Only a gap longer than "
+        "the flowlet timeout lets a switch move the flow.",
     ),
     "load": (
         path_plots.load,
-        "The data that the leaf with the busiest uplink sent on each of its paths, stacked.",
+        "The traffic that one leaf sent on each of its paths, stacked. It is the leaf with the "
+        "busiest uplink.",
     ),
     "timeline": (
         path_plots.timeline,
-        "A slow flow at its leaf: when it sent, on which path, and where the agent cut it.",
+        "One slow flow, as its leaf saw it: when the flow sent, on which path, and where the agent "
+        "paused it so that it could move.",
     ),
 }
 NAMES = (SWEEP, *OF_RUNS)

@@ -57,9 +57,14 @@ def _add_section(parent: Element, section: Section) -> None:
         _add_plot(parent, plot)
     for diagnosis in section.diagnoses:
         details = SubElement(parent, "details", {"open": ""} if len(section.diagnoses) == 1 else {})
-        _add(details, "summary", f"Links of {diagnosis.name}")
+        _add(details, "summary", f"The busiest links in the run '{diagnosis.name}'")
         _add_table(details, diagnosis.links)
-    _add_table(parent, section.table)
+    _add(parent, "h3", "Results")
+    _add_table(parent, section.brief or section.table)
+    if section.brief:
+        details = SubElement(parent, "details")
+        _add(details, "summary", "Every measure")
+        _add_table(details, section.table)
     for note in section.notes:
         _add_note(parent, note)
     for index, plot in enumerate(section.plots):
@@ -68,18 +73,20 @@ def _add_section(parent: Element, section: Section) -> None:
             _add_plot(parent, plot)
     for name, scenario in section.scenarios.items():
         details = SubElement(parent, "details")
-        _add(details, "summary", f"Settings of {name}")
+        _add(details, "summary", f"All the settings of '{name}'")
         _add(details, "pre", json.dumps(scenario, indent=2, ensure_ascii=False))
 
 
 def _add_findings(parent: Element, diagnosis: Diagnosis, titled: bool) -> None:
     if titled:
-        _add(parent, "h3", diagnosis.name)
+        _add(parent, "h3", f"Findings of the run '{diagnosis.name}'")
     for number, (text, advice) in enumerate(diagnosis.findings, 1):
         box = SubElement(parent, "div", {"class": "finding"})
         _add(box, "p", f"{number}. {text}" if advice else text)
         if advice:
             _add_note(box, advice)
+    if diagnosis.training:
+        _add_table(parent, diagnosis.training)
 
 
 def _add_plot(parent: Element, plot: Plot) -> None:
@@ -87,7 +94,7 @@ def _add_plot(parent: Element, plot: Plot) -> None:
     image = base64.b64encode(rendered(plot.figure, "svg")).decode()
     frame = SubElement(figure, "div", {"class": "scrolls"})
     SubElement(frame, "img", src=f"data:image/svg+xml;base64,{image}", alt=plot.caption)
-    _add(figure, "figcaption", plot.caption)
+    _add(figure, "figcaption", f"Figure '{plot.name}'. {plot.caption}")
 
 
 def _add_table(parent: Element, table: Table) -> None:

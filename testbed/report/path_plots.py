@@ -67,7 +67,7 @@ def load(chart: Chart, runs: Sequence[Shown]) -> None:
     if len(chart.handles) > len(_PATH_COLOURS):
         chart.notes.append("There are more paths than colours, so only the CSV file names them.")
         chart.handles = {}
-    _scale_rates(chart, shown, f"From {leaf}")
+    _scale_rates(chart, shown, f"Sent by {leaf}")
 
 
 def rates(chart: Chart, runs: Sequence[Shown]) -> None:

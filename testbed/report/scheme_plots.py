@@ -17,6 +17,7 @@ from testbed.report.layout import Shown
 from testbed.report.style import label
 from testbed.run.results import Rows, slowdowns
 from testbed.run.summary import spread
+from testbed.study.measures import OF_IDEAL, OF_MEAN_LOAD
 
 _FEW_BINS, _MANY_BINS = 10, 20
 _FLOWS_FOR_MANY = 4000  # so that a bin's p99 is not simply its worst flow
@@ -30,9 +31,11 @@ def having(chart: Chart, runs: Sequence[Shown], trace: str) -> list[Shown]:
     found = [run for run in runs if trace in run.result.traces]
     remedy = "run again with --output, or with traces=True"
     if not found:
-        raise NotDrawn(f"no result has this trace; {remedy}")
+        raise NotDrawn(f"the results were saved without the data for it; {remedy}")
     if lacking := [run.name for run in runs if trace not in run.result.traces]:
-        chart.notes.append(f"Saved without this trace: {'; '.join(lacking)}.")
+        chart.notes.append(
+            f"These runs were saved without the data for this figure: {'; '.join(lacking)}."
+        )
     return found
 
 
@@ -63,8 +66,8 @@ def slowdown(chart: Chart, runs: Sequence[Shown]) -> None:
         name + (f" ({missing[name]:,} unfinished)" if missing[name] else ""): line
         for name, line in chart.handles.items()
     }
-    chart.scale(means.values(), "Mean slowdown", least=1)
-    chart.scale(tails.values(), "p99 slowdown", least=1)
+    chart.scale(means.values(), "Mean slowdown", {OF_IDEAL: 1}, least=1)
+    chart.scale(tails.values(), "p99 slowdown", {OF_IDEAL: 1}, least=1)
 
 
 def fct_cdf(chart: Chart, runs: Sequence[Shown]) -> None:
@@ -127,7 +130,7 @@ def queues(chart: Chart, runs: Sequence[Shown]) -> None:
 
 
 def pauses(chart: Chart, runs: Sequence[Shown]) -> None:
-    _levels(chart, runs, "paused_ns", "PFC pause time", TIMES, "nothing was paused")
+    _levels(chart, runs, "paused_ns", "PFC pause time", TIMES, "PFC paused no switch port")
 
 
 def held(chart: Chart, runs: Sequence[Shown]) -> None:
@@ -205,11 +208,13 @@ def reordering(chart: Chart, runs: Sequence[Shown]) -> None:
     _label_idle_schemes(chart, runs, [bool(at["count"]) for at in found])
     furthest = max(distance for at in found for distance in at["distance"])
     for axes in part.values():
-        axes.set(xscale="log", xlim=(0.8, max(1.5 * furthest, 10)), xlabel="Distance, packets")
+        axes.set(
+            xscale="log", xlim=(0.8, max(1.5 * furthest, 10)), xlabel="Reordering distance, packets"
+        )
         axes.set(
             yscale="log",
             ylim=(0.7, max(2 * most, 10)),
-            ylabel="Packets out of order\nby at least this",
+            ylabel="Packets at least this\nfar out of order",
         )
         for axis in axes.xaxis, axes.yaxis:
             axis.set_major_formatter(FuncFormatter(lambda count, _: _short_size(count)))
@@ -241,7 +246,7 @@ def imbalance(chart: Chart, runs: Sequence[Shown]) -> None:
         axes.set_xticks(range(0, len(names), step), short[::step])
         axes.set(xlim=(-0.5, len(names) - 0.5), xlabel="Leaf")
         axes.grid(False, axis="x")
-    chart.scale(part.values(), "Uplink imbalance")
+    chart.scale(part.values(), "Uplink imbalance", {OF_MEAN_LOAD: 1})
 
 
 def gaps(chart: Chart, runs: Sequence[Shown]) -> None:
@@ -262,5 +267,5 @@ def gaps(chart: Chart, runs: Sequence[Shown]) -> None:
         axes.set_xlim(min(ends) / 1.5, max(ends) * 1.5)
         label_gap_axes(axes, max(sum(run.result.traces["gaps"]["count"]) for run in runs))
         axes.xaxis.set_minor_locator(NullLocator())
-        axes.set(xlabel="Gap between packets", ylabel="Share that are longer")
+        axes.set(xlabel="Gap between packets", ylabel="Share of gaps that are longer")
     chart.label_once(list(part.values()))

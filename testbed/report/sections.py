@@ -14,8 +14,9 @@ from testbed.report.layout import Choices, Shown
 from testbed.report.style import COLOURS
 from testbed.run.display import LINK_COLUMNS, link_rows
 from testbed.run.results import Result, load_result
+from testbed.run.training_display import TRAINING_COLUMNS, describe_training, training_rows
 from testbed.study.study import load_study
-from testbed.study.tables import Table, table_of
+from testbed.study.tables import Table, brief_table, table_of
 
 MAX_RUNS = len(COLOURS)  # files, in one figure
 
@@ -27,6 +28,7 @@ class Diagnosis:
     name: str
     findings: list[tuple[str, str]]  # what happened, and what to try
     links: Table
+    training: Table | None  # where an iteration's time went
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,7 @@ class Section:
     title: str
     findings: list[str]
     table: Table
+    brief: Table | None  # a comparison's main measures, which are shown before the whole table
     notes: list[str]
     plots: list[Plot]
     scenarios: dict[str, dict[str, Any]]  # of its configurations
@@ -82,19 +85,23 @@ def _results(paths: list[Path]) -> dict[str, Result]:
 def _section(figures: Figures, names: Sequence[str], single_runs: bool) -> Section:
     study = figures.study
     table, notes = table_of(study), [f"Failed: {failure}" for failure in study.failures()]
+    brief = brief_table(study) if study.kind == "comparison" and not study.shown else None
     diagnoses = []
     if single_runs:
         diagnoses = [_diagnosis(run) for run in figures.runs if run.result.summary["findings"]]
         if older := [run.name for run in figures.runs if not run.result.summary["findings"]]:
             notes.append(
                 f"Saved by an earlier release, without findings: {'; '.join(older)}. "
-                "`flowgap run OLD --output NEW` runs a result again."
+                "To get findings, run the result again with `flowgap run OLD --output NEW`."
             )
-        rows = _setting_rows([run.result for run in figures.runs]) + table.rows
-        table = replace(table, rows=rows, legend="Single runs, with no confidence intervals.")
+        settings = _setting_rows([run.result for run in figures.runs])
+        table = replace(table, rows=settings + table.rows)
+        brief = brief and replace(brief, rows=settings + brief.rows)
     else:
         notes.append(
-            "The table, `sweep`, `slowdown` and `fct-cdf` cover all seeds, and the rest the first."
+            "The table and the figures `sweep`, `slowdown` and `fct-cdf` cover all seeds. The "
+            "other "
+            "figures show the first seed."
         )
     plots, left_out = figures.plots(names)
     for name, reason in left_out.items():
@@ -102,24 +109,33 @@ def _section(figures: Figures, names: Sequence[str], single_runs: bool) -> Secti
         if names or isinstance(reason, TooLarge):
             warn(f"{study.title}: there is no figure `{name}`: {reason}")
     scenarios = {each.name: each.scenario for each in study.configurations}
-    return Section(study.title, study.findings, table, notes, plots, scenarios, diagnoses)
+    return Section(study.title, study.findings, table, brief, notes, plots, scenarios, diagnoses)
 
 
 def _diagnosis(run: Shown) -> Diagnosis:
     summary = run.result.summary
     findings = [(at["text"], at["advice"]) for at in summary["findings"]]
-    legend = "The links that findings name, and the busiest others."
-    return Diagnosis(
-        run.name,
-        findings,
-        Table(columns=list(LINK_COLUMNS), rows=link_rows(summary), labels=1, legend=legend),
+    legend = (
+        "The links that the findings name come first, and then the busiest others. Load is the "
+        "share of a link's capacity that was used during the run."
     )
+    links, training = Table(list(LINK_COLUMNS), link_rows(summary), 1, legend), None
+    if job := summary.get("training"):
+        training = Table(
+            list(TRAINING_COLUMNS), training_rows(job), 1, f"{describe_training(job)}."
+        )
+    return Diagnosis(run.name, findings, links, training)
 
 
 def _setting_rows(results: list[Result]) -> list[list[str]]:
-    keys = ("agent", "policy"), ("agent", "repath"), ("switch", "balancer"), ("switch", "timeout")
+    keys = {
+        "Agent's policy": ("agent", "policy"),
+        "Flows are moved by (repath)": ("agent", "repath"),
+        "Switches' balancer": ("switch", "balancer"),
+        "Flowlet timeout": ("switch", "timeout"),
+    }
     return [
-        ["Clock", *(at.mode for at in results)],
+        ["Run", *("live" if at.mode == "live" else "simulated" for at in results)],
         ["Seed", *(str(at.scenario["seed"]) for at in results)],
-        *([key.title(), *(at.scenario[table][key] for at in results)] for table, key in keys),
+        *([title, *(at.scenario[a][b] for at in results)] for title, (a, b) in keys.items()),
     ]

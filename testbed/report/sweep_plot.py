@@ -1,7 +1,7 @@
 """A study's measures with their intervals: as lines along a setting, or else as bars."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,10 +12,10 @@ from testbed.report.chart import SIZES, TIMES, Chart, inches, name_axis, would_f
 from testbed.report.layout import numbers_of, words_for
 from testbed.report.style import label, line_style
 from testbed.study.goals import judged_by
-from testbed.study.measures import measure_of, without_group
+from testbed.study.measures import Measure, measure_of, without_group
 from testbed.study.study import Configuration, Study
 
-_UNITS = {"us": {unit: scale / 1e3 for unit, scale in TIMES.items()}, "B": SIZES, "": {}}
+_UNITS = {"us": {unit: scale / 1e3 for unit, scale in TIMES.items()}, "B": SIZES}
 _MAX_TICKS = 8
 _INCOMPLETE = "flows unfinished or runs failed"
 
@@ -36,6 +36,10 @@ def sweep(chart: Chart, study: Study) -> None:
             draw(chart, axes, panels[title], keys[title][index])
     if not layout.along:
         chart.label_once(chart.figure.axes)
+
+
+def _units(measure: Measure) -> Mapping[str, float]:
+    return _UNITS.get(measure.unit, {measure.unit: 1})
 
 
 def _figures(chart: Chart, line: Sequence[Configuration], key: str) -> tuple[Any, Any]:
@@ -86,7 +90,7 @@ def _draw_lines(chart: Chart, axes: Axes, panel: Sequence[Configuration], key: s
     axes.set_xlabel(label(words_for(along), int(18 * inches(axes))))
     measure = measure_of(key)
     least = int("slowdown." in without_group(key))
-    chart.scale([axes], measure.title, _UNITS[measure.unit], least=least)
+    chart.scale([axes], measure.title, _units(measure), least=least)
 
 
 def _draw_bars(chart: Chart, axes: Axes, panel: Sequence[Configuration], key: str) -> None:
@@ -109,8 +113,8 @@ def _draw_bars(chart: Chart, axes: Axes, panel: Sequence[Configuration], key: st
         axes.grid(False, axis="y")
     _mark_incomplete(chart, axes, panel, means, places)
     for place in places[np.isnan(means)]:
-        axes.text(0.02, place, "no figure", va="center", transform=axes.get_yaxis_transform())
+        axes.text(0.02, place, "no value", va="center", transform=axes.get_yaxis_transform())
     axes.set_yticks(places, [label(chart.layout.scheme(each.labels)) for each in panel])
     axes.set_ylim(len(panel) - 0.4, -0.6)
     measure = measure_of(key)
-    name_axis(axes.xaxis, measure.title, _UNITS[measure.unit], min(peaks))
+    name_axis(axes.xaxis, measure.title, _units(measure), min(peaks))

@@ -22,15 +22,17 @@ def agent_warnings(
     tried = masked + sum(stats.gaps_injected + stats.gaps_given_up for stats in agents)
     if masked and masked >= _MASKED_WARNING_SHARE * tried and config.repath == "gap":
         yield (
-            f"{masked:,} of the agent's {tried:,} gaps were masked: QPs that share a UDP source "
-            "port are one flow to a switch, and fill each other's gaps. Try --repath port"
+            f"{masked:,} of the agent's {tried:,} gaps were masked, so no switch saw them. QPs "
+            "that "
+            "share a UDP source port are one flow to a switch, and one QP's packets fill another's "
+            "gap. Try --repath port, which moves a flow by changing its source port"
         )
     senders = [stats for stats in agents if stats.data_packets]
     untrained = sum(not stats.threshold for stats in senders)
     if untrained and config.learns_threshold:
         yield (
             f"{config.policy} never learned its threshold on {untrained:,} of {len(senders):,} "
-            f"sending hosts, so it stretched no gap there: each saw fewer than "
+            f"sending hosts, so it did nothing there: each of those hosts saw fewer than "
             f"{config.parameter('training'):,} gaps. Lower agent.training, send for longer, "
             "or set agent.threshold"
         )
@@ -50,7 +52,7 @@ def describe_unfinished(summary: Mapping[str, Any]) -> str:
         f"{missing:,} of {summary['flows']:,} flows did not complete: "
         + ", ".join(f"{count:,} {fate}" for fate, count in fates.items() if count),
         *_causes(summary),
-        "Completion times cover only the others",
+        "Completion times cover only the flows that completed",
     ]
     return ". ".join(sentences)
 
@@ -63,7 +65,7 @@ def _causes(summary: Mapping[str, Any]) -> Iterator[str]:
     if stuck := left["stuck_ports"]:
         paused = (
             f", after {summary['pfc_pauses']:,} PFC pauses, as in a deadlock. "
-            "A watchdog breaks one: set switch.watchdog_detection"
+            "A PFC watchdog breaks a deadlock: set switch.watchdog_detection"
         )
         yield f"{stuck:,} switch ports held packets and sent none" + (
             paused if summary["pfc_pauses"] else ""
@@ -74,5 +76,5 @@ def _causes(summary: Mapping[str, Any]) -> Iterator[str]:
     elif timeouts and not stuck:
         yield (
             f"The fabric dropped nothing, yet there were {timeouts:,} timeouts; "
-            "endpoint.retransmit_timeout may be too short for it"
+            "endpoint.retransmit_timeout may be too short for this fabric's round-trip time"
         )

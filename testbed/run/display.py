@@ -2,11 +2,10 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from textwrap import TextWrapper
 from typing import Any
 
 from hostagent.config import describe_agent
-from native.base.console import describe_counts, print_table, printable, say
+from native.base.console import describe_counts, print_table, printable, say, wrapped
 from native.base.progress import report_progress, showing_progress
 from native.base.units import DURATION, SIZE, format_us, readable
 from testbed.run.results import SIDES, Result
@@ -15,9 +14,17 @@ from testbed.run.training_display import print_training
 
 _MAX_PATHS_SHOWN = 16
 _MAX_LINKS_SHOWN = 5
-_TEXT_WIDTH = 100
-LINK_COLUMNS = ("Link", "Gb/s", "Load", "Longest queue", "Marks", "Pauses", "Drops", "Flows")
-_FLOW_COLUMNS = ("Completed", "Gb/s", "Mean FCT", "p99 slowdown")
+LINK_COLUMNS = (
+    "Link",
+    "Rate, Gb/s",
+    "Load",
+    "Longest queue",
+    "ECN marks",
+    "PFC pauses",
+    "Drops",
+    "Flows",
+)
+_FLOW_COLUMNS = ("Flows completed", "Goodput, Gb/s", "Mean FCT", "p99 slowdown")
 
 
 @contextmanager
@@ -53,8 +60,8 @@ def print_result(result: Result) -> None:
         print_table(
             ["Completed flows", "Mean", "p50", "p99", "p99.9"],
             [
-                ["FCT", *map(format_us, summary["fct_us"].values())],
-                ["Slowdown", *map(_ratio, summary["slowdown"].values())],
+                ["Completion time (FCT)", *map(format_us, summary["fct_us"].values())],
+                ["Slowdown (FCT / ideal)", *map(_ratio, summary["slowdown"].values())],
             ],
         )
     if SIDES.keys() <= summary.keys():
@@ -73,17 +80,9 @@ def _print_findings(summary: Mapping[str, Any]) -> None:
         print_table(LINK_COLUMNS, link_rows(summary)[:_MAX_LINKS_SHOWN])
     for number, finding in enumerate(findings, 1):
         lead = f"{number}. " if finding["advice"] else ""
-        print(f"\n{_wrapped(finding['text'], lead)}")
+        print(f"\n{wrapped(finding['text'], lead)}")
         if finding["advice"]:
-            say(_wrapped(finding["advice"], " " * len(lead)))
-
-
-def _wrapped(text: str, lead: str) -> str:
-    """Lines do not break inside a name, nor between a link's two ends."""
-    lines = TextWrapper(
-        _TEXT_WIDTH, lead, " " * len(lead), break_long_words=False, break_on_hyphens=False
-    )
-    return lines.fill(printable(text).replace(" → ", "\0→\0")).replace("\0", " ")
+            say(wrapped(finding["advice"], " " * len(lead)))
 
 
 def link_rows(summary: Mapping[str, Any]) -> list[list[str]]:
@@ -108,7 +107,7 @@ def _lines(summary: Mapping[str, Any]) -> dict[str, str]:
     lines = {
         "Flows": f"{summary['flows_completed']:,} of {summary['flows']:,} completed"
         + (f" in {format_us(job)}" if job else ""),
-        "Goodput": f"{readable(summary['goodput_gbps'], 4)} Gb/s",
+        "Goodput": f"{readable(summary['goodput_gbps'], 4)} Gb/s in total",
         "Agent": f"{summary['gaps_injected']:,} gaps injected; packets delayed by "
         f"{format_us(delay['mean'])} on average and {format_us(delay['max'])} at most",
         "Fabric": f"{summary['flowlets']:,} flowlets, {summary['ecn_marks']:,} ECN marks, "
@@ -120,7 +119,8 @@ def _lines(summary: Mapping[str, Any]) -> dict[str, str]:
     lines |= _measured(summary)
     paths = summary["paths"]
     if len(paths) <= _MAX_PATHS_SHOWN and any(path["bytes"] for path in paths):
-        lines["Paths"] = ", ".join(f"{path['via']} {path['share']:.0%}" for path in paths)
+        shares = ", ".join(f"{path['via']} {path['share']:.0%}" for path in paths)
+        lines["Paths"] = f"{shares} of the data"
     if full := summary["agent_table_full"] + summary["switch_table_full"]:
         lines["Tables"] = f"{full:,} packets found an agent's or a switch's flow table full"
     return lines
@@ -131,31 +131,35 @@ def _measured(summary: Mapping[str, Any]) -> dict[str, str]:
     lines = {}
     if queue := summary["queue_bytes"]:
         mean, p99, most = (SIZE.approximate(queue[key]) for key in ("mean", "p99", "max"))
-        lines["Queues"] = f"{mean} on average, p99 {p99}, {most} at most"
+        lines["Queues"] = f"switch queues held {mean} on average, {p99} at p99 and {most} at most"
     if paused := summary["pfc_paused_us"]:
-        lines["Paused"] = f"{format_us(paused)}, summed over hosts and switch ports"
+        lines["Paused"] = f"PFC paused hosts and switch ports for {format_us(paused)} in total"
     if storms := summary["pfc_storms"]:
-        lines["Watchdog"] = f"{storms:,} PFC storms"
+        lines["Watchdog"] = f"the switches' watchdogs detected {storms:,} PFC storms"
     if (held := summary["peak_held_bytes"]) and summary["added_delay_us"]["max"]:
-        lines["Held"] = f"{SIZE.approximate(held)} at most in one agent"
+        lines["Held"] = f"one agent held up to {SIZE.approximate(held)} of packets at a time"
     if reordered := summary["reordered_packets"]:
         distance = summary["reorder_distance"]
         lines["Order"] = (
-            f"{reordered:,} packets out of order; distance p50 {distance['p50']:,.0f}, "
-            f"p99 {distance['p99']:,.0f}"
+            f"{reordered:,} packets arrived out of order, late by {distance['p50']:,.0f} "
+            f"packets at the median and {distance['p99']:,.0f} at p99"
         )
     if summary["resequenced"]:
         lines["Receivers"] = describe_resequencing(summary)
     if (uneven := summary["uplink_imbalance"])["leaves"]:
-        lines["Uplinks"] = f"imbalance {uneven['mean']:.2f}, and {uneven['max']:.2f} at worst"
+        lines["Uplinks"] = (
+            f"a leaf's busiest and idlest uplinks differed by {uneven['mean']:.2f} times their "
+            f"mean load ({uneven['max']:.2f} at the worst leaf)"
+        )
     return lines
 
 
 def describe_resequencing(summary: Mapping[str, Any]) -> str:
     return (
-        f"{summary['resequenced']:,} packets resequenced, {summary['holes_given_up']:,} holes "
-        f"given up; at most {format_us(summary['hole_wait_max_us'])} of waiting and "
-        f"{SIZE.approximate(summary['resequence_held_bytes_max'])} held"
+        f"{summary['resequenced']:,} packets put back in order, {summary['holes_given_up']:,} "
+        "taken "
+        f"for lost; an agent waited up to {format_us(summary['hole_wait_max_us'])} and held up to "
+        f"{SIZE.approximate(summary['resequence_held_bytes_max'])}"
     )
 
 
@@ -178,7 +182,7 @@ def _print_sides(summary: Mapping[str, Any]) -> None:
 
 
 def _print_groups(groups: list[dict[str, Any]]) -> None:
-    columns = ["Group", "Weight", *_FLOW_COLUMNS, "Message p99"]
+    columns = ["Group", "Weight", *_FLOW_COLUMNS, "p99 message latency"]
     rows = [
         [
             group["name"],
@@ -204,7 +208,16 @@ def _print_jobs(jobs: list[dict[str, Any]]) -> None:
         for job in jobs
     ]
     print_table(
-        ["Job", "Collective", "Ranks", "Size", "Iterations", "Each", "algbw GB/s", "busbw GB/s"],
+        [
+            "Job",
+            "Collective",
+            "Ranks",
+            "Size",
+            "Iterations",
+            "Iteration time",
+            "algbw GB/s",
+            "busbw GB/s",
+        ],
         rows,
     )
 

@@ -1,6 +1,7 @@
 """The agent off, a policy and its control on the same flows, and what their differences mean."""
 
 from collections.abc import Mapping
+from statistics import fmean
 from typing import Any
 
 from hostagent.config import describe_agent
@@ -10,7 +11,8 @@ from testbed.scenario.cautions import cautions, warn_of
 from testbed.scenario.scenario import Scenario
 from testbed.study.batch import Batch
 from testbed.study.estimates import Estimate, ratio_of
-from testbed.study.goals import goal_name, judged_by, more_is_better
+from testbed.study.goals import goal_name, judged_by, more_is_better, unit_of
+from testbed.study.measures import measure_of
 from testbed.study.score import score_of
 from testbed.study.study import Configuration, Study
 
@@ -38,10 +40,12 @@ def compare(
         if name in scenarios:
             raise BadInput(f"'{name}' is the name of another configuration; choose a new one")
         if any(key.partition(".")[0] in _KEYS_THAT_CHANGE_FLOWS for key in changes):
-            raise BadInput(f"'{name}' would change the flows; use `flowgap sweep` for that")
+            raise BadInput(
+                f"'{name}' would change the flows; use `flowgap sweep` to vary the traffic"
+            )
         scenarios[name] = scenario.changed(changes)
 
-    goal = judged_by(scenario.resolved()["workload"], goal, scenario.backlogged)
+    goal = judge_of(scenario, goal)
     warn_of(list(scenarios.values()))
     study = against_first(describe(scenario), scenarios, batch)
     off, policy, control, *_ = study.configurations
@@ -58,6 +62,11 @@ def compare(
     if score := score_of(off.runs, policy.runs, goal_of(scenario)):
         study.score = score.worst.mean
     return study
+
+
+def judge_of(scenario: Scenario, asked: str | None) -> str:
+    """The measure that a verdict is about."""
+    return judged_by(scenario.resolved()["workload"], asked, scenario.backlogged)
 
 
 def seed_count(scenario: Scenario, asked: int | None) -> int:
@@ -102,39 +111,56 @@ def explain(
     if not more_is_better(goal) and any(each.unfinished for each in three):
         counts = ", ".join(f"{each.unfinished:,} with {each.name}" for each in three)
         return [
-            f"Flows did not finish ({counts}). Completion times cover only the others, "
-            "so no conclusion is drawn."
+            f"Flows did not finish ({counts}). Completion times cover only the flows that "
+            "finished, so no conclusion is drawn."
         ]
     if not any(off.values(goal)):
         return [f"With the agent off there is no {goal_name(goal)}, so no conclusion is drawn."]
     if not any(policy.values("gaps_injected")) and policy.values(goal) == off.values(goal):
-        return [f"{policy.name} never cut a flow here, and left {goal_name(goal)} as it was."]
+        return [
+            f"{policy.name} made no gap in any flow here, and left {goal_name(goal)} as it was."
+        ]
 
     def step(start: Configuration, end: Configuration) -> Estimate:
-        pairs = zip(start.values(goal), end.values(goal), strict=True)
-        changes = [(after or 0) - (before or 0) for before, after in pairs]
+        pairs = zip(_zeroed(start, goal), _zeroed(end, goal), strict=True)
+        changes = [after - before for before, after in pairs]
         return ratio_of(changes, off.values(goal)) or Estimate(0, None, len(changes))
 
     whole = step(off, policy)
+    before, after = (measure_of(goal).write(fmean(_zeroed(each, goal))) for each in (off, policy))
     findings = [
-        f"{policy.name} changes {goal_name(goal)} by {percent(whole)}: "
-        f"{percent(step(off, control))} from throttling (off to control) and "
-        f"{percent(step(control, policy))} from balancing (control to {policy.name})."
+        f"{_verdict(policy.name, whole, goal)} changes {goal_name(goal)} by {percent(whole)}, "
+        f"from {before}{unit_of(goal)} with the agent off to {after}{unit_of(goal)}.",
+        f"Of that change, {percent(step(off, control))} comes from throttling (holding packets "
+        f"back) and {percent(step(control, policy))} from balancing (moving flows to other paths).",
     ]
     if whole.low <= 0 <= whole.high:
-        findings.append("Chance alone could explain that; more seeds will tell.")
+        findings.append("Chance alone could explain the change; more --seeds will tell.")
     agent = policy.scenario["agent"]
     if (policy.scenario["switch"]["balancer"], agent["repath"]) == ("ecmp", "gap"):
         if not stripes(agent["policy"]):
-            findings.append("A gap never moves a flow under ecmp; try repath port.")
+            findings.append("A gap never moves a flow under ecmp; try --repath port.")
         elif any(policy.values("gaps_injected")):
             findings.append(
                 f"Toward a host that does not resequence, {policy.name} moves a flow by a gap, "
-                "which never works under ecmp; try repath port."
+                "which never works under ecmp; try --repath port."
             )
     return findings
 
 
+def _zeroed(configuration: Configuration, measure: str) -> list[float]:
+    return [value or 0 for value in configuration.values(measure)]
+
+
+def _verdict(policy: str, change: Estimate, goal: str) -> str:
+    """The start of a sentence, up to its verb."""
+    if change.margin is None:
+        return f"With this one seed, {policy}"
+    if change.low <= 0 <= change.high:
+        return f"{policy} makes no clear difference: it"
+    return f"{policy} {'helps' if (change.mean > 0) == more_is_better(goal) else 'does harm'}: it"
+
+
 def percent(change: Estimate) -> str:
-    margin = "" if change.margin is None else f" ±{100 * change.margin:.1f}"
+    margin = "" if change.margin is None else f" ±{change.margin:.1%}"
     return f"{change.mean:+.1%}{margin}"

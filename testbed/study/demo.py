@@ -22,7 +22,7 @@ def run_demo() -> list[Result]:
     # The Scapy port would take half an hour over this, so it is AF_XDP or virtual time.
     lack = namespaces_lack() or port_lack("af_xdp", SMALL_MTU)
     if lack:
-        note(f"Running in virtual time, with the same C nodes as a live lab ({lack}).")
+        note(f"Running in virtual time, with the same packet code as a live run ({lack}).")
     else:
         note("Running live: real RoCEv2 frames over AF_XDP, between network namespaces.")
     run = run_virtual if lack else partial(run_live, dilation=DILATION)
@@ -45,17 +45,18 @@ def print_demo(results: list[Result]) -> None:
     clock = "live" if results[0].mode == "live" else "in virtual time"
     print(
         f"\n{off['flows']} RDMA flows pick among {len(off['paths'])} spines, and some collide "
-        f"({clock}).\nOn one big switch they would reach {possible:.0f} Gb/s (in virtual time).\n"
+        f"({clock}).\nIdeally, on one big switch, they would reach {possible:.0f} Gb/s in total "
+        "(in virtual time).\n"
     )
     print_table(
         [
             "Policy",
-            "Goodput Gb/s",
-            "Of possible",
+            "Goodput, Gb/s",
+            "Share of ideal",
             "Mean FCT",
-            "Gaps",
+            "Gaps injected",
             "NAKs",
-            "Each spine's share, %",
+            "Data on each spine, %",
         ],
         [
             [
@@ -72,9 +73,11 @@ def print_demo(results: list[Result]) -> None:
     )
     gains = {name: each["goodput_gbps"] / off["goodput_gbps"] for name, each in summaries.items()}
     print(
-        f"\ndrain moves a flow in a gap: {gains['drain']:.2f} times the goodput of the agent off."
-        f"\nstripe spreads it, and the far agent restores order: {gains['stripe']:.2f} times."
+        "\ndrain pauses a congested flow so that the switch can move it to another spine."
+        "\nstripe spreads each flow over the spines, and the receiver's agent restores the order."
+        f"\nCompared with the agent off, drain gives {gains['drain']:.2f} times the goodput, "
+        f"and stripe {gains['stripe']:.2f} times."
     )
     if results[-1].mode == "live":
         print(f"The last run: {describe_live(results[-1].notes['live'])}")
-    print(f"That is one seed. For several, beside the control: flowgap compare {SCENARIO}")
+    print(f"This was one random seed. For the mean of ten, run: flowgap compare {SCENARIO}")

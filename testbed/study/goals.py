@@ -60,3 +60,8 @@ def more_is_better(goal: str) -> bool:
 
 def goal_name(goal: str) -> str:
     return GOAL_NAMES.get(goal) or f"'{measure_of(goal).title}'"
+
+
+def unit_of(goal: str) -> str:
+    """What follows a rate in a sentence. A time or a size is written with its own unit."""
+    return {"gbps": " Gb/s", "s": " GB/s"}.get(goal.rpartition("_")[2], "")

@@ -16,6 +16,7 @@ from testbed.study.estimates import Estimate
 from testbed.workload.iteration import PARTS
 
 Figures = dict[str, float | None]
+OF_IDEAL, OF_MEAN_LOAD = "× ideal", "× mean load"
 
 
 def _microseconds(value: float) -> str:
@@ -30,12 +31,13 @@ def _bytes(value: float) -> str:
 class Measure:
     title: str
     write: Callable[[float], str] = readable
+    scale: str = ""  # of a ratio
 
     @property
     def unit(self) -> str:
-        """The unit of its values, or "" if they have none or the title already names it."""
+        """The unit of its values, or "" if they are counts or the title already names it."""
         units: dict[object, str] = {_microseconds: "us", _bytes: "B"}
-        return units.get(self.write, "")
+        return units.get(self.write, self.scale)
 
     def text(self, estimate: Estimate | None) -> str:
         if estimate is None:
@@ -55,7 +57,7 @@ def change_text(ratio: Estimate | None) -> str:
         return "-"
     if ratio.mean >= 10:  # thousands of percent are hard to read
         return f"×{ratio.mean:,.0f}" + ("" if ratio.margin is None else f" ±{ratio.margin:,.0f}")
-    margin = "" if ratio.margin is None else f" ±{100 * ratio.margin:,.0f}"
+    margin = "" if ratio.margin is None else f" ±{100 * ratio.margin:,.0f}%"
     return f"{round(100 * (ratio.mean - 1)):+,}%{margin}"
 
 
@@ -65,10 +67,10 @@ MEASURES = {
     "job_time_us": Measure("Job time", _microseconds),
     "fct_us.mean": Measure("Mean FCT", _microseconds),
     "fct_us.p99": Measure("p99 FCT", _microseconds),
-    "slowdown.mean": Measure("Mean slowdown"),
-    "slowdown.p50": Measure("Median slowdown"),
-    "slowdown.p99": Measure("p99 slowdown"),
-    "slowdown.p999": Measure("p99.9 slowdown"),
+    "slowdown.mean": Measure("Mean slowdown", scale=OF_IDEAL),
+    "slowdown.p50": Measure("Median slowdown", scale=OF_IDEAL),
+    "slowdown.p99": Measure("p99 slowdown", scale=OF_IDEAL),
+    "slowdown.p999": Measure("p99.9 slowdown", scale=OF_IDEAL),
     "goodput_gbps": Measure("Goodput, Gb/s"),
     "flowlets": Measure("Flowlets"),
     "gaps_injected": Measure("Gaps injected"),
@@ -77,21 +79,21 @@ MEASURES = {
     "drops": Measure("Drops"),
     "pfc_pauses": Measure("PFC pauses"),
     "added_delay_us.mean": Measure("Mean added delay", _microseconds),
-    "added_delay_us.max": Measure("Most added delay", _microseconds),
+    "added_delay_us.max": Measure("Longest added delay", _microseconds),
 }
 FABRIC_MEASURES = {
-    "queue_bytes.mean": Measure("Mean queue", _bytes),
-    "queue_bytes.p99": Measure("p99 queue", _bytes),
+    "queue_bytes.mean": Measure("Mean switch queue", _bytes),
+    "queue_bytes.p99": Measure("p99 switch queue", _bytes),
     "pfc_paused_us": Measure("PFC pause time", _microseconds),
-    "uplink_imbalance.mean": Measure("Uplink imbalance"),
-    "uplink_imbalance.max": Measure("Worst leaf's imbalance"),
+    "uplink_imbalance.mean": Measure("Uplink imbalance", scale=OF_MEAN_LOAD),
+    "uplink_imbalance.max": Measure("Worst leaf's imbalance", scale=OF_MEAN_LOAD),
     "reordered_packets": Measure("Packets out of order"),
-    "reorder_distance.p99": Measure("p99 reordering, packets"),
-    "peak_held_bytes": Measure("Most held in an agent", _bytes),
+    "reorder_distance.p99": Measure("p99 reordering distance, packets"),
+    "peak_held_bytes": Measure("Most data held in an agent", _bytes),
     "resequenced": Measure("Packets resequenced"),
-    "holes_given_up": Measure("Holes given up"),
-    "hole_wait_max_us": Measure("Longest wait at a hole", _microseconds),
-    "resequence_held_bytes_max": Measure("Most held for resequencing", _bytes),
+    "holes_given_up": Measure("Missing packets taken for lost"),
+    "hole_wait_max_us": Measure("Longest wait for a missing packet", _microseconds),
+    "resequence_held_bytes_max": Measure("Most data held for resequencing", _bytes),
 }
 
 # By key: the title, the size that its flows exceed, and the size that they reach at most.
@@ -102,7 +104,7 @@ SIZE_CLASSES = {
     "large": ("over 1MB", 10**6, math.inf),
 }
 SIZE_MEASURES = {
-    f"{name}.{key}": Measure(f"{MEASURES[key].title}, {title}")
+    f"{name}.{key}": replace(MEASURES[key], title=f"{MEASURES[key].title}, {title}")
     for key in ("flows_unfinished", "slowdown.mean", "slowdown.p99")
     for name, (title, _, _) in SIZE_CLASSES.items()
 }
@@ -115,13 +117,15 @@ SIDE_MEASURES = {
 # What a score is made of, counted so that leaving a flow unfinished cannot improve it.
 CHARGED_MEASURES = {
     "charged.fct_us.mean": Measure("Mean FCT, unfinished flows charged", _microseconds),
-    "charged.goodput_gbps": Measure("Goodput, unfinished flows charged"),
+    "charged.goodput_gbps": Measure("Goodput, Gb/s, unfinished flows charged"),
     "charged.job_time_us": Measure("Job time, unfinished flows charged", _microseconds),
-    "charged.slowdown.max": Measure("Worst slowdown, unfinished flows charged"),
+    "charged.slowdown.max": Measure("Worst slowdown, unfinished flows charged", scale=OF_IDEAL),
     "charged.with_agent.fct_us.mean": Measure(
         "Mean FCT with an agent, unfinished flows charged", _microseconds
     ),
-    "charged.with_agent.goodput_gbps": Measure("Goodput with an agent, unfinished flows charged"),
+    "charged.with_agent.goodput_gbps": Measure(
+        "Goodput with an agent, Gb/s, unfinished flows charged"
+    ),
 }
 TRAINING_MEASURES = {"training.time_us": Measure("Training iteration", _microseconds)} | {
     f"training.parts_us.{part}": Measure(title, _microseconds) for part, title in PARTS.items()

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from native.base.units import DURATION
 from native.binding.algorithms import stripes
+from testbed.study.comparison import OFF
 from testbed.study.estimates import Estimate, ratio_of
 from testbed.study.goals import more_is_better
 from testbed.study.remedies import NEEDS, PINNING, SWITCH, Options, Setting
@@ -32,18 +32,30 @@ class Entry:
         return " and ".join(self.needs.values()) or "nothing"
 
     @property
+    def described(self) -> str:
+        """Such as "no agent; balancer letflow, 16us timeout; 4 QPs per connection"."""
+        setting = self.setting
+        parts = {
+            "no agent" if setting.policy == OFF else f"policy {_policy(self)}": True,
+            f"balancer {setting.switching}": True,
+            f"{setting.qps} QP{'s' * (setting.qps != 1)} per connection": setting.qps,
+            "data split over the QPs": setting.split,
+        }
+        return "; ".join(text for text, applies in parts.items() if applies)
+
+    @property
     def lines(self) -> list[str]:
         """What to put in a job's shell script. A setting that needs agents has more to it."""
         setting, lines = self.setting, []
         if SWITCH in self.needs:
-            lines.append(f"# First set the switches' load balancing to {_mode(setting)}.")
+            lines.append(f"# First set the switches' load balancing to {setting.switching}.")
         lines += [f"export {variable}" for variable in setting.variables]
         if setting.avoid:
             avoided = ", ".join(setting.avoid)
-            lines.append(f"# ADDRESSES are the hops that `flowgap paths` shows for {avoided}.")
+            lines.append(f"# ADDRESSES are the hops that 'flowgap paths' shows for {avoided}.")
         if PINNING in self.needs:
             avoid = "--avoid ADDRESSES " * bool(setting.avoid)
-            lines.append(f"flowgap pin {avoid}-- COMMAND  # on every host, around its program")
+            lines.append(f"flowgap pin {avoid}-- COMMAND  # COMMAND is your program, on every host")
         return lines
 
     def share(self, goal: str) -> Estimate | None:
@@ -75,21 +87,24 @@ def ranked_table(study: Study, entries: Sequence[Entry], goal: str) -> Table:
     )
     seeds = [entry.seeds for entry in entries]
     shares = [entry.share(goal) for entry in entries]
-    added = {"Of one switch": list(map(_share_text, shares))} if any(shares) else {}
+    added = {"Speed vs. one switch": list(map(_share_text, shares))} if any(shares) else {}
     legend = table.legend
     if added:
-        legend += " 'Of one switch' is the speed as a share of that with all hosts on one switch."
+        legend += (
+            " 'Speed vs. one switch' is 100% if a row is as fast as with all hosts on one switch."
+        )
     if min(seeds) < max(seeds):
         added["Seeds"] = list(map(str, seeds))
-        legend += " Those with fewer seeds had clearly lost to another that needs the same."
-    if any(entry.setting.has_agent for entry in entries):
         legend += (
-            " The rows that need agents in the cable, between each NIC and its switch, come last."
+            " A row with fewer seeds was dropped early, because it clearly lost to another row "
+            "with the same needs."
         )
+    if any(entry.setting.has_agent for entry in entries):
+        legend += " The last rows need an agent in the cable between each NIC and its switch."
     varied = any(entry.setting.variables for entry in entries)
     labels = {
-        "Switch": [_mode(entry.setting) for entry in entries],
-        **({"QPs": [_qps(entry.setting) for entry in entries]} if varied else {}),
+        "Switch balancer": [entry.setting.switching for entry in entries],
+        **({"QPs per connection": [_qps(entry.setting) for entry in entries]} if varied else {}),
         "Policy": [_policy(entry) for entry in entries],
         "Needs": [", ".join(map(NEEDS.__getitem__, at.needs)) or "nothing" for at in entries],
     }
@@ -97,10 +112,6 @@ def ranked_table(study: Study, entries: Sequence[Entry], goal: str) -> Table:
     columns = [*labels.items(), first, *added.items(), *rest]
     rows = [list(row) for row in zip(*(cells for _, cells in columns), strict=True)]
     return Table([title for title, _ in columns], rows, len(labels), legend)
-
-
-def _mode(setting: Setting) -> str:
-    return setting.balancer + f" at {DURATION.format(setting.timeout)}" * setting.flowlets
 
 
 def _qps(setting: Setting) -> str:
@@ -114,10 +125,10 @@ def _policy(entry: Entry) -> str:
     own = "repath" in entry.options and not (
         entry.setting.flowlets or stripes(entry.setting.policy)
     )
-    return entry.setting.policy + f" at {entry.options['timeout']}" * own
+    return entry.setting.policy + f", {entry.options['timeout']} timeout" * own
 
 
 def _share_text(share: Estimate | None) -> str:
     if share is None:
         return "-"
-    return f"{share.mean:.0%}" + ("" if share.margin is None else f" ±{100 * share.margin:.0f}")
+    return f"{share.mean:.0%}" + ("" if share.margin is None else f" ±{100 * share.margin:.0f}%")

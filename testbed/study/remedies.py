@@ -49,6 +49,11 @@ class Setting:
         return qps + ["NCCL_IB_SPLIT_DATA_ON_QPS=1"] * self.split
 
     @property
+    def switching(self) -> str:
+        """Such as "letflow, 16us timeout"."""
+        return self.balancer + f", {DURATION.format(self.timeout)} timeout" * self.flowlets
+
+    @property
     def avoided(self) -> str:
         """Short enough for a table."""
         first, *others = self.avoid or [""]

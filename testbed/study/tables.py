@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from native.base.console import printable
 from testbed.study.goals import groups_of, judged_by
@@ -25,6 +25,17 @@ from testbed.study.study import Configuration, Study
 
 _SWEPT = ("fct_us.mean", "slowdown.p50", "slowdown.p99", "flowlets", "naks", "pfc_pauses")
 _ITERATIONS = ("jobs.time_us", "training.time_us")
+_HARMS = ("flows_unfinished", "timeouts", "drops", "pfc_pauses")
+# A legend explains each of these words that its table's measures have.
+_TERMS = {
+    "FCT": "FCT is flow completion time.",
+    "slowdown": "Slowdown is a flow's completion time divided by its time on an idle fabric.",
+    "Job time": "Job time runs from the first flow's start to the last flow's end.",
+    "Gaps injected": "A gap is a pause that the agent makes so that a flow can change path.",
+    "added delay": "Added delay is the time for which the agent held a packet.",
+    "imbalance": "Imbalance is the load of a leaf's busiest uplink minus that of its idlest, "
+    "divided by their mean load; 0 is even.",
+}
 _TIMES = ("job_time", "fct_us", "slowdown", "goodput", "latency", "jobs.", "training.")
 
 
@@ -55,6 +66,19 @@ def is_speed(key: str) -> bool:
 def table_of(study: Study) -> Table:
     if study.kind == "comparison":
         return _by_measure(study)
+    return by_configuration(study, study.shown or _usual_measures(study))
+
+
+def brief_table(study: Study, goal: str | None = None) -> Table:
+    """A comparison's main measures, beginning with its goal, and each harm that some run had."""
+    usual = [key for key in _usual_measures(study) if key not in ("slowdown.p50", "flowlets")]
+    wanted = [*filter(None, [goal]), *usual, "gaps_injected", "added_delay_us.mean", *_HARMS]
+    occurred = {key for key in wanted if any(any(at.values(key)) for at in study.configurations)}
+    keys = [key for key in dict.fromkeys(wanted) if key in {wanted[0], "naks", *occurred}]
+    return _by_measure(replace(study, shown=study.shown or keys))
+
+
+def _usual_measures(study: Study) -> list[str]:
     workloads = [each.scenario["workload"] for each in study.configurations]
     goals = list(dict.fromkeys(map(judged_by, workloads)))
     # Where flows keep arriving, the job's time is only the workload's duration.
@@ -66,7 +90,7 @@ def table_of(study: Study) -> Table:
     # A job's flows last as long as it does, so their own times add nothing.
     only_jobs = all(goal in _ITERATIONS for goal in goals)
     swept = [key for key in _SWEPT if not (only_jobs and key.startswith(_TIMES))]
-    usual = [
+    return [
         *goals,
         *of_jobs(study),
         *_known(study, ["job_time_us"] * jobs),
@@ -74,7 +98,6 @@ def table_of(study: Study) -> Table:
         *sided,
         *of_groups(study),
     ]
-    return by_configuration(study, study.shown or usual)
 
 
 def of_jobs(study: Study) -> list[str]:
@@ -113,9 +136,10 @@ def _by_measure(study: Study) -> Table:
     if sum(key.endswith("mean") for key in sized) < 2:
         # The slowdown of one class of size would only repeat that of the whole.
         sized = [key for key in sized if "slowdown" not in key]
-    columns = [""]
+    columns = ["Measure"]
+    paired = any(each.baseline for each in configurations)
     for each in configurations:
-        columns += [each.name, "ratio"] if each.baseline else [each.name]
+        columns += [each.name, f"Ratio to {each.baseline.name}"] if each.baseline else [each.name]
     further = _known(study, [*FABRIC_MEASURES, *SIDE_MEASURES])
     grouped = [
         key
@@ -124,15 +148,16 @@ def _by_measure(study: Study) -> Table:
     ]
     rows = []
     jobs = dict.fromkeys([*_known(study, TRAINING_MEASURES), *of_jobs(study)])
-    for key in study.shown or (*jobs, *MEASURES, *sized, *further, *grouped):
+    keys = study.shown or [*jobs, *MEASURES, *sized, *further, *grouped]
+    for key in keys:
         row = [measure_of(key).title]
         for each in configurations:
             row.append(measure_of(key).text(each.mean(key)))
             if each.baseline:
                 row.append(ratio_text(each.ratio(key)) if is_speed(key) else "")
         rows.append(row)
-    legend = f"{_means(study)} Ratios are to {configurations[0].name}, paired by seed."
-    return Table(columns, rows, 1, legend)
+    legend = [_means(study), "Ratios compare runs that had the same seed."] if paired else []
+    return Table(columns, rows, 1, " ".join([*legend, *_terms(keys)]))
 
 
 def by_configuration(study: Study, measures: Sequence[str]) -> Table:
@@ -153,9 +178,10 @@ def by_configuration(study: Study, measures: Sequence[str]) -> Table:
     ]
     legend = _means(study)
     if any(each.baseline for each in configurations):
-        legend += " In brackets is the change from the baseline, paired by seed."
+        legend += " Brackets give the change from the baseline, comparing runs with the same seed."
     if "Unfinished flows" in troubles:
         legend += " Times cover only the flows that finished."
+    legend = " ".join([legend, *_terms(measures)])
     titles = [measure_of(key).title for key in measures]
     return Table([*axes, *titles, *troubles], rows, len(axes), legend)
 
@@ -167,8 +193,13 @@ def _cell(configuration: Configuration, key: str) -> str:
     return measure.text(mean)
 
 
+def _terms(keys: Iterable[str]) -> list[str]:
+    titles = " ".join(measure_of(key).title for key in keys)
+    return [meaning for term, meaning in _TERMS.items() if term in titles]
+
+
 def _means(study: Study) -> str:
     seeds = len(study.configurations[0].runs)
     if seeds == 1:
-        return "One seed, so there are no confidence intervals."
-    return f"Means over {seeds} seeds, ± their 95% confidence intervals."
+        return "There is only one seed, so there are no confidence intervals."
+    return f"Each figure is a mean over {seeds} seeds, and ± gives its 95% confidence interval."

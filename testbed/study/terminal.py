@@ -3,13 +3,14 @@
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
-from native.base.console import note, print_table, say
+from native.base.console import note, print_table, say, wrapped
 from native.base.errors import RunFailed
 from native.base.progress import report_progress, showing_progress
 from testbed.study.batch import Tally
 from testbed.study.study import Study
-from testbed.study.tables import Table
+from testbed.study.tables import Table, brief_table, table_of
 
 _MOST_FAILURES = 10
 
@@ -35,11 +36,23 @@ def _state(tally: Tally) -> str:
 
 
 def print_study(study: Study, table: Table) -> None:
-    print_table(table.columns, table.rows, f"{study.title}\n{table.legend}\n", table.labels)
+    """The conclusions come first, and then the figures behind them."""
+    print(f"{study.title}\n")
     if study.findings:
-        print("", *study.findings, sep="\n")
+        print(*map(wrapped, study.findings), "", sep="\n")
+    print_table(table.columns, table.rows, labels=table.labels)
+    print(f"\n{wrapped(table.legend)}")
+
+
+def print_comparison(study: Study, goal: str, everything: bool) -> None:
+    table = table_of(study) if everything else brief_table(study, goal)
+    control = "The control holds packets back as the policy does, but moves no flow."
+    print_study(study, replace(table, legend=f"{control} {table.legend}"))
+    print()
     if study.score is not None:
         say(f"The policy's score, as in `flowgap search`, is {study.score:.3f}; under 1 is a gain.")
+    if not everything:
+        print("Add --all to see every measure.")
 
 
 def check_runs(study: Study) -> None:

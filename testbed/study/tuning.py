@@ -14,9 +14,9 @@ from native.binding.node import MAX_PORTS
 from testbed.scenario.cautions import warn_of
 from testbed.scenario.scenario import Scenario, scenario_from
 from testbed.study.batch import MAX_SEEDS, Batch
-from testbed.study.comparison import against_first, describe, percent
+from testbed.study.comparison import against_first, describe, judge_of, percent
 from testbed.study.estimates import Estimate, ratio_of
-from testbed.study.goals import goal_name, jobs_of, judged_by, more_is_better
+from testbed.study.goals import goal_name, jobs_of, more_is_better
 from testbed.study.race import LEAST_GAIN, TIME_ALLOWED, Race, is_timed, standing
 from testbed.study.ranking import Entry
 from testbed.study.remedies import AGENT, Options, Remedies, Setting
@@ -37,10 +37,12 @@ class Advice:
     def for_today(self) -> list[str]:
         """The advice for hardware as it is, with the lines to paste indented."""
         if not self.today or not (baseline := self.today.configuration.baseline):
-            return ["Without agents in the cable, no change is clearly better than what you have."]
+            return [
+                "Without agents in the cable, no change is clearly better than your present setup."
+            ]
         effect = _effect(self.today.configuration, baseline, self.goal)
         lines = [f"    {line}" for line in self.today.lines]
-        return [f"On today's hardware, with no agent, this {effect}:", "", *lines]
+        return [f"On today's hardware, with no agent, the following {effect}:", "", *lines]
 
     def document(self) -> dict[str, Any]:
         return {
@@ -65,10 +67,12 @@ def tune(
     qps: Sequence[int] = (),
 ) -> Advice:
     if not 2 <= batch.seeds <= MAX_SEEDS // 2:
-        raise BadInput(f"seeds: advice needs a confidence interval; use 2 to {MAX_SEEDS // 2}")
+        raise BadInput(
+            f"seeds: a recommendation needs a confidence interval; use 2 to {MAX_SEEDS // 2}"
+        )
     if scenario.agent.repath == "none":
         raise BadInput("repath none is a control, not a setting to deploy; choose gap or port")
-    judge = judged_by(scenario.resolved()["workload"], goal, scenario.backlogged)
+    judge = judge_of(scenario, goal)
     remedies = Remedies(scenario, policies, timeouts, modes, qps)
     warn_of([scenario])
     search, ranked = _search(remedies, batch, judge)
@@ -78,7 +82,11 @@ def tune(
     later = {"seed": scenario.seed + batch.seeds}
     batch = replace(batch, seeds=2 * batch.seeds)
     scenarios = {remedies.name(at): remedies.applied(at).changed(later) for at in nominees}
-    check = against_first("The best of each kind, on new seeds", scenarios, batch)
+    check = against_first(
+        "Round 2: the best change of each kind, run again on new seeds. Quote these figures.",
+        scenarios,
+        batch,
+    )
     nominees.sort(key=lambda at: standing(check[remedies.name(at)], judge))
     ranking = _entries(remedies, nominees, check, batch, judge)
     chosen = _choose(ranking, judge)
@@ -179,7 +187,7 @@ def _effect(new: Configuration, old: Configuration, goal: str) -> str:
     if new.failures or old.failures:
         return "cannot be judged, as runs failed"
     if new.unfinished or old.unfinished:
-        return f"leaves {new.unfinished:,} flows unfinished, against {old.unfinished:,}"
+        return f"leaves {new.unfinished:,} flows unfinished instead of {old.unfinished:,}"
     effect = f"changes {goal_name(goal)} by {percent(_change(new, old, goal))}"
     if jobs_of(workload := new.scenario["workload"]) or workload.get("training"):
         return effect
@@ -193,8 +201,8 @@ def _findings(chosen: Entry, ranking: list[Entry], goal: str) -> list[str]:
         flags = " ".join(f"--{name} {shlex.quote(at)}" for name, at in chosen.options.items())
         findings += [
             f"Use {flags}.",
-            f"That needs {chosen.needs_text}.",
-            f"Against {ours.baseline.name}, it {_effect(ours, ours.baseline, goal)}.",
+            f"This needs {chosen.needs_text}.",
+            f"Compared with your present setup, it {_effect(ours, ours.baseline, goal)}.",
         ]
     if AGENT in chosen.needs:
         findings.append(
@@ -202,16 +210,19 @@ def _findings(chosen: Entry, ranking: list[Entry], goal: str) -> list[str]:
             "traffic. No setting of a hardware NIC does the same."
         )
     if share := chosen.share(goal):
-        findings.append(f"That is {share.mean:.0%} of the speed that one big switch would give.")
+        findings.append(
+            f"The traffic then runs at {share.mean:.0%} of its speed on one big switch."
+        )
     # The rivals that a reader will ask about: the best of all, and the best on the other side.
     across = [at for at in ranking if (AGENT in at.needs) != (AGENT in chosen.needs)]
     side = "without the agent" if AGENT in chosen.needs else "with the agent"
-    for entry, title in ({ranking[0]: "of all"} | dict.fromkeys(across[:1], side)).items():
+    for entry, title in ({ranking[0]: "overall"} | dict.fromkeys(across[:1], side)).items():
         rival = entry.configuration
         if entry is chosen or not rival.baseline:
             continue
         findings.append(
-            f"Against that, the best {title}, {rival.name}, {_effect(rival, ours, goal)}."
+            f"The best choice {title} is: {entry.described}. Compared with this recommendation, "
+            f"it {_effect(rival, ours, goal)}."
         )
         change = _change(rival, ours, goal)
         if -_sign(goal) * change.mean >= LEAST_GAIN and change.low <= 0 <= change.high:

@@ -80,12 +80,12 @@ class Wording:
         summary, links = self._summary, self._links
         whom = "the job" if summary.get("jobs") or summary.get("training") else "the flows"
         state = "Healthy" if summary["flows_completed"] == summary["flows"] else "Healthy so far"
-        sentences = [f"{state}: no link, pause, loss or cut in rate held {whom} back by much."]
+        sentences = [f"{state}: no queue, PFC pause, packet loss or rate cut slowed {whom} much."]
         if passing := [at.worst for at in minor if at.link != NO_LINK and not at.worst.victim.job]:
             worst = max(passing, key=lambda charge: charge.lost)
             sentences.append(
                 f"At worst, flow {worst.victim.flows[0]} lost {DURATION.approximate(worst.lost)} "
-                f"to a passing queue on {self._link(worst.link)}."
+                f"to a brief queue on {self._link(worst.link)}."
             )
         if slow := links.slow.nonzero()[0].tolist():
             sentences.append(f"With more traffic it may matter that {self._rates(slow[0])}.")
@@ -118,8 +118,9 @@ class Wording:
         return (
             f"Hash collision on {self._link(link)}: {self._whose(flows)} took this one link, "
             f"although the {count} links {self._crossing(link)} had room for all their traffic.",
-            "Spread the flows by their source ports, by more QPs or by adaptive routing. "
-            "`flowgap tune` tries these on this scenario, and prints the settings of the best.",
+            "Spread the flows over the links: choose their source ports, use more QPs, or turn on "
+            "adaptive routing. `flowgap tune` tries each of these on this scenario, and prints "
+            "the settings that work best.",
         )
 
     def _incast(self, matter: Matter) -> Words:
@@ -149,8 +150,8 @@ class Wording:
             cycle = " → ".join(self._links.ends(at)[0] for at in chain[chain.index(link) :])
             return (
                 f"PFC pauses went round in a circle, as in a deadlock: {cycle}.",
-                "Route so that the paths form no circle. A watchdog breaks a deadlock: set "
-                "switch.watchdog_detection.",
+                "Change the routes so that they form no circle, or set switch.watchdog_detection "
+                "so that a PFC watchdog breaks the deadlock.",
             )
         reason = {
             "slow_link": "that link is slow",
@@ -162,35 +163,37 @@ class Wording:
             f"PFC spreading from {self._link(link)}, where {reason}. The pauses reached back to "
             f"{self._link(chain[0])} and stopped it for {paused}, along with flows that never "
             "cross the congested port.",
-            "Relieve that port, or have the senders slow down before PFC acts: use a congestion "
-            "control, and lower switch.ecn_min and switch.ecn_max or raise switch.pfc_alpha.",
+            "Send less through the congested port, or make the senders slow down before PFC acts. "
+            "For that, use a congestion control, and either lower switch.ecn_min and "
+            "switch.ecn_max or raise switch.pfc_alpha.",
         )
 
     def _loss(self, matter: Matter) -> Words:
         links, link = self._links, matter.link
         summary = self._summary
         cost = (
-            f"The NICs met {_counted(summary['naks'], 'NAK')} and "
+            f"The NICs saw {_counted(summary['naks'], 'NAK')} and "
             f"{_counted(summary['timeouts'], 'timeout')}, and sent "
             f"{SIZE.approximate(summary['wasted_bytes'])} again."
         )
         if links.failed[link]:
             return (
                 f"Loss on {self._link(link)}, which went down. {cost}",
-                "Repair the link. A lower endpoint.retransmit_timeout shortens the wait after it.",
+                "Repair the link. With a lower endpoint.retransmit_timeout, the NICs resend the "
+                "lost packets sooner.",
             )
         if links.lost[link] >= links.drops[link]:
             return (
                 f"Loss on {self._link(link)}: {_counted(links.lost[link], 'frame')} did not "
                 f"arrive, although the port had sent them. {cost}",
                 "Check the link's error counters, cable and optics. With `--recovery selective` "
-                "each loss costs less.",
+                "the NICs resend only the lost packets, so each loss costs less.",
             )
         return (
             f"Loss on {self._link(link)}: the switch dropped "
             f"{_counted(links.drops[link], 'packet')} that queued for this port. {cost}",
-            "Relieve that port, raise switch.buffer, or try `--recovery pfc` and "
-            "`--recovery selective`.",
+            "Send less through that port, or raise switch.buffer. You can also prevent the drops "
+            "with `--recovery pfc`, or make them cheaper with `--recovery selective`.",
         )
 
     def _slow_recovery(self, matter: Matter) -> Words:
@@ -203,9 +206,9 @@ class Wording:
             else f"change the parameters of {cc}"
         )
         return (
-            f"Slow recovery in the NICs: after ECN marks {where}, they cut their rates and were "
-            "slow to raise them again, so they lost time with no queue in their way.",
-            f"To recover sooner, {faster}. Higher ECN thresholds make cuts rarer.",
+            f"Slow recovery in the NICs: after ECN marks {where}, the NICs cut their rates and "
+            "were slow to raise them again. They kept sending slowly after the queue had gone.",
+            f"To recover sooner, {faster}. Higher ECN thresholds make rate cuts rarer.",
         )
 
     def _reordering(self, matter: Matter) -> Words:
@@ -219,21 +222,23 @@ class Wording:
 
     def _unknown(self, matter: Matter) -> Words:
         return (
-            "Slow flows with no congestion seen on their paths: a window, the agent's holds, a "
-            "long path or late ACKs may have limited them.",
-            f"Save the result, and run "
-            f" `flowgap explain RESULT --flow {matter.worst.victim.flows[0]}`.",
+            "Slow flows with no congestion seen on their paths: a small window in the NIC, "
+            "delays in the agent, a long path or late ACKs may have limited them.",
+            "To see where a flow's time went, save the result with `--output RESULT`, and run "
+            f"`flowgap explain RESULT --flow {matter.worst.victim.flows[0]}`.",
         )
 
     def _harm(self, matter: Matter) -> str:
         if not matter.charges:
-            return "It cost this run little."
+            return "This had little effect on the run."
         victim, transfers = matter.worst.victim, self._transfers
         took, needed = (DURATION.approximate(at) for at in (victim.took, victim.needed))
         if (transfers.rows["fct_ns"][victim.flows] < 0).any():
             outcome = f"had not finished after {took}"
         elif victim.job:
-            outcome = f"communicated for {took} in all, where its NICs need {needed}"
+            outcome = (
+                f"communicated for {took} in total, where {needed} would do at its NICs' full rate"
+            )
         else:
             outcome = f"took {took} instead of {needed}"
         if victim.job:
@@ -242,7 +247,7 @@ class Wording:
         named = f"{flow} ({self._pair(flow)})"
         if (count := len({id(charge.victim) for charge in matter.charges})) == 1:
             return f"Flow {named} {outcome}."
-        return f"It held back {count} of the slowest flows. Flow {named} {outcome}."
+        return f"This delayed {count} of the slowest flows. Flow {named} {outcome}."
 
     def _flows_of(self, matter: Matter) -> list[int]:
         """The flows that suffered, the worst first. Of a job, those that met on the link."""

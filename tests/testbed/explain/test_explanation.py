@@ -200,7 +200,7 @@ def test_the_trace_keeps_to_the_trace_event_format(moved):
 @pytest.mark.slow
 def test_the_figure_has_a_panel_for_each_series(moved):
     labels = [axes.get_ylabel() for axes in moved.figure().axes]
-    assert labels == ["Time (%)", "Rate (Gb/s)", "Window (KiB)", "RTT (µs)", "Path"]
+    assert labels == ["Share of time (%)", "Rate (Gb/s)", "Window (KiB)", "RTT (µs)", "Path"]
     lost = flowgap.explain(run({"topology.loss": 1, "endpoint.retries": 0}))
     assert lost.figure()._repr_png_() and not lost.paths
 

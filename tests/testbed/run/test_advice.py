@@ -105,7 +105,7 @@ def test_a_time_limit_tells_late_flows_from_slow_ones():
     text = message(workload={"flows": [FLOW, FLOW | {"start": "1s"}]}, time_limit="20us")
     assert text == (
         "2 of 2 flows did not complete: 1 had yet to start, 1 had not finished when the time limit "
-        "ended the run. Completion times cover only the others"
+        "ended the run. Completion times cover only the flows that completed"
     )
 
 

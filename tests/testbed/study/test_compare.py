@@ -7,7 +7,7 @@ import sys
 import pytest
 
 import flowgap as api
-from testbed.study.tables import table_of
+from testbed.study.tables import brief_table, table_of
 from tests.studies import tiny
 from tests.support import ROOT, flowgap_json
 
@@ -42,6 +42,9 @@ def test_unfinished_flows_are_shown_by_size(tmp_path):
     assert (rows["Unfinished flows"], rows["Mean FCT"]) == ("4", "-")
     assert rows["Unfinished flows, 100KB to 1MB"] == "2"
     assert "no conclusion" in study.findings[0]
+    brief = [row[0] for row in brief_table(study, "fct_us.p99").rows]
+    assert brief[0] == "p99 FCT" and "Unfinished flows" in brief
+    assert "Drops" in rows and "Drops" not in brief
 
 
 @pytest.mark.parametrize(

@@ -54,9 +54,18 @@ def test_a_change_is_split_into_throttling_and_balancing():
     off, drain, control = (
         made_up(name, [fct, 2 * fct]) for name, fct in (("off", 100), ("drain", 60), ("c", 90))
     )
-    (line,) = explain(off, drain, control, "fct_us.mean")
-    assert "by -40.0% ±0.0: -10.0% ±0.0 from throttling" in line
-    assert "-30.0% ±0.0 from balancing" in line
+    verdict, split = explain(off, drain, control, "fct_us.mean")
+    assert "by -40.0% ±0.0%, from 150us with the agent off to 90us" in verdict
+    assert "-10.0% ±0.0% comes from throttling" in split and "-30.0% ±0.0% from balancing" in split
+
+
+@pytest.mark.parametrize(
+    ("times", "verdict"),
+    [([60, 120], "helps"), ([150, 300], "does harm"), ([110, 170], "makes no clear difference")],
+)
+def test_the_verdict_follows_the_interval(times, verdict):
+    off, drain = made_up("off", [100, 200]), made_up("drain", times)
+    assert explain(off, drain, drain, "fct_us.mean")[0].startswith(f"drain {verdict}: ")
 
 
 def test_a_policy_that_leaves_flows_unfinished_is_not_called_faster():

@@ -52,7 +52,7 @@ def test_a_pinned_row_is_what_its_options_give_when_run(cluster):
 
 def test_the_tables_say_what_each_needs(cluster):
     printed = flowgap("tune", cluster, *CHOICES).stdout
-    for words in "quality at 16us", "switch setting", "NCCL variable", "agents", "Of one switch":
+    for words in "quality, 16us", "switch setting", "NCCL variable", "agents", "vs. one switch":
         assert printed.count(words) >= 2  # in the search, and on the new seeds
     assert printed.startswith(("On today's hardware", "Without agents in the cable"))
 
@@ -60,7 +60,7 @@ def test_the_tables_say_what_each_needs(cluster):
 @pytest.mark.parametrize(
     ("arguments", "complaint"),
     [
-        (["tune", "ai-ring", "--qps", "2,many"], "'many' is no number of QPs"),
+        (["tune", "ai-ring", "--qps", "2,many"], "'many' is not a number of QPs"),
         (["tune", FIXTURES / "send.pcap.gz", "--mode", "quality"], "only to a scenario"),
         (["run", "collision", "--qps", 4], "there are no workload.jobs"),
     ],

@@ -117,7 +117,7 @@ def pinning_pays(qps, avoid=(), agent=1):
 
 
 SIX_SPINES = CLUSTER | {"topology": {"spines": 6}}
-PIN = "flowgap pin -- COMMAND  # on every host, around its program"
+PIN = "flowgap pin -- COMMAND  # COMMAND is your program, on every host"
 SPLIT = "export NCCL_IB_SPLIT_DATA_ON_QPS=1"
 
 
