@@ -1,5 +1,5 @@
 /* The one header that a plug-in includes: a policy, a balancer or a congestion control. Their
- * hooks are in the headers below, and docs/guides/plugins.md lists what else they may rely on.
+ * hooks are in the headers below, and docs/reference/plugins.md lists what else they may rely on.
  *
  * A plug-in may define FG_PLUGIN_VERSION first, as the version that it was written for. */
 #pragma once

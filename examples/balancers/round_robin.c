@@ -22,7 +22,8 @@ static unsigned choose(fg_switch *sw, const fg_transit *transit)
 FG_ALGORITHM(round_robin) = {
     .name = "round_robin",
     .about = "Gives flowlets to the next hops in turn.",
-    .parameters = {[BURST] = {"burst", FG_INTEGER, 1, 1, 1e6, "Flowlets in each turn."}},
+    .parameters = {[BURST] = {"burst", FG_INTEGER, 1, 1, 1e6,
+                              "The number of flowlets that a next hop gets in its turn."}},
     .balancer = &(const fg_balancer){.per_flowlet = true,
                                      .choose = choose,
                                      .state_size = state_size},

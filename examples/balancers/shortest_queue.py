@@ -4,7 +4,7 @@ import flowgap
 
 
 class ShortestQueue(flowgap.Balancer):
-    """For each flowlet, one of the next hops with the shortest queue."""
+    """Chooses for each flowlet one of the next hops with the shortest queue."""
 
     name = "shortest_queue"
     slack = flowgap.Parameter("4KiB", "Queues within this of the shortest count as equal.")

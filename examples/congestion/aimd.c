@@ -44,7 +44,8 @@ static void on_cnp(fg_endpoint *endpoint, fg_congestion *qp, fg_time now)
 FG_ALGORITHM(aimd) = {
     .name = "aimd",
     .about = "A window that grows by a packet each round trip, and is cut by a CNP.",
-    .parameters = {[DECREASE] = {"decrease", FG_NUMBER, 0.5, 0, 1, "The part that a CNP cuts."}},
+    .parameters = {[DECREASE] = {"decrease", FG_NUMBER, 0.5, 0, 1,
+                                 "The fraction of the window that a CNP removes."}},
     .counters = {[CUTS] = {"cuts", FG_INTEGER, FG_TOTAL, "Cuts of a QP's window."}},
     .congestion_control = &(const fg_congestion_control){.on_start = on_start,
                                                          .on_ack = on_ack,

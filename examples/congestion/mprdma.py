@@ -1,10 +1,10 @@
 """flowgap run incast --plugin mprdma.py --cc mprdma
 
 The window of MP-RDMA (Lu et al., NSDI 2018), which reacts to every ACK. Its two rules have not
-been checked against the paper's text, and it departs from the paper in these ways:
-- It is only the window. The paper also sends each packet on the path that an ACK has come from,
-  and gives up slow paths. Here that is left to a policy, such as reps.py.
-- The first window, and what a timeout does to it, are our own choices.
+been checked against the paper's text, and it differs from the paper in these ways:
+- It has only the window. The paper also sends each packet on the path that an ACK has come from,
+  and stops using slow paths. Here a policy, such as reps.py, chooses the paths.
+- The initial window, and what a timeout does to it, are our own choices.
 """
 
 import flowgap
@@ -14,8 +14,8 @@ class MPRDMA(flowgap.CongestionControl):
     """A window that grows by a packet each round trip, and shrinks with each marked packet."""
 
     acks_each = True
-    decrease = flowgap.Parameter(0.5, "The packets that each mark takes off.", least=0)
-    marks = flowgap.Counter("ACKs that echoed a mark.")
+    decrease = flowgap.Parameter(0.5, "The window's loss for each mark, in packets.", least=0)
+    marks = flowgap.Counter("ACKs that echoed an ECN mark.")
 
     def on_start(self, qp: flowgap.QP) -> None:
         self.resize(qp, self.line_rate / 8e9 * self.round_trip)

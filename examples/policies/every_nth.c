@@ -14,7 +14,7 @@ static bool cuts_before(fg_agent *agent, fg_flow *flow, const fg_packet *packet,
 {
     (void)packet;
     uint64_t *count = FG_STATE(uint64_t, flow);
-    bool natural = gap > agent->settings.timeout;
+    bool natural = gap > agent->settings.timeout; /* the NIC itself has left a flowlet gap */
     bool cut = !natural && ++*count >= FG_PARAMETER(agent, PACKETS);
     if (natural || cut)
         *count = 0;
@@ -24,8 +24,9 @@ static bool cuts_before(fg_agent *agent, fg_flow *flow, const fg_packet *packet,
 
 FG_ALGORITHM(every_nth) = {
     .name = "every_nth",
-    .about = "Cuts a flowlet once it has so many packets.",
-    .parameters = {[PACKETS] = {"packets", FG_INTEGER, 4000, 1, 1e9, "Packets in a flowlet."}},
-    .counters = {[CUTS] = {"cuts", FG_INTEGER, FG_TOTAL, "Pauses asked for."}},
+    .about = "Opens a gap when a flowlet reaches a fixed number of packets.",
+    .parameters = {[PACKETS] = {"packets", FG_INTEGER, 4000, 1, 1e9,
+                                "The number of packets in a flowlet."}},
+    .counters = {[CUTS] = {"cuts", FG_INTEGER, FG_TOTAL, "Pauses that the policy requested."}},
     .policy = &(const fg_policy){.cuts_before = cuts_before},
 };

@@ -1,13 +1,15 @@
 """flowgap run collision --plugin reps.py --policy reps --set agent.resequence=true
 
-REPS (Bonato et al., arXiv 2407.21625), with the constants of the Ultra Ethernet simulator. RoCE is
-not the transport that it was made for, so this version departs from it:
-- The far agent puts packets back in order. The paper's receiver takes them in any order.
-- ACKs are cumulative and carry no entropy, so it remembers each PSN's port. An ACK then waits for
-  the slowest earlier packet, where the paper's ACKs return sooner from a quicker path.
+REPS (Bonato et al., arXiv 2407.21625), with the constants of the Ultra Ethernet simulator. REPS was
+not designed for RoCE, so this version differs from the paper in these ways:
+- The receiver's agent puts packets back in order. The paper's receiver accepts any order.
+- RoCE's ACKs are cumulative and do not echo the source port, so the policy remembers the port of
+  each PSN. An ACK waits for the slowest earlier packet, whereas the paper's ACKs return sooner
+  from a faster path.
 - Under DCQCN no ACK echoes a mark, so a CNP counts as a mark on the next ACK.
-- It is meant for WRITEs and SENDs. Other packets draw no ACKs, so each gets a random port.
-- When a freeze ends it goes on at once, without the 16 packets that explore first.
+- It is meant for WRITEs and SENDs. Other packets get no ACKs, so each gets a random port.
+- After a timeout, REPS freezes: it tries no new ports for a while. When the freeze ends, this
+  version resumes at once, without the paper's 16 exploring packets.
 """
 
 from collections import deque
@@ -16,7 +18,7 @@ import flowgap
 
 
 class Reps(flowgap.Policy):
-    """Gives each packet a source port that has come back unmarked, or else a random one."""
+    """Gives each packet a source port that recently saw no ECN mark, or else a random one."""
 
     ring = flowgap.Parameter(8, "How many good ports a flow remembers.", least=1, most=10**6)
     freeze = flowgap.Parameter("10ms", "How long after a timeout no new port is tried.")
@@ -34,7 +36,8 @@ class Reps(flowgap.Policy):
             port = self.random_source_port()
             self.explored += 1
         flow.request_ack()
-        state["sent"][packet.psn % 2**14] = port  # more than are in flight, and yet a bound
+        # The modulus bounds the dictionary's size, and is larger than the packets in flight.
+        state["sent"][packet.psn % 2**14] = port
         return port
 
     def on_cnp(self, flow: flowgap.Flow) -> None:
@@ -43,7 +46,7 @@ class Reps(flowgap.Policy):
     def on_ack(self, flow: flowgap.Flow, ack: flowgap.Answer) -> None:
         port = flow.state["sent"].pop(ack.psn % 2**14, None)
         if flow.state.pop("marked", ack.marked):
-            self.note(f"Gives up port {port}, as PSN {ack.psn} was marked.")
+            self.note(f"Gives up port {port}, because PSN {ack.psn} was marked.")
         elif port:
             flow.state["unused"].append(port)
             flow.state["good"].append(port)

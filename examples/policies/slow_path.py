@@ -4,16 +4,16 @@ import flowgap
 
 
 class SlowPath(flowgap.Policy):
-    """Cuts a flow whose round trip has grown, but not too often."""
+    """Pauses a flow whose RTT has grown, so that it can change path, but not too often."""
 
     name = "slow_path"
     stretch = flowgap.Parameter(2.0, "The RTT that counts as slow, in base RTTs.", least=1)
-    rest = flowgap.Parameter("500us", "The least time between a flow's cuts.")
-    cuts = flowgap.Counter("Pauses asked for.")
+    rest = flowgap.Parameter("500us", "The shortest time between two pauses of a flow.")
+    cuts = flowgap.Counter("Pauses that the policy requested.")
 
     def measured(self, flow):
-        if flow.rtt < self.stretch * flow.base_rtt or self.now < flow.state.get("rests_until", 0):
+        if flow.rtt < self.stretch * flow.base_rtt or self.now < flow.state.get("next_pause", 0):
             return False
-        flow.state["rests_until"] = self.now + self.rest
+        flow.state["next_pause"] = self.now + self.rest
         self.cuts += 1
         return True

@@ -1,8 +1,8 @@
 #!/bin/bash
 # Usage: pinning.sh [OPTION...]
 # Runs ib_write_bw with four QPs and these options from h0 to h2, on the lab that is up: RUNS times
-# as it is, and as often pinned. For each run it prints the goodput, and the QPs on each spine.
-# Those are counted by their bytes, so retransmissions on a crowded spine can add one.
+# unpinned and RUNS times pinned. For each run it prints the goodput and the number of QPs on each
+# spine. That number is computed from the spine's bytes, so retransmissions can make it one too high.
 set -euo pipefail
 size=32768 messages=10
 write_bw=(ib_write_bw -F -x 1 -m 1024 -u 22 -q 4 -s "$size" -n "$messages" --report_gbits

@@ -1,7 +1,7 @@
 /* Writes a megabyte into a server's memory with RDMA, and reads it back. Both sides check it.
  *
- *   write_check           is the server
- *   write_check SERVER    is the client
+ *   write_check           runs the server
+ *   write_check SERVER    runs the client
  */
 #include <err.h>
 #include <infiniband/verbs.h>
@@ -18,7 +18,7 @@
 #define ACCESS (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ)
 #define MUST(condition) ((condition) ? (void)0 : err(1, "%s", #condition))
 
-/* What each side tells the other over TCP. Both are taken to have the same byte order. */
+/* What each side tells the other over TCP. Both sides must have the same byte order. */
 struct endpoint {
     union ibv_gid gid;
     uint64_t address;
@@ -27,7 +27,7 @@ struct endpoint {
 
 static uint32_t buffer[WORDS];
 
-/* No two words are the same, so a packet that lands in the wrong place shows. */
+/* Every word is different, so the check notices a packet that lands in the wrong place. */
 static uint32_t pattern(uint32_t index)
 {
     return (index + 1) * 2654435761u;

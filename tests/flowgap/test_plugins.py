@@ -180,11 +180,11 @@ FG_ALGORITHM(mine) = {.name = "mine", .policy = &(const fg_policy){0}};
 HEADINGS = {"policy": "A policy", "balancer": "A balancer", "congestion": "A congestion control"}
 
 
-def test_all_that_the_guide_lists_compiles(tmp_path):
-    guide = (ROOT / "docs/guides/plugins.md").read_text()
+def test_all_that_the_reference_lists_compiles(tmp_path):
+    guide = (ROOT / "docs/reference/plugins.md").read_text()
     bodies = {}
     for kind, heading in HEADINGS.items():
-        section = guide.split(f"### {heading}\n")[1].split("\n#")[0]
+        section = guide.split(f"### {heading} in C\n")[1].split("\n#")[0]
         listed = re.findall(r"`(.*?)`", "".join(re.findall(r"(?m)^\| `[^|]*", section)))
         assert listed
         bodies[kind] = "".join(f"(void){use};" for use in listed)

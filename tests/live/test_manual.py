@@ -24,7 +24,12 @@ INTERFACES = """
 NEEDED_EXAMPLES = {"cluster": "examples/cluster/cables.csv", "plugins": "examples"}
 
 SHOWN_TO_A_USER = {
-    "plugins": [r"selective +hopper ", r"selective +reps "],
+    "plugins": [
+        "agent +Moves the flow, because",
+        "1 passed",
+        r"selective +hopper ",
+        r"selective +reps ",
+    ],
     "quickstart": [r"Paths (.* 0%,){3}", r"Paths .* 33%", r" 87ns .* 0% +1 "],
     "captures": ["Flowlets: 1 before, 5 after", r"\ncut.pcap +RoCEv2 "],
     "cluster": [
