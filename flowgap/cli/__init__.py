@@ -42,7 +42,7 @@ def _root(
         bool, typer.Option("--version", callback=_print_version, help="Print the version.")
     ] = False,
 ) -> None:
-    """Opens flowlet gaps in RoCEv2 traffic, and measures what they gain."""
+    """flowgap spreads RoCEv2 flows over a network's paths, and measures what that gains."""
 
 
 def build_app(command: str = "") -> typer.Typer:

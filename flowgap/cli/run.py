@@ -119,10 +119,13 @@ def run(
 
 @app.command()
 def scenarios(
-    name: Annotated[str | None, typer.Argument(help="Print this one, to read or copy.")] = None,
+    name: Annotated[str | None, typer.Argument(help="The one to print, to read or copy.")] = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """List the built-in scenarios and sweeps, or print one. With --json it has every setting."""
+    """List the built-in scenarios and sweeps, or print one of them.
+
+    With --json, a printed scenario has every setting, including those left at their defaults.
+    """
     from native.base.settings import MAX_TOML_BYTES
     from testbed.scenario.scenario import built_ins, load_scenario
     from testbed.study.sweep import BUILT_IN_SWEEPS, read_sweep_file, sweep_path

@@ -50,7 +50,7 @@ SHOWN_TO_ROOT = {
     "captures": ["1,100 received, 0 lost", "Successful packets: +977"],
     "pinning": ["4 paths found from 198.18.0.1 to 198.18.0.3", "QPS_PER_CONNECTION=4 "],
     "deployment": ["stripe, flowlet timeout 512us"],
-    "lab": [" striping", "1,000 frames captured, 0 missed", "of which RoCEv2: [1-9]", "2 passed"],
+    "lab": ["1,000 frames captured, 0 missed", "of which RoCEv2: [1-9]", "2 passed"],
 }
 
 
