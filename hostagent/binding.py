@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from native.base.declarations import Counter
 from native.binding.algorithms import read_counters
-from native.binding.choice import Choice
+from native.binding.choice import Choice, Chooser
 from native.binding.extension import CData, address_text, enum_names, ffi, fields, lib
 from native.binding.histogram import by_floor, percentile
 from native.binding.node import Node, Stats
@@ -70,11 +70,9 @@ def _fields_with_addresses(struct: CData) -> dict[str, Any]:
 
 
 class Agent(Node):
-    def __init__(
-        self, pool: Pool, settings: Mapping[str, Any], flows: int, keep: int, seed: int
-    ) -> None:
-        self.choice = Choice("policy", settings, seed)
-        struct = self.choice.into("fg_agent_settings", settings)
+    def __init__(self, pool: Pool, choose: Chooser, flows: int, keep: int, seed: int) -> None:
+        self.choice, struct = choose(seed)
+        self._seed = seed
         super().__init__(pool, lib.fg_agent_new(pool.c, struct, flows, keep, seed))
         self._cuts_taken = 0
         self._nic_pause = ffi.new("fg_nic_pause *")
@@ -103,7 +101,7 @@ class Agent(Node):
         lib.fg_agent_shrink_flows(self.c)
 
     def configure(self, settings: Mapping[str, Any], now: int) -> None:
-        choice = Choice("policy", settings, before=self.choice)
+        choice = Choice("policy", settings, self._seed, before=self.choice)
         lib.fg_agent_configure(self.c, choice.into("fg_agent_settings", settings), now)
         self.choice = choice
 

@@ -19,6 +19,7 @@ from native.base.priorities import (
 )
 from native.base.settings import Duration, Size, one_of, validate
 from native.binding.algorithms import stripes
+from native.binding.choice import chooser
 from native.binding.packet import Pool
 
 MILLISECOND = 10**6
@@ -146,7 +147,8 @@ def make_agent(config: AgentConfig, pool: Pool, seed: int = 0, keep: int = 10 * 
 
 def agent_maker(config: AgentConfig, pool: Pool, keep: int) -> Callable[..., Agent]:
     """For many agents, whose settings are worked out once. Each takes `flows` and `seed`."""
-    return partial(Agent, pool, _node_settings(config), keep=max(keep, 4 * config.timeout))
+    choose = chooser("policy", "fg_agent_settings", _node_settings(config))
+    return partial(Agent, pool, choose, keep=max(keep, 4 * config.timeout))
 
 
 def reconfigure(agent: Agent, config: AgentConfig, now: int) -> None:

@@ -173,7 +173,10 @@ void fg_switch_sample(fg_switch *sw, fg_sampler *samplers);
 void fg_switch_log_hops(fg_switch *sw, fg_hop_log *log);
 
 fg_switch_stats fg_switch_read_stats(const fg_switch *sw);
-/* These two count time up to `now`, or to the port's last change if that is later. */
+/* These three count time up to `now`, or to the port's last change if that is later. */
 fg_switch_port_stats fg_switch_read_port(const fg_switch *sw, unsigned port, fg_time now);
+/* Reads every port of each of these switches in turn. */
+void fg_switch_read_ports(fg_switch *const *switches, unsigned count, fg_time now,
+                          fg_switch_port_stats *stats);
 /* Fills FG_QUEUE_BUCKETS of `times` with how long the port's queued bytes were in each. */
 void fg_switch_read_queue(const fg_switch *sw, unsigned port, fg_time now, uint64_t *times);

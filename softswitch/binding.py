@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from native.base.errors import BadInput
 from native.binding.algorithms import read_counters
-from native.binding.choice import Choice
+from native.binding.choice import Choice, Chooser
 from native.binding.extension import CData, address_bytes, address_text, ffi, fields, lib, owned
 from native.binding.histogram import by_floor
 from native.binding.node import MAX_PORTS, Node, Stats
@@ -30,8 +30,7 @@ def switch_addresses(number: int) -> tuple[str, str]:
     return str(IPv4Address("198.19.0.1") + number), str(IPv6Address("2001:db8::1:1") + number)
 
 
-@dataclass(frozen=True)
-class Host:
+class Host(NamedTuple):
     """Without a MAC, nobody answers ARP for the host. `leaf` is the number of its switch."""
 
     addresses: tuple[str, ...]
@@ -133,9 +132,9 @@ class QpPaths:
 
 
 class Switch(Node):
-    """`settings` are the fields of fg_switch_config."""
+    """softswitch.config makes one from its settings."""
 
-    def __init__(self, pool: Pool, routes: Routes, seed: int, settings: dict[str, Any]) -> None:
+    def __init__(self, pool: Pool, routes: Routes, seed: int, choose: Chooser) -> None:
         ports = routes.faces_host
         if not 0 < len(ports) <= MAX_PORTS:
             raise BadInput(f"a switch has from 1 to {MAX_PORTS} ports, not {len(ports)}")
@@ -148,7 +147,8 @@ class Switch(Node):
         self._watches: dict[tuple[str, int], list[CData]] = {}
         self._hops: CData = None
         self._samplers: CData = None
-        self._choose(Choice("balancer", settings, seed * 2**16 + routes.number), settings)
+        self._seed = seed * 2**16 + routes.number
+        self._choose(*choose(self._seed))
         self.set_routes(routes)
         self.set_addresses(switch_addresses(routes.number))
 
@@ -163,12 +163,12 @@ class Switch(Node):
         return self._switch
 
     def configure(self, settings: dict[str, Any]) -> None:
-        self._choose(Choice("balancer", settings, before=self.choice), settings)
+        """`settings` are the fields of fg_switch_config."""
+        choice = Choice("balancer", settings, self._seed, before=self.choice)
+        self._choose(choice, choice.into("fg_switch_config", settings))
 
-    def _choose(self, choice: Choice, settings: dict[str, Any]) -> None:
-        configured = lib.fg_switch_configure(
-            self._switch, choice.into("fg_switch_config", settings)
-        )
+    def _choose(self, choice: Choice, struct: CData) -> None:
+        configured = lib.fg_switch_configure(self._switch, struct)
         self.choice = choice
         if not configured:
             raise MemoryError
@@ -236,10 +236,6 @@ class Switch(Node):
     def port_stats(self, port: int, now: int = 0) -> Stats:
         """Without `now`, `paused_ns` is counted up to the last PFC frame that came."""
         return Stats(**fields(lib.fg_switch_read_port(self._switch, self.checked(port), now)))
-
-    def read_ports(self, now: int = 0) -> list[CData]:
-        """Every port's fg_switch_port_stats, which is ten times quicker than `port_stats`."""
-        return [lib.fg_switch_read_port(self._switch, port, now) for port in range(self.port_count)]
 
     def queue_histogram(self, port: int, now: int = 0) -> dict[int, int]:
         """The nanoseconds that the port's queue spent at each depth, by each bucket's least bytes.

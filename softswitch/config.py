@@ -17,6 +17,7 @@ from native.base.priorities import (
 )
 from native.base.settings import Duration, Probability, Rate, Size, one_of
 from native.base.units import SIZE
+from native.binding.choice import chooser
 from native.binding.packet import Pool
 from softswitch.binding import Routes, Switch
 
@@ -129,7 +130,8 @@ def make_switch(config: SwitchConfig, pool: Pool, routes: Routes, seed: int = 0)
 
 def switch_maker(config: SwitchConfig, pool: Pool, seed: int) -> Callable[[Routes], Switch]:
     """For many switches, whose settings are worked out once."""
-    return partial(Switch, pool, seed=seed, settings=_node_settings(config))
+    choose = chooser("balancer", "fg_switch_config", _node_settings(config))
+    return partial(Switch, pool, seed=seed, choose=choose)
 
 
 def reconfigure(switch: Switch, config: SwitchConfig) -> None:

@@ -1,7 +1,6 @@
 """Next hops along all shortest paths, from a plain graph."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import replace
 from itertools import compress
 from typing import Any
 
@@ -13,7 +12,8 @@ from softswitch.binding import MAX_PATHS, Directory, Host, Routes
 
 Array = NDArray[Any]
 _REACH = np.dtype([("rtt", np.int64), ("hops", np.uint16), ("paths", np.uint16)], align=True)
-_UNREACHED = -(2**62)  # as a round trip or a number of hops; adding a link leaves it negative
+_NO_HOPS = -2  # where there is no path; one hop more is no number of hops either
+_UNREACHED = -(2**62)  # as a round trip; adding a link leaves it negative
 
 
 def by_distance(peers: Sequence[Array], reached: Array) -> Iterator[Array]:
@@ -54,11 +54,15 @@ class Network:
                 raise BadInput(f"host {name} has no link to a switch; give it one")
         self._host_links = list(host_links.values())
         self.directory = Directory(
-            [replace(host, leaf=host_links[name][0][0]) for name, host in hosts.items()]
+            [host._replace(leaf=host_links[name][0][0]) for name, host in hosts.items()]
         )
 
     def routes(self, down: Collection[tuple[str, int]] = ()) -> dict[str, Routes]:
         """Each switch's routes, which avoid sending on the (switch, port) pairs that are down."""
+        return dict(self.each_routes(down))
+
+    def each_routes(self, down: Collection[tuple[str, int]] = ()) -> Iterator[tuple[str, Routes]]:
+        """As `routes`, but one switch at a time, because a large fabric's fill much memory."""
         failed = set(down)
         names = list(self._ports)
         trunks = [
@@ -83,8 +87,8 @@ class Network:
         leaves_by_host = (tuple(dict.fromkeys(leaf for leaf, _ in links)) for links in host_links)
         target_of = np.array([targets.setdefault(at, len(targets)) for at in leaves_by_host], int)
         reach = self._reach(list(targets), trunks, peers)
-        hops = np.where(reach["rtt"] < 0, _UNREACHED, reach["hops"].astype(int))
-        reach["rtt"] = reach["rtt"].clip(0)
+        hops = np.where(reach["rtt"] < 0, _NO_HOPS, reach["hops"].astype(np.int16))
+        np.maximum(reach["rtt"], 0, out=reach["rtt"])
         by_leaf = np.zeros((len(names), self.directory.leaf_count), _REACH)
         for target, leaves in enumerate(targets):
             if leaves[0] < self.directory.leaf_count:
@@ -94,7 +98,6 @@ class Network:
             for leaf, port in links:
                 last_hops[leaf][host] = (*last_hops[leaf].get(host, ()), port)
 
-        routes = {}
         for switch, name in enumerate(names):
             groups, places = _groups(trunks[switch], hops[peers[switch]] + 1 == hops[switch])
             group_of = places[target_of]
@@ -103,8 +106,7 @@ class Network:
                 groups.append(ports)
             faces_host = tuple(neighbour not in self._number for neighbour in self._ports[name])
             packed = group_of.tobytes(), by_leaf[switch].tobytes()
-            routes[name] = Routes(self.directory, switch, faces_host, groups, *packed)
-        return routes
+            yield name, Routes(self.directory, switch, faces_host, groups, *packed)
 
     def _reach(
         self, targets: list[tuple[int, ...]], trunks: list[list[int]], peers: list[Array]

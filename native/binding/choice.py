@@ -1,6 +1,6 @@
 """An algorithm as one node runs it: its parameters, its counters and what went wrong in it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Any
 
@@ -27,11 +27,10 @@ class Choice:
     ) -> None:
         algorithm, values = settings[kind]
         self.algorithm: Algorithm = algorithm
-        self._seed: int = before._seed if before else seed
         self._python: PythonHooks | None = None
         if algorithm.python:
             kept = before._python if before and before.algorithm is algorithm else None
-            self._python = kept or algorithm.python.caller(algorithm, self._seed)
+            self._python = kept or algorithm.python.caller(algorithm, seed)
             self._python.set_parameters(values)
             self._c = {"algorithm": algorithm.code, "python": self._python.handle}
         else:
@@ -64,3 +63,22 @@ class Choice:
         if not fault and node.fault:
             fault = ffi.string(node.fault).decode().format(node.fault_value)
         return fault and f"the {_NOUNS[self.algorithm.kind]} '{self.algorithm.name}' {fault}"
+
+
+Chooser = Callable[[int], tuple[Choice, CData]]
+
+
+def chooser(kind: str, struct: str, settings: Mapping[str, Any]) -> Chooser:
+    """Gives a node with some seed its choice and C settings.
+
+    All the nodes share them, unless the algorithm is written in Python and so has state there.
+    """
+
+    def choose(seed: int) -> tuple[Choice, CData]:
+        choice = Choice(kind, settings, seed)
+        return choice, choice.into(struct, settings)
+
+    if settings[kind][0].python:
+        return choose
+    shared = choose(0)
+    return lambda _: shared

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 from functools import cache, lru_cache
-from ipaddress import IPv4Address, IPv6Address, ip_address
+from ipaddress import IPv4Address, IPv6Address
+from socket import AF_INET, AF_INET6, inet_pton
 from typing import Any
 
 from native._flowgap import ffi, lib
@@ -39,8 +40,8 @@ def enum_names(enum: str, prefix: str) -> tuple[str, ...]:
 
 def address_bytes(address: str | IPv4Address | IPv6Address) -> bytes:
     """The 16 bytes of an fg_address."""
-    packed = ip_address(address).packed
-    return packed if len(packed) == 16 else _IPV4_PREFIX + packed
+    text = str(address).partition("%")[0]  # without an IPv6 zone
+    return inet_pton(AF_INET6, text) if ":" in text else _IPV4_PREFIX + inet_pton(AF_INET, text)
 
 
 def address_text(address: CData) -> str:

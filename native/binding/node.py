@@ -102,15 +102,8 @@ class Node:
         self._taps[port] = tap
 
     def counters(self) -> Counters:
-        drops = dict(zip(DROP_REASONS, self.drop_counts(), strict=True))
+        drops = dict(zip(DROP_REASONS, self.c.counters.drops, strict=True))
         return Counters(**fields(self.c.counters), held=self.c.ops.held(self.c), drops=drops)
-
-    def drop_counts(self) -> list[int]:
-        """In the order of DROP_REASONS."""
-        return list(self.c.counters.drops)
-
-    def lost_on_links(self) -> int:
-        return sum(port.lost for port in self.c.ports[0 : self.port_count])
 
     def algorithm_counters(self) -> dict[str, int]:
         return self.choice.counters(self.c)

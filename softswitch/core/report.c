@@ -16,6 +16,14 @@ fg_switch_port_stats fg_switch_read_port(const fg_switch *sw, unsigned port, fg_
     return stats;
 }
 
+void fg_switch_read_ports(fg_switch *const *switches, unsigned count, fg_time now,
+                          fg_switch_port_stats *stats)
+{
+    for (unsigned index = 0; index < count; index++)
+        for (unsigned port = 0; port < switches[index]->node.port_count; port++)
+            *stats++ = fg_switch_read_port(switches[index], port, now);
+}
+
 void fg_switch_read_queue(const fg_switch *sw, unsigned number, fg_time now, uint64_t *times)
 {
     const fg_switch_port *port = &sw->ports[number];

@@ -91,6 +91,14 @@ static void sort_usable_first(fg_group *group, const fg_node *node)
     }
 }
 
+void fg_routes_follow_link(fg_routes *routes, const fg_node *node, unsigned port)
+{
+    for (fg_group *group = routes->groups; group < routes->groups + routes->group_count; group++)
+        for (unsigned at = 0; at < group->size; at++)
+            if (group->ports[at] == port && (at < group->count) == node->ports[port].link.down)
+                sort_usable_first(group, node);
+}
+
 void fg_routes_follow_links(fg_routes *routes, const fg_node *node)
 {
     for (uint32_t group = 0; group < routes->group_count; group++)

@@ -37,6 +37,8 @@ bool fg_routes_init(fg_routes *routes, const fg_directory *directory, const uint
 void fg_routes_destroy(fg_routes *routes);
 /* Takes the ports whose link is down out of use, and puts the others back. */
 void fg_routes_follow_links(fg_routes *routes, const fg_node *node);
+/* Likewise, when only this port may have changed. */
+void fg_routes_follow_link(fg_routes *routes, const fg_node *node, unsigned port);
 
 /* The address's slot, or the empty one where it would go. */
 static inline uint32_t fg_directory_slot(const fg_directory *directory, const fg_address *address)

@@ -39,7 +39,7 @@ static void link_changed(fg_node *node, unsigned port, fg_time now)
         fg_queues_drop(sw, port, (1 << FG_PRIORITIES) - 1, FG_DROP_LINK_DOWN, now);
         fg_pauses_clear(sw, port, now);
     }
-    fg_routes_follow_links(&sw->routes, node);
+    fg_routes_follow_link(&sw->routes, node, port);
     /* Repeat our pauses, since the neighbour may have lost them, or may now count quanta at
      * another rate. */
     if (sw->ports[port].pausing)

@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from native.base.errors import BadInput
+from native.binding.arrays import struct_dtype
 from native.binding.extension import address_bytes, enum_names, ffi, lib
 from native.binding.node import NEVER, Node
-from testbed.nic.tasks import struct_dtype
 
 Rows = NDArray[Any]
 

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from native.base.errors import BadInput
+from native.binding.arrays import struct_dtype
 from native.binding.extension import address_bytes, ffi, lib
 from native.binding.node import NEVER
 from testbed.nic.tasks import (
@@ -24,7 +25,6 @@ from testbed.nic.tasks import (
     TasksByHost,
     acked,
     arrived,
-    struct_dtype,
 )
 
 Rows = NDArray[Any]

@@ -1,12 +1,11 @@
 """The RC endpoint: a software RoCEv2 NIC with one port, or two in a bond."""
 
-from collections.abc import Mapping
 from typing import Any
 
 from native.base.declarations import Algorithm
 from native.base.errors import BadInput
 from native.binding.algorithms import read_counters
-from native.binding.choice import Choice
+from native.binding.choice import Chooser
 from native.binding.extension import CData, ffi, fields, lib
 from native.binding.histogram import by_floor
 from native.binding.node import Node
@@ -23,9 +22,9 @@ def acks_each(cc: Algorithm) -> bool:
 
 
 class Endpoint(Node):
-    """`settings` are the fields of fg_endpoint_settings. Its line rate is that of its link."""
+    """testbed.scenario.endpoint makes one from its settings. Its line rate is that of its link."""
 
-    def __init__(self, pool: Pool, settings: Mapping[str, Any], plan: Plan) -> None:
+    def __init__(self, pool: Pool, choose: Chooser, plan: Plan) -> None:
         self.flows = plan.flows
         self._plan = plan
         borrowed = {
@@ -47,8 +46,7 @@ class Endpoint(Node):
             "results": ffi.from_buffer("fg_stream_result[]", plan.results),
             "log": ffi.from_buffer("fg_message_times[]", plan.log),
         }
-        self.choice = Choice("cc", settings, plan.seed)
-        struct = self.choice.into("fg_endpoint_settings", settings)
+        self.choice, struct = choose(plan.seed)
         self._endpoint: CData = lib.fg_endpoint_new(pool.c, struct, [borrowed])
         super().__init__(pool, self._endpoint)
         self._stats = lib.fg_endpoint_get_stats(self._endpoint)

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from native.base.errors import BadInput
-from native.binding.extension import ffi
+from native.binding.arrays import struct_dtype
 from native.binding.node import NEVER
 
 Rows = NDArray[Any]
@@ -22,18 +22,6 @@ MAX_WAITS = 20_000_000
 
 # A counter's number is _KINDS times that of its task or flow, plus one of these.
 _RUNS, _ARRIVED, _ACKED = range(_KINDS := 3)
-
-
-def struct_dtype(name: str) -> np.dtype[np.void]:
-    """The numpy view of a C struct of integers."""
-    formats = {}
-    for field, at in ffi.typeof(name).fields:
-        signed = int(ffi.cast(at.type, -1)) < 0
-        kind = "b" if at.type.cname == "_Bool" else "i" if signed else "u"
-        formats[field] = f"{kind}{ffi.sizeof(at.type)}"
-    offsets = [ffi.offsetof(name, field) for field in formats]
-    layout: Any = {"names": [*formats], "formats": [*formats.values()], "offsets": offsets}
-    return np.dtype(layout | {"itemsize": ffi.sizeof(name)})  # type: ignore[no-any-return]
 
 
 TASK_RESULT = struct_dtype("fg_task_result")

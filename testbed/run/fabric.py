@@ -5,6 +5,9 @@ endpoint ── agent ── leaf ═══ spines ═══ leaf ── agent �
 
 import resource
 from collections.abc import Callable
+from itertools import accumulate
+
+import numpy as np
 
 from hostagent.binding import Agent
 from hostagent.config import agent_maker
@@ -16,8 +19,10 @@ from softswitch.config import MAX_BUFFER, switch_maker
 from testbed.nic.bond import Bond
 from testbed.nic.connections import Connections
 from testbed.nic.endpoint import Endpoint
+from testbed.run.gauges import PortGauges, link_ports, node_counters
 from testbed.run.ideal import IdlePaths
 from testbed.run.pinning import pin
+from testbed.run.results import Rows
 from testbed.run.wires import Wire, agent_of_link, bond_name, wires_of
 from testbed.scenario.endpoint import endpoint_maker
 from testbed.scenario.events import Event
@@ -72,7 +77,8 @@ class Fabric:
         }
         config = scenario.switch.model_copy(update=fitted)
         make_switch = switch_maker(config, self.pool, scenario.seed)
-        self.switches = {name: make_switch(at) for name, at in self._routing.routes().items()}
+        self.switches = {name: make_switch(at) for name, at in self._routing.each_routes()}
+        self.ports = PortGauges(self.switches)
 
         for switch in self.switches.values():
             switch.take_samples()
@@ -119,12 +125,19 @@ class Fabric:
 
     def ports_of(self, cable: Cable) -> list[tuple[Node, int]]:
         """The ports that send on a cable, from `a` and from `b`. For a host, it is its agent's."""
-        return self._ports(cable, wires_of(self.scenario.network, cable, cable.link)[0])
+        wire = wires_of(self.scenario.network, cable, cable.link)[0]
+        ports = [(self.nodes[wire.a], wire.a_port), (self.nodes[wire.b], wire.b_port)]
+        return ports if wire.b == cable.b else ports[::-1]
 
-    def cable_ports(self) -> list[tuple[Node, int]]:
-        """Likewise for all cables in turn."""
-        pairs = zip(self.scenario.network.cables, self._own_wires, strict=True)
-        return [port for cable, wire in pairs for port in self._ports(cable, wire)]
+    def cable_counters(self) -> Rows:
+        """The fg_port of each of `ports_of`, for all cables in turn."""
+        counts = (node.port_count for node in self.nodes.values())
+        first = dict(zip(self.nodes, accumulate(counts, initial=0), strict=False))
+        wires, cables = self._own_wires, self.scenario.network.cables
+        places = np.array([(first[at.a] + at.a_port, first[at.b] + at.b_port) for at in wires])
+        turned = [wire.b != cable.b for wire, cable in zip(wires, cables, strict=True)]
+        places[turned] = places[turned, ::-1]
+        return link_ports(self.nodes.values()).take(places.ravel())
 
     def agents_of(self, host: Host) -> list[Agent]:
         return [self.agents[agent_of_link(host.name, link)] for link in range(len(host.ports))]
@@ -132,23 +145,20 @@ class Fabric:
     def drops(self) -> dict[str, int]:
         """The drops of all nodes and links, by reason."""
         nodes = self.nodes.values()
-        counts = map(sum, zip(*(node.drop_counts() for node in nodes), strict=True))
+        counts = node_counters(nodes)["drops"].sum(axis=0).tolist()
         drops = dict(zip(DROP_REASONS, counts, strict=True))
-        drops["link_loss"] = sum(node.lost_on_links() for node in nodes)
+        drops["link_loss"] = int(link_ports(nodes)["lost"].sum())
         return {reason: count for reason, count in drops.items() if count}
 
     def links_down(self) -> list[Cable]:
         cables = self.scenario.network.cables
         return [cable for cable in cables if self._changed_links.get(cable, cable.link).down]
 
-    def backlogged_ports(self) -> set[tuple[str, int, int]]:
-        """Each switch port that holds packets: its switch, its number and how many it has sent."""
-        return {
-            (name, port, stats.data_packets)
-            for name, switch in self.switches.items()
-            for port, stats in enumerate(switch.read_ports())
-            if stats.queued_bytes
-        }
+    def backlogged_ports(self) -> set[tuple[int, int]]:
+        """Each of `ports` that holds packets: its place, and how many packets it has sent."""
+        stats = self.ports.read()
+        places = np.flatnonzero(stats["queued_bytes"])
+        return set(zip(places.tolist(), stats["data_packets"][places].tolist(), strict=True))
 
     def check_plugins(self) -> None:
         for node in self._nodes_with_plugins:
@@ -190,10 +200,6 @@ class Fabric:
                 if scenario.agent.placement == "nic":
                     agent.place_in_nic()
 
-    def _ports(self, cable: Cable, wire: Wire) -> list[tuple[Node, int]]:
-        ports = [(self.nodes[wire.a], wire.a_port), (self.nodes[wire.b], wire.b_port)]
-        return ports if wire.b == cable.b else ports[::-1]
-
     def _set_link(self, wire: Wire, now: int) -> None:
         self.nodes[wire.a].set_link(wire.a_port, wire.link, now)
         self.nodes[wire.b].set_link(wire.b_port, wire.back or wire.link, now)
@@ -204,7 +210,7 @@ class Fabric:
 
     def _route_around_failures(self) -> None:
         down = [end for cable in self.links_down() for end in cable.ends]
-        for name, routes in self._routing.routes(down).items():
+        for name, routes in self._routing.each_routes(down):
             self.switches[name].set_routes(routes)
 
 

@@ -4,17 +4,14 @@ A *link* is one direction of a cable. Cable i has the links 2i and 2i + 1, so `l
 way back.
 """
 
-from collections import defaultdict
 from functools import cached_property
-from statistics import median_high
 from typing import Any
 
 import numpy as np
 
+from native.binding.arrays import struct_dtype
 from softswitch.binding import BY_BYTES, BY_WAITING
-from testbed.nic.tasks import struct_dtype
 from testbed.run.fabric import Fabric
-from testbed.run.gauges import PortGauges, read_link_ports
 from testbed.run.measurements import histogram_spread
 from testbed.run.results import Rows
 from testbed.run.traffic import Traffic
@@ -41,8 +38,12 @@ class Links:
         self._fabric, self._traffic, self._end = fabric, traffic, end
         self.network = network = fabric.scenario.network
         self.ports = [port for cable in network.cables for port in cable.ends]  # that send
-        self.number = {port: link for link, port in enumerate(self.ports)}
-        self.tier = np.array([network.tiers[name] for name, _ in self.ports])  # of the sender
+        self._node_numbers = {name: number for number, name in enumerate(network.tiers)}
+        self._node = np.array([self._node_numbers[name] for name, _ in self.ports])
+        # The links in order of node and port, and where each node's begin. Hosts come first.
+        self._by_port = np.argsort(self._node, kind="stable")
+        self._first_port = np.r_[0, np.cumsum(np.bincount(self._node))]
+        self.tier = np.array(list(network.tiers.values()))[self._node]  # of the sender
         self.next_tier = self.tier[np.arange(len(self.ports)) ^ 1]
         self._read_counters()
         self._read_rates(min(start, end - 1))
@@ -61,20 +62,17 @@ class Links:
     @cached_property
     def of_hosts(self) -> Rows:
         """The first and the last link out of each host, which differ only in a bond."""
-        hosts = self.network.hosts
-        return np.array(
-            [[self.number[at.name, port] for port in (0, len(at.ports) - 1)] for at in hosts]
-        )
+        bounds = self._first_port[: len(self.network.hosts) + 1]
+        return self._by_port.take(np.column_stack([bounds[:-1], bounds[1:] - 1]))
 
     @cached_property
     def usual_rate(self) -> Rows:
         """What a link would run at if it were like most that join either end to the same tier."""
-        alike = defaultdict(list)
-        keys = list(zip((name for name, _ in self.ports), self.next_tier.tolist(), strict=True))
-        for key, rate in zip(keys, self._first_rate.tolist(), strict=True):
-            alike[key].append(rate)
-        medians = {key: median_high(rates) for key, rates in alike.items()}
-        of_cables = np.array([medians[key] for key in keys]).reshape(-1, 2).max(axis=1)
+        keys = self._node * (self.tier.max() + 1) + self.next_tier
+        order = np.lexsort([self._first_rate, keys])
+        first, end = keys[order].searchsorted([keys, keys + 1])
+        medians = self._first_rate[order[(first + end) // 2]]  # the higher, where there are two
+        of_cables = medians.reshape(-1, 2).max(axis=1)
         return np.asarray(np.maximum(np.repeat(of_cables, 2), self._first_rate))
 
     @cached_property
@@ -105,10 +103,9 @@ class Links:
 
     def picture(self) -> dict[str, Any]:
         """The whole fabric with its loads, for the report."""
-        nodes = {name: number for number, name in enumerate(self.network.tiers)}
-        senders, loads = [nodes[name] for name, _ in self.ports], self.load.round(3).tolist()
+        senders, loads = self._node.tolist(), self.load.round(3).tolist()
         return {
-            "nodes": {"name": list(nodes), "tier": list(self.network.tiers.values())},
+            "nodes": {"name": list(self.network.tiers), "tier": list(self.network.tiers.values())},
             "cables": {
                 "a": senders[::2],
                 "b": senders[1::2],
@@ -121,9 +118,7 @@ class Links:
         if self.tier[link]:
             flows = self._samples([link], BY_BYTES)["flow"]
         else:  # what a host sent is sampled where it leaves the leaf
-            leaf = self.ends(link)[1]
-            onward = [self.number[leaf, port] for port in range(len(self.network.switches[leaf]))]
-            samples = self._samples(onward, BY_BYTES)
+            samples = self._samples(self._out_of(self.ends(link)[1]).tolist(), BY_BYTES)
             flows = samples["flow"][samples["came_by"] == link]
         return {
             "link": self.ends(link),
@@ -141,17 +136,13 @@ class Links:
 
     def _read_counters(self) -> None:
         fabric, count = self._fabric, len(self.ports)
-        counted = read_link_ports(fabric.cable_ports())
-        self.bytes = np.array([at.bytes for at in counted])
-        self.lost = np.array([at.lost for at in counted])  # on the wire
+        counted = fabric.cable_counters()
+        self.bytes = counted["bytes"].astype(int)
+        self.lost = counted["lost"].astype(int)  # on the wire
         self.marks, self.drops, self.pauses, self.paused_ns = np.zeros((4, count), int)
-        switched = np.flatnonzero(self.tier)
-        ports = (self.ports[link] for link in switched.tolist())
-        read = PortGauges((fabric.switches[name], port) for name, port in ports).read(self._end)
-        self.marks[switched] = [at.ecn_marks for at in read]
-        self.drops[switched] = [at.drops for at in read]
-        self.paused_ns[switched] = [at.paused_ns for at in read]
-        self.pauses[switched ^ 1] = [at.pfc_pauses for at in read]
+        switched, read = self._by_port[self.tier[self._by_port] > 0], fabric.ports.read(self._end)
+        self.marks[switched], self.drops[switched] = read["ecn_marks"], read["drops"]
+        self.paused_ns[switched], self.pauses[switched ^ 1] = read["paused_ns"], read["pfc_pauses"]
         for link in np.flatnonzero(self.pauses * (self.tier == 0)).tolist():
             self.paused_ns[link] = fabric.endpoints[self.ports[link][0]].paused_ns(self._end)
 
@@ -162,7 +153,7 @@ class Links:
         self.failed = np.zeros(len(latest), bool)
         capacity = latest * (self._end - start)
         for time, cable, changed in self._fabric.link_changes:
-            both = [self.number[port] for port in cable.ends]
+            both = [self._out_of(name)[port] for name, port in cable.ends]
             capacity[both] += (changed.rate - latest[both]) * (self._end - max(time, start))
             latest[both], self.rate[both] = changed.rate, np.minimum(self.rate[both], changed.rate)
             self.failed[both] |= changed.down
@@ -177,12 +168,11 @@ class Links:
         samples["link"], samples["time"] = np.repeat(links, counts), raw["time"]
         samples["weight"] = np.repeat([weight for _, weight in read], counts)
         samples["flow"] = self._traffic.flows_at(raw["host"], raw["qp"])
-        first_port, by_port = self._by_port
-        samples["came_by"] = by_port[first_port[samples["link"]] + raw["ingress"]] ^ 1
+        first_port = self._first_port[self._node[samples["link"]]]
+        samples["came_by"] = self._by_port[first_port + raw["ingress"]] ^ 1
         return samples
 
-    @cached_property
-    def _by_port(self) -> tuple[Rows, Rows]:
-        """The links in order of node and port, and for each link where its node's begin."""
-        order = np.array(sorted(range(len(self.ports)), key=self.ports.__getitem__))
-        return np.argsort(order) - [port for _, port in self.ports], order
+    def _out_of(self, name: str) -> Rows:
+        """A node's links, by port."""
+        node = self._node_numbers[name]
+        return self._by_port[self._first_port[node] : self._first_port[node + 1]]

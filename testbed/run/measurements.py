@@ -9,7 +9,8 @@ import numpy as np
 
 from native.binding.node import NEVER
 from testbed.run.fabric import Fabric
-from testbed.run.gauges import PortGauges, peak_held_bytes
+from testbed.run.gauges import agent_stats
+from testbed.run.results import Rows
 from testbed.topology.network import Topology
 
 IMBALANCE_WINDOW = 100_000
@@ -26,10 +27,9 @@ def uplinks(network: Topology) -> list[tuple[str, int, str]]:
     ]
 
 
-def all_ports(fabric: Fabric) -> PortGauges:
-    return PortGauges(
-        (at, port) for at in fabric.switches.values() for port in range(at.port_count)
-    )
+def uplink_places(fabric: Fabric) -> Rows:
+    """Where the `uplinks` are among `fabric.ports`."""
+    return fabric.ports.places((leaf, port) for leaf, port, _ in uplinks(fabric.scenario.network))
 
 
 def hosts_paused(fabric: Fabric, now: int) -> int:
@@ -48,7 +48,7 @@ class Imbalance:
         listed = uplinks(network)
         counts = Counter(leaf for leaf, _, _ in listed)
         self._leaves, self._counts = list(counts), np.array(list(counts.values()), int)
-        self._ports = PortGauges((fabric.switches[leaf], port) for leaf, port, _ in listed)
+        self._ports, self._places = fabric.ports, uplink_places(fabric)
         self._rates = np.array([network.switches[at][port].link.rate for at, port, _ in listed])
         self._sent = np.zeros(len(listed))
         self._spread, self._mean = np.zeros(len(counts)), np.zeros(len(counts))
@@ -68,7 +68,7 @@ class Imbalance:
         return {"mean": mean, "max": max(leaves.values(), default=None), "leaves": leaves}
 
     def _end_window(self) -> None:
-        sent = np.array(self._ports.data_bytes())
+        sent = self._ports.read()["data_bytes"][self._places].astype(int)
         busy, self._sent = (sent - self._sent) / self._rates, sent
         firsts = np.cumsum(self._counts) - self._counts
         self._spread += np.maximum.reduceat(busy, firsts) - np.minimum.reduceat(busy, firsts)
@@ -93,15 +93,15 @@ class Measurements:
 
     def headlines(self) -> dict[str, Any]:
         """The figures that go into the run's summary."""
-        switches = self._fabric.switches.values()
-        paused = sum(port.paused_ns for at in switches for port in at.read_ports(self._now))
+        paused = int(self._fabric.ports.read(self._now)["paused_ns"].sum())
+        held = agent_stats(self._fabric.agents.values())["held_bytes_max"]
         return {
             "queue_bytes": histogram_spread(sum(self._queues.values(), Counter())),
             "pfc_paused_us": (paused + hosts_paused(self._fabric, self._now)) / 1e3,
             "uplink_imbalance": self._imbalance.collected(),
             "reordered_packets": self._distances.total(),
             "reorder_distance": histogram_spread(self._distances),
-            "peak_held_bytes": peak_held_bytes(self._fabric.agents.values()),
+            "peak_held_bytes": int(held.max()),
         }
 
     def histograms(self) -> dict[str, Any]:
@@ -114,11 +114,10 @@ class Measurements:
         """How long queues had each length, over the ports that sent data, by what they face."""
         switches = self._fabric.scenario.network.switches
         times: dict[str, Counter[int]] = {"to_switches": Counter(), "to_hosts": Counter()}
-        for name, switch in self._fabric.switches.items():
-            for number, stats in enumerate(switch.read_ports()):
-                if stats.data_packets:
-                    side = "to_switches" if switches[name][number].peer in switches else "to_hosts"
-                    times[side].update(switch.queue_histogram(number, self._now))
+        ports = self._fabric.ports
+        for name, port in ports.where(ports.read()["data_packets"]):
+            side = "to_switches" if switches[name][port].peer in switches else "to_hosts"
+            times[side].update(self._fabric.switches[name].queue_histogram(port, self._now))
         return times
 
     @cached_property

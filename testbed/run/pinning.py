@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
+from native.binding.arrays import struct_dtype
 from native.binding.extension import CData, address_bytes, ffi, lib
 from native.binding.packet import Pool
 from softswitch.config import make_switch
 from testbed.nic.connections import Connections, Rows
-from testbed.nic.tasks import struct_dtype
 from testbed.scenario.scenario import Scenario
 from testbed.topology.network import Port
 

@@ -151,7 +151,7 @@ class _Run:
         last_start = int(traffic.flows["start"].max())
         self._unwatched_until = min(last_start, self._last_posting, scenario.workload.duration)
         self._next_report = 0.0
-        self._backlogged_at_check: set[tuple[str, int, int]] = set()
+        self._backlogged_at_check: set[tuple[int, int]] = set()
         self._busy = list(fabric.endpoints.values())  # each is dropped once its flows have ended
         self.stuck_ports = 0  # that held packets at the last two checks, and sent none between
         self.ended = ""

@@ -1,16 +1,16 @@
 """The figures of a finished run."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import compress
 from typing import Any
 
 import numpy as np
 
 from native.base.declarations import combined
-from native.binding.node import Stats
 from testbed.run.advice import agent_warnings
 from testbed.run.fabric import Fabric
-from testbed.run.gauges import PortGauges
-from testbed.run.measurements import uplinks
+from testbed.run.gauges import agent_stats
+from testbed.run.measurements import uplink_places, uplinks
 from testbed.run.results import Rows, slowdowns
 from testbed.run.traffic import Traffic
 from testbed.scenario.cautions import cautions
@@ -40,13 +40,15 @@ def summarise(
     def figures(chosen: Rows | slice) -> dict[str, Any]:
         return _flow_figures(rows[chosen], outcomes["timely_bytes"][chosen], ends[chosen])
 
-    stats = {agent: agent.stats() for agent in fabric.agents.values()}
-    summary = figures(slice(None)) | _fabric_figures(fabric) | _agent_figures([*stats.values()])
+    stats = agent_stats(fabric.agents.values())
+    summary = figures(slice(None)) | _fabric_figures(fabric) | _agent_figures(stats)
     summary["ended_us"] = now / 1e3
     summary["counters"] = _algorithm_counters(fabric)
     summary["paths"] = path_shares(_carried(fabric))
     hosts, equipped = traffic.scenario.network.hosts, traffic.scenario.agent_hosts
-    agents = [stats[at] for host in hosts if host.name in equipped for at in fabric.agents_of(host)]
+    sending = set(compress(fabric.agents.values(), stats["data_packets"].tolist()))
+    with_policy = (at for host in hosts if host.name in equipped for at in fabric.agents_of(host))
+    agents = [agent.stats() for agent in with_policy if agent in sending]
     summary["warnings"] = list(
         agent_warnings(traffic.scenario.agent, agents, summary["counters"]["policy"])
     )
@@ -124,31 +126,32 @@ def _fabric_figures(fabric: Fabric) -> dict[str, Any]:
     }
 
 
-def _agent_figures(agents: Sequence[Stats]) -> dict[str, Any]:
-    packets = sum(stats.data_packets for stats in agents)
+def _agent_figures(agents: Rows) -> dict[str, Any]:
+    packets = int(agents["data_packets"].sum())
     return {
         "data_packets": packets,
-        "gaps_injected": sum(stats.gaps_injected for stats in agents),
-        "gaps_given_up": sum(stats.gaps_given_up for stats in agents),
-        "gaps_masked": sum(stats.gaps_masked for stats in agents),
-        "acks_unpaired": sum(stats.acks_unpaired for stats in agents),
-        "pairings_undone": sum(stats.pairings_undone for stats in agents),
-        "backoffs": sum(stats.backoffs for stats in agents),
-        "agent_table_full": sum(stats.untracked + stats.resequence_untracked for stats in agents),
+        "gaps_injected": int(agents["gaps_injected"].sum()),
+        "gaps_given_up": int(agents["gaps_given_up"].sum()),
+        "gaps_masked": int(agents["gaps_masked"].sum()),
+        "acks_unpaired": int(agents["acks_unpaired"].sum()),
+        "pairings_undone": int(agents["pairings_undone"].sum()),
+        "backoffs": int(agents["backoffs"].sum()),
+        "agent_table_full": int((agents["untracked"] + agents["resequence_untracked"]).sum()),
         **resequencing_figures(agents),
         "added_delay_us": {
-            "mean": sum(stats.delay_total for stats in agents) / max(packets, 1) / 1e3,
-            "max": max(stats.delay_max for stats in agents) / 1e3,
+            "mean": int(agents["delay_total"].sum()) / max(packets, 1) / 1e3,
+            "max": int(agents["delay_max"].max()) / 1e3,
         },
     }
 
 
-def resequencing_figures(agents: Sequence[Stats]) -> dict[str, Any]:
+def resequencing_figures(agents: Rows | Mapping[str, Rows]) -> dict[str, Any]:
+    """`agents` has a column for each of the agents' counters."""
     return {
-        "resequenced": sum(stats.resequenced for stats in agents),
-        "holes_given_up": sum(stats.holes_lost + stats.holes_forced for stats in agents),
-        "hole_wait_max_us": max(stats.hole_wait_max for stats in agents) / 1e3,
-        "resequence_held_bytes_max": max(stats.resequence_held_bytes_max for stats in agents),
+        "resequenced": int(agents["resequenced"].sum()),
+        "holes_given_up": int((agents["holes_lost"] + agents["holes_forced"]).sum()),
+        "hole_wait_max_us": int(agents["hole_wait_max"].max()) / 1e3,
+        "resequence_held_bytes_max": int(agents["resequence_held_bytes_max"].max()),
     }
 
 
@@ -165,7 +168,7 @@ def _algorithm_counters(fabric: Fabric) -> dict[str, dict[str, int]]:
 
 def _carried(fabric: Fabric) -> Iterator[tuple[str, int]]:
     listed = uplinks(fabric.scenario.network)
-    sent = PortGauges((fabric.switches[leaf], port) for leaf, port, _ in listed).data_bytes()
+    sent = fabric.ports.read()["data_bytes"][uplink_places(fabric)].tolist()
     return zip((via for _, _, via in listed), sent, strict=True)
 
 

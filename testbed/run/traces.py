@@ -8,8 +8,8 @@ import numpy as np
 
 from testbed.run.fabric import Fabric
 from testbed.run.followed import Followed
-from testbed.run.gauges import held_bytes
-from testbed.run.measurements import all_ports, columns, hosts_paused, uplinks
+from testbed.run.gauges import agent_stats
+from testbed.run.measurements import columns, hosts_paused, uplink_places, uplinks
 from testbed.run.results import Rows
 from testbed.run.traffic import Traffic
 
@@ -21,30 +21,25 @@ MAX_BURSTS = 512  # as a switch keeps them
 class Traces:
     def __init__(self, traffic: Traffic, fabric: Fabric) -> None:
         self._network, self._fabric = traffic.scenario.network, fabric
-        self._all_ports, self._uplinks = all_ports(fabric), uplinks(self._network)
-        ports = [
-            (name, at) for name, own in fabric.switches.items() for at in range(own.port_count)
-        ]
-        places = {port: place for place, port in enumerate(ports)}
-        self._uplink_places = [places[leaf, port] for leaf, port, _ in self._uplinks]
+        self._uplinks, self._uplink_places = uplinks(self._network), uplink_places(fabric)
         self._times: list[int] = []
         self._loads: list[Rows] = []
         self._levels: list[dict[str, int]] = []
         self._followed = Followed(traffic, fabric)
 
     def sample(self, now: int) -> None:
-        ports = self._all_ports.read(now)
-        queues = [at.queued_bytes for at in ports]
-        held = held_bytes(self._fabric.agents.values())
+        ports = self._fabric.ports.read(now)
+        queues = ports["queued_bytes"]
+        held = agent_stats(self._fabric.agents.values())["held_bytes"]
         self._times.append(now)
-        self._loads.append(np.array([ports[at].data_bytes for at in self._uplink_places]))
+        self._loads.append(ports["data_bytes"][self._uplink_places])
         self._levels.append(
             {
-                "longest_queue_bytes": max(queues),
-                "queued_bytes": sum(queues),
-                "paused_ns": sum(at.paused_ns for at in ports) + hosts_paused(self._fabric, now),
-                "most_held_bytes": max(held),
-                "held_bytes": sum(held),
+                "longest_queue_bytes": int(queues.max()),
+                "queued_bytes": int(queues.sum()),
+                "paused_ns": int(ports["paused_ns"].sum()) + hosts_paused(self._fabric, now),
+                "most_held_bytes": int(held.max()),
+                "held_bytes": int(held.sum()),
             }
         )
         self._followed.sample(now)

@@ -6,7 +6,9 @@ two links:  endpoint ┬─ agent ─┬ bond ┬─ leaf
                      └─ agent ─┘      └─ leaf
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import lru_cache
+from typing import NamedTuple
 
 from hostagent.binding import FABRIC, HOST
 from native.binding.node import Link
@@ -14,8 +16,12 @@ from testbed.nic.bond import LINKS
 from testbed.topology.network import Cable, Topology, agent_name
 
 
-@dataclass(frozen=True)
-class Wire(Cable):
+class Wire(NamedTuple):
+    a: str
+    a_port: int
+    b: str
+    b_port: int
+    link: Link
     back: Link | None = None  # from b to a, if that differs
 
 
@@ -28,14 +34,20 @@ def bond_name(host: str) -> str:
     return f"{host}-bond"
 
 
+@lru_cache
+def _inner_link(rate: int) -> Link:
+    """A link within a host."""
+    return Link(rate, cut_through=True)
+
+
 def wires_of(network: Topology, cable: Cable, link: Link) -> list[Wire]:
     """The wires of a cable. The first is the cable itself, and the others add no delay."""
-    a, a_port, b, b_port = cable.a, cable.a_port, cable.b, cable.b_port
+    a, a_port, b, b_port, _ = cable
     if b not in network.switches:
         a, a_port, b, b_port = b, b_port, a, a_port
     if a in network.switches:
         return [Wire(a, a_port, b, b_port, link)]
-    host, inner = network.host(a), Link(link.rate, cut_through=True)
+    host, inner = network.host(a), _inner_link(link.rate)
     agent = agent_name(agent_of_link(a, a_port))
     if not host.bonded:
         return [Wire(agent, FABRIC, b, b_port, link), Wire(a, 0, agent, HOST, inner)]

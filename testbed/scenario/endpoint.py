@@ -19,6 +19,7 @@ from native.base.errors import BadInput
 from native.base.priorities import Priority
 from native.base.settings import Duration, Size, one_of
 from native.base.units import SIZE
+from native.binding.choice import chooser
 from native.binding.packet import Pool
 from softswitch.config import RECOVERIES
 from testbed.scenario.nics import NICS, in_our_names
@@ -190,4 +191,4 @@ def endpoint_maker(
     timeout = config.retransmit_timeout
     for name, short in ("selective_timeout_low", 100_000), ("selective_timeout_high", 320_000):
         settings[name] = min(timeout, max(short, short * timeout // _RETRANSMIT_TIMEOUT))
-    return partial(Endpoint, pool, settings)
+    return partial(Endpoint, pool, chooser("cc", "fg_endpoint_settings", settings))

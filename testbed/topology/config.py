@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import product
 from pathlib import Path
 from typing import Annotated, Any
@@ -30,6 +30,7 @@ _PLAIN_NAME = matching(
     rf"[^\W_][\w.-]{{0,{MAX_NAME - 1}}}",
     f"use up to {MAX_NAME} letters, digits, '.', '-' and '_', and begin with a letter or a digit",
 )
+_shared_link = lru_cache(Link)  # a large fabric has very many links, and few kinds
 
 Count = Annotated[int, Field(ge=1, strict=True)]
 Pair = tuple[str, str]
@@ -173,7 +174,9 @@ class TopologyConfig(Settings):
             yield from ((leaf, spine, self._link()) for spine in spines[first : first + each])
 
     def _link(self, to_host: bool = False) -> Link:
-        return Link(self.host_rate or self.rate if to_host else self.rate, self.delay, self.loss)
+        return _shared_link(
+            self.host_rate or self.rate if to_host else self.rate, self.delay, self.loss
+        )
 
     def _host_links(self, leaves: list[str], each: int) -> Iterator[tuple[str, str, Link]]:
         for index in range(len(leaves) * each):

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from ipaddress import IPv4Network, IPv6Network
-from typing import TYPE_CHECKING, Any
+from socket import AF_INET, AF_INET6, inet_ntop
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from native.base.errors import BadInput
 from native.base.units import DURATION, RATE
@@ -25,8 +26,7 @@ MAX_SWITCHES = 2048
 BIG_SWITCH = "switch"
 
 
-@dataclass(frozen=True)
-class Port:
+class Port(NamedTuple):
     peer: str
     peer_port: int
     link: Link
@@ -62,8 +62,7 @@ class Host:
         return sum(port.link.rate for port in self.ports)
 
 
-@dataclass(frozen=True)
-class Cable:
+class Cable(NamedTuple):
     """The same link in both directions."""
 
     a: str
@@ -92,8 +91,7 @@ class Servers:
         return self.delay + size * 8 * 10**9 // self.rate
 
 
-@dataclass(frozen=True)
-class Nic:
+class Nic(NamedTuple):
     """A host, before it has addresses and links."""
 
     name: str
@@ -272,8 +270,8 @@ class Topology:
         return Host(
             name,
             index,
-            ipv4=str(IPV4_NETWORK[number]),
-            ipv6=str(IPV6_NETWORK[number]),
+            ipv4=inet_ntop(AF_INET, IPV4_NETWORK[number].packed),
+            ipv6=inet_ntop(AF_INET6, IPV6_NETWORK[number].packed),
             mac=(b"\x02\x00" + number.to_bytes(4)).hex(":"),
             leaf=ports[0].peer,
             leaf_port=ports[0].peer_port,

@@ -2,9 +2,10 @@
 
 from dataclasses import asdict
 
+import numpy as np
+
 from native.base.console import describe_counts, print_table
 from native.base.units import DURATION
-from native.binding.node import Stats
 from native.daemon.control import Document
 from testbed.lab.figures import fabric_figures
 from testbed.lab.lab import Lab
@@ -42,7 +43,7 @@ def lab_figures(lab: Lab, snapshot: Document) -> Document:
     agents = [status["stats"] for status in snapshot["agents"].values()]
     counts = ("data_packets", "gaps_injected", "gaps_given_up", "ports_changed", "naks")
     totals = {key: sum(stats[key] for stats in agents) for key in counts}
-    totals |= resequencing_figures([Stats(**stats) for stats in agents])
+    totals |= resequencing_figures({key: np.array([at[key] for at in agents]) for key in agents[0]})
     return totals | fabric_figures(lab.scenario.network, snapshot)
 
 
