@@ -173,7 +173,8 @@ class HookTable:
 
 def members(caller: type[PythonHooks]) -> list[str]:
     """The names of all the hooks and flags that C has."""
-    return [name for name, _ in ffi.typeof(f"fg_{caller.table}").fields]
+    fields = ffi.typeof(f"fg_{caller.table}").fields
+    return [name for name, at in fields if at.type.kind == "function" or at.type.cname == "_Bool"]
 
 
 def _hooks_of(owner: CData) -> PythonHooks:
