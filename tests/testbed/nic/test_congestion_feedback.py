@@ -116,7 +116,7 @@ def test_a_window_is_saved_as_it_was_written(window):
     assert scenario.resolved()["endpoint"]["window"] == window
 
 
-@pytest.mark.parametrize(("window", "cause"), [("bpd", '"bdp"'), ("0B", "greater"), (7, "unit")])
+@pytest.mark.parametrize(("window", "cause"), [("bpd", '"bdp"'), ("0B", "must be "), (7, "unit")])
 def test_a_wrong_window_is_refused(window, cause):
     with pytest.raises(BadInput, match=f"endpoint.window: .*{cause}"):
         load_scenario("incast", {"endpoint.window": window})

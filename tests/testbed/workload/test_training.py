@@ -188,7 +188,7 @@ def test_the_built_in_job_is_judged_by_its_iteration():
         ({"dp": 16}, "has 16 GPUs, but there are only 8 hosts"),
         ({"dp": 4}, "nothing would cross the network"),
         ({"dp_bytes": "0B"}, "nothing would cross the network"),
-        ({"layers": 10**4, "microbatches": 10**4}, "steps, over 2,000,000"),
+        ({"layers": 10**4, "microbatches": 10**4}, "steps, over the limit of 2,000,000"),
         ({"forward": "1000000s", "layers": 10**4}, "the job lasts over"),
     ],
 )
