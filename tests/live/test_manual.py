@@ -31,7 +31,8 @@ SHOWN_TO_A_USER = {
         r"selective +reps ",
     ],
     "quickstart": [r"Paths (.* 0%,){3}", r"Paths .* 33%", r" 87ns .* 0% +1 "],
-    "captures": ["Flowlets: 1 before, 5 after", r"\ncut.pcap +RoCEv2 "],
+    "captures": [r"\nhf2t +16us +1 +48 +411us ", r"\ncut.pcap +RoCEv2 "],
+    "shaping": ["Flowlets: 1 before, 5 after"],
     "cluster": [
         "ranks: 32 ",
         "1. Slow link: spine2:swp3 ",
@@ -47,7 +48,7 @@ SHOWN_TO_ROOT = {
         r"(spine\d \d+%,? ){4}.* striping",
         *(rf"\nleaf0 +spine{n} .*iB " for n in range(4)),
     ],
-    "captures": ["1,100 received, 0 lost", "Successful packets: +977"],
+    "shaping": ["1,100 received, 0 lost", "Successful packets: +977"],
     "pinning": ["4 paths found from 198.18.0.1 to 198.18.0.3", "QPS_PER_CONNECTION=4 "],
     "deployment": ["stripe, flowlet timeout 512us"],
     "lab": ["1,000 frames captured, 0 missed", "of which RoCEv2: [1-9]", "2 passed"],
