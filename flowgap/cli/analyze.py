@@ -18,10 +18,9 @@ from native.base.errors import BadInput, RunFailed
 from native.base.files import IMAGE_FORMATS, write_atomically
 from native.base.guard import check_output
 from native.base.progress import showing_progress
-from native.base.units import DURATION, RATE, readable
+from native.base.units import DURATION, RATE, counted, readable
 from native.binding.capture import open_capture
 from testbed.capture import analysis, tcp_analysis
-from testbed.capture.findings import counted
 from testbed.capture.survey import Flow, Survey, TcpFlow
 
 if TYPE_CHECKING:

@@ -2,13 +2,12 @@
 
 from collections.abc import Iterable
 from pathlib import Path
-from textwrap import fill
 from typing import Annotated
 
 import typer
 
 from flowgap.cli.options import comma_separated
-from native.base.console import unmarked
+from native.base.console import unmarked, wrapped
 from native.base.errors import BadInput, blaming
 from native.base.units import DURATION, Dimension
 
@@ -38,4 +37,4 @@ def listed_timeouts(text: str, option: str) -> list[int]:
 
 def print_paragraphs(paragraphs: Iterable[str]) -> None:
     for paragraph in paragraphs:
-        print(f"\n{fill(unmarked(paragraph), 100, break_on_hyphens=False)}")
+        print(f"\n{wrapped(unmarked(paragraph))}")

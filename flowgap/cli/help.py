@@ -97,6 +97,14 @@ class PlainCommand(TyperCommand):
     def get_help(self, ctx: Any) -> str:
         return unmarked(super().get_help(ctx))
 
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        """As Typer's, but with no Python type, such as <list[Path]>, after an argument's name."""
+        for kind in "argument", "option":
+            own = (each for each in self.get_params(ctx) if each.param_type_name == kind)
+            if rows := [row for each in own if (row := each.get_help_record(ctx))]:
+                with formatter.section(f"{kind.title()}s"):
+                    formatter.write_dl([(name.partition(" <")[0], text) for name, text in rows])
+
 
 class PlainGroup(TyperGroup):
     def get_help(self, ctx: Any) -> str:

@@ -1,13 +1,13 @@
 """`flowgap paths`."""
 
 from dataclasses import asdict
-from textwrap import fill
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from flowgap.cli.options import text_option
-from native.base.console import JsonFlag, print_json, print_table, printable, say
+from native.base.console import JsonFlag, print_json, print_table, printable, say, wrapped
+from native.base.units import counted
 
 if TYPE_CHECKING:
     from hostagent.pin.paths import PathMap
@@ -15,7 +15,6 @@ if TYPE_CHECKING:
 app = typer.Typer()
 
 _PORTS_SHOWN = 4
-_WIDTH = 100
 
 
 @app.command()
@@ -82,7 +81,8 @@ def _print(found: "PathMap") -> None:
     print(
         printable(
             f"{count or 'No'} path{'s' * (count != 1)} found from {found.source}{on} to "
-            f"{found.destination}, with {found.probes:,} probes and {found.answers:,} answers\n"
+            f"{found.destination}, with {counted(found.probes, 'probe')} and "
+            f"{counted(found.answers, 'answer')}\n"
         )
     )
     if found.paths and (hops := len(found.paths[0].hops)):
@@ -98,7 +98,7 @@ def _print(found: "PathMap") -> None:
         print_table([*titles, "Example source ports", "Source ports in all"], rows, labels=hops + 1)
         print()
     for finding in found.findings:
-        say(fill(finding.text, _WIDTH, initial_indent="- ", subsequent_indent="  "))
+        say(wrapped(finding.text, "- "))
     if not found.findings:
         print("The probes show no uneven hashing and no loss.")
     if found.nccl:

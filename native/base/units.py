@@ -91,6 +91,11 @@ def readable(value: float, digits: int = 3) -> str:
     return f"{Decimal(f'{value:.{digits}g}'):,f}"
 
 
+def counted(count: int, thing: str) -> str:
+    """Such as "1 flow" or "1,200 flows"."""
+    return f"{count:,} {thing}{'s' * int(count != 1)}"
+
+
 def format_us(microseconds: float | None) -> str:
     """For the figures of a JSON document, which are in microseconds."""
     return "-" if microseconds is None else DURATION.approximate(microseconds * 1e3)

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from native.base.units import DURATION, SIZE, readable
+from native.base.units import DURATION, SIZE, counted, readable
 from testbed.capture.survey import MANAGEMENT_QP, Flow, Survey
 
 HEAVY_RESENDING = 0.01  # of the data packets
@@ -28,10 +28,6 @@ def findings(survey: Survey) -> list[str]:
 
 def error_name(code: int) -> str:
     return _ERRORS.get(code, f"reserved NAK code {code}")
-
-
-def counted(count: int, thing: str) -> str:
-    return f"{count:,} {thing}{'s' * (count != 1)}"
 
 
 def _of_data(count: int, survey: Survey) -> str:

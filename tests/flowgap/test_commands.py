@@ -38,9 +38,9 @@ def test_help_groups_every_command_with_its_whole_description():
         assert f"{name} {' '.join(command.help.splitlines()[0].split())}" in text
 
 
-def test_each_command_has_examples_and_its_options_show_no_python_type():
+def test_each_command_has_examples_and_shows_no_python_type():
     for name in ROOT_COMMAND.commands.keys() - {"bench"}:
-        text = help_of(name).partition("Options:")[2]
+        text = help_of(name)
         assert f"Examples:\n    flowgap {name}" in text
         assert not [kind for kind in ("<list", "<str", "<int", "<path", "<float") if kind in text]
 

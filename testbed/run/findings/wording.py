@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from native.base.units import DURATION, RATE, SIZE
+from native.base.units import DURATION, RATE, SIZE, counted
 from testbed.run.findings.blame import Charge
 from testbed.run.findings.congestion import Congestion
 from testbed.run.findings.victims import Transfers
@@ -135,7 +135,7 @@ class Wording:
         parallel = self._congestion.parallel(found.link)
         count, failed = len(parallel), int(self._links.failed[parallel].sum())
         return (
-            f"Too little uplink capacity: the {_counted(count, 'link')} "
+            f"Too little uplink capacity: the {counted(count, 'link')} "
             f"{self._crossing(found.link)} can carry {RATE.approximate(found.capacity)}"
             f"{f' with {failed} down' * bool(failed)}, and the hosts had about "
             f"{RATE.approximate(float(f'{found.demand:.2g}'))} to send. The worst queue was on "
@@ -172,8 +172,8 @@ class Wording:
         links, link = self._links, matter.link
         summary = self._summary
         cost = (
-            f"The NICs saw {_counted(summary['naks'], 'NAK')} and "
-            f"{_counted(summary['timeouts'], 'timeout')}, and sent "
+            f"The NICs saw {counted(summary['naks'], 'NAK')} and "
+            f"{counted(summary['timeouts'], 'timeout')}, and sent "
             f"{SIZE.approximate(summary['wasted_bytes'])} again."
         )
         if links.failed[link]:
@@ -184,14 +184,14 @@ class Wording:
             )
         if links.lost[link] >= links.drops[link]:
             return (
-                f"Loss on {self._link(link)}: {_counted(links.lost[link], 'frame')} did not "
+                f"Loss on {self._link(link)}: {counted(links.lost[link], 'frame')} did not "
                 f"arrive, although the port had sent them. {cost}",
                 "Check the link's error counters, cable and optics. With `--recovery selective` "
                 "the NICs resend only the lost packets, so each loss costs less.",
             )
         return (
             f"Loss on {self._link(link)}: the switch dropped "
-            f"{_counted(links.drops[link], 'packet')} that queued for this port. {cost}",
+            f"{counted(links.drops[link], 'packet')} that queued for this port. {cost}",
             "Send less through that port, or raise switch.buffer. You can also prevent the drops "
             "with `--recovery pfc`, or make them cheaper with `--recovery selective`.",
         )
@@ -214,7 +214,7 @@ class Wording:
     def _reordering(self, matter: Matter) -> Words:
         return (
             f"Reordering: nothing was lost, but packets that overtook each other caused "
-            f"{_counted(self._summary['naks'], 'NAK')}, and "
+            f"{counted(self._summary['naks'], 'NAK')}, and "
             f"{SIZE.approximate(self._summary['wasted_bytes'])} was sent again.",
             "Keep each flow on its path with a longer `--timeout`, or put packets back in order "
             "with `--resequence`.",
@@ -275,19 +275,15 @@ class Wording:
         return f"{hosts[transfers.sender[flow]].name} to {hosts[transfers.receiver[flow]].name}"
 
     def _whose(self, flows: list[int]) -> str:
-        return f"{_counted(len(flows), 'flow')} ({_listed(map(self._pair, sorted(flows)))})"
+        return f"{counted(len(flows), 'flow')} ({_listed(map(self._pair, sorted(flows)))})"
 
     def _senders(self, link: int) -> str:
         hosts, senders = self._links.network.hosts, self._congestion.senders(link)
         names = f" ({_listed(hosts[at].name for at in senders)})" if senders else ""
         return (
-            f"{_counted(len(senders), 'host') if senders else 'other hosts'}{names} sent to "
+            f"{counted(len(senders), 'host') if senders else 'other hosts'}{names} sent to "
             f"{self._links.ends(link)[1]} at once, faster than its link could carry"
         )
-
-
-def _counted(count: int, thing: str) -> str:
-    return f"{count:,} {thing}{'s' * int(count != 1)}"
 
 
 def _listed(names: Iterable[str]) -> str:
