@@ -113,7 +113,7 @@ class Chart:
         lowest = min(axes.dataLim.minposy for axes in grid)
         for axes in grid:
             if flattened:
-                scale_by_decades(axes, max(lowest / 1.3, min(peaks) / 20, least), 1.3 * top)
+                scale_by_decades(axes, max(lowest / 1.3, least or min(peaks) / 20), 1.3 * top)
             else:
                 axes.set_ylim(least, least + 1.06 * (top - least or 1))
                 axes.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))

@@ -39,7 +39,13 @@ def having(chart: Chart, runs: Sequence[Shown], trace: str) -> list[Shown]:
     return found
 
 
+def _refuse_jobs_alone(runs: Sequence[Shown]) -> None:
+    if all(at.get("job_flows") == at["flows"] for at in (run.result.summary for run in runs)):
+        raise NotDrawn("all flows belong to jobs, and their times include the jobs' computing")
+
+
 def slowdown(chart: Chart, runs: Sequence[Shown]) -> None:
+    _refuse_jobs_alone(runs)
     layout = chart.layout
     done = [run.flows[run.flows["fct_ns"] >= 0] for run in runs]
     if not any(map(len, done)):
@@ -72,6 +78,7 @@ def slowdown(chart: Chart, runs: Sequence[Shown]) -> None:
 
 def fct_cdf(chart: Chart, runs: Sequence[Shown]) -> None:
     """A line stays below 1 by the share of flows that did not complete."""
+    _refuse_jobs_alone(runs)
     times = [np.sort(run.flows["fct_ns"][run.flows["fct_ns"] >= 0]).clip(1) for run in runs]
     if not any(map(len, times)):
         raise NotDrawn("no flow completed")

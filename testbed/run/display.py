@@ -22,7 +22,7 @@ LINK_COLUMNS = (
     "ECN marks",
     "PFC pauses",
     "Drops",
-    "Flows",
+    "Flows seen",
 )
 _FLOW_COLUMNS = ("Flows completed", "Goodput, Gb/s", "Mean FCT", "p99 slowdown")
 

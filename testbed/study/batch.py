@@ -14,6 +14,7 @@ from pathlib import Path
 
 from native.algorithms.plugins import portable
 from native.base.errors import BadInput
+from native.base.headers import PACKAGES, ROOT
 from native.binding.algorithms import LIBRARY
 from testbed.run.results import Result, load_result
 from testbed.run.runner import digests, own_version
@@ -131,5 +132,7 @@ def _run_of(job: Job, result: Result, file: str | None) -> Run:
 
 @cache
 def _code_identity() -> tuple[str, str]:
-    """The version and the extension's digest, since editing a policy leaves the version alone."""
-    return own_version(), hashlib.sha256(LIBRARY.read_bytes()).hexdigest()
+    """The version and a digest of the code, since editing the code leaves the version alone."""
+    sources = sorted(path for name in PACKAGES for path in (ROOT / name).rglob("*.py"))
+    code = b"".join(path.read_bytes() for path in (LIBRARY, *sources))
+    return own_version(), hashlib.sha256(code).hexdigest()

@@ -55,7 +55,7 @@ def compare(
         if each is not control:  # which would only repeat the policy's
             said = cautions([scenarios[each.name]])
             study.findings += [
-                f"{each.name}, seed {run.seed}: {text}."
+                f"A warning from {each.name}, seed {run.seed}: {text}."
                 for text in run.warnings
                 if text not in said
             ]

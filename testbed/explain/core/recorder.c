@@ -162,8 +162,8 @@ static void note_activity(fg_recorder *recorder, const fg_node *node, const fg_p
     recorder->activity = activity;
     /* An activity is a word, or else a whole sentence that says why the policy stands aside. */
     const char *stop = strrchr(activity, '.');
-    fg_journal_printf(node->journal, stop && !stop[1] ? "Stands aside. %s" : "Is now %s.",
-                      activity);
+    fg_journal_printf(node->journal,
+                      stop && !stop[1] ? "Stands aside. %s" : "Its state is now '%s'.", activity);
 }
 
 static fg_packet *transmit(fg_node *node, unsigned port, fg_time now)

@@ -103,7 +103,7 @@ def test_a_move_is_listed_with_its_reasons_in_order(moved):
     [
         ({"policy": "drain"}, "Holds the flow to a window"),
         ({"policy": "hf2t", "agent.threshold": "100ns"}, "Stretches a gap"),
-        ({"policy": "stripe", "balancer": "ecmp"}, "Is now striping"),
+        ({"policy": "stripe", "balancer": "ecmp"}, "Its state is now 'striping'"),
         ({"policy": "drain", "agent.drain.small_message": "2MB"}, "Stands aside. The messages"),
         ({"balancer": "conga"}, "the least cost"),
         ({"balancer": "conweave"}, "Reroutes the flow"),

@@ -81,3 +81,15 @@ def test_the_cdf_of_completion_times_counts_unfinished_flows_as_slower_than_all(
     done = np.sort(result.flows["fct_ns"][result.flows["fct_ns"] >= 0])
     assert 0 < len(done) < 15 and [int(row["fct_ns"]) for row in rows] == done.tolist()
     assert float(rows[-1]["share_of_flows"]) == pytest.approx(len(done) / 15)
+
+
+def test_a_training_runs_page_has_its_time_split_and_no_figure_of_flow_times(tmp_path):
+    result = api.run(api.load_scenario("ai-training", {"workload.training.scale": 0.001}))
+    result.save(tmp_path / "run.json")
+    (section,) = sections_of([tmp_path / "run.json"], names=["slowdown", "fct-cdf"])
+    training = result.summary["training"]
+    share = training["parts_us"]["tp"] / training["time_us"]
+    assert re.search(
+        f"Tensor parallel</td><td>[^<]*</td><td>{share:.1%}", page_of([section]).decode()
+    )
+    assert not section.plots

@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from native.base.errors import BadInput
-from testbed.study import executors
+from testbed.study import batch, executors
 from testbed.study.batch import Batch
 from testbed.study.study import load_study
 from testbed.study.sweep import load_sweep
@@ -186,3 +186,13 @@ def test_the_papers_experiment_runs(name, row, baseline):
     assert not study.failures()
     assert study[row].baseline.name == baseline
     assert study[row].mean("gaps_injected").mean > 0
+
+
+def test_runs_are_not_reused_after_the_python_changes(tmp_path, monkeypatch):
+    (tmp_path / "testbed").mkdir()
+    monkeypatch.setattr(batch, "ROOT", tmp_path)
+    identities = []
+    for code in "old", "new", "old":
+        (tmp_path / "testbed" / "model.py").write_text(code)
+        identities.append(batch._code_identity.__wrapped__())
+    assert identities[0] == identities[2] != identities[1]
