@@ -64,7 +64,9 @@ def replay(
     from testbed.replay.speed import fitting_speed
 
     if speed is not None and not SLOWEST <= speed <= FASTEST:
-        raise BadInput(f"--speed {speed:g}: give a factor from {SLOWEST:f} to {FASTEST:,.0f}")
+        raise BadInput(
+            f"--speed {readable(speed, 6)}: give a factor from {SLOWEST:f} to {FASTEST:,.0f}"
+        )
     if fit_only and (save or train or port):
         raise BadInput("--fit-only sends nothing, so it cannot go with --save, --train or --port")
     loaded = _load(scenario, overrides)

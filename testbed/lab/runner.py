@@ -13,7 +13,7 @@ from typing import Any
 
 from native.base.console import note, warn
 from native.base.errors import BadInput, RunFailed
-from native.base.units import format_us
+from native.base.units import format_us, readable
 from native.binding.loop import Loop
 from native.binding.node import NEVER
 from native.binding.port import Port
@@ -97,7 +97,9 @@ def live_fabric(
     scenario: Scenario, connections: Connections, dilation: float | None = None
 ) -> Iterator[LiveDriver]:
     if dilation is not None and not 1 <= dilation <= MAX_DILATION:
-        raise BadInput(f"--dilation {dilation:g}: use a number from 1 to {MAX_DILATION:,}")
+        raise BadInput(
+            f"--dilation {readable(dilation, 6)}: use a number from 1 to {MAX_DILATION:,}"
+        )
     check_runs_live(scenario)
     require_namespaces()
     needed = scenario.endpoint.mtu + HEADER_ROOM

@@ -57,7 +57,7 @@ class Comparison:
         rounding = 0.01 + expected * (0.05 if measured.time_us >= 1e7 else 0.01)
         if abs(measured.busbw - expected) > rounding:
             raise BadInput(
-                f"{self._path}: at {size:,} bytes its busbw is {measured.busbw:g}, but "
+                f"{self._path}: at {size:,} bytes its busbw is {readable(measured.busbw, 6)}, but "
                 f"{series.job.collective} among {series.ranks} ranks would give {expected:.2f} in "
                 "that time; name the file's test, and keep its lines under 'Using devices'"
             )

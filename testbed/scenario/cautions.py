@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from hostagent.config import PIN
 from native.base.console import warn
 from native.base.priorities import priority_tables
+from native.base.units import readable
 from testbed.scenario.scenario import Scenario
 
 
@@ -43,7 +44,8 @@ def _overload(scenario: Scenario) -> str | None:
         return None
     load = scenario.workload.load
     return (
-        f"workload.load {load:g} offers a leaf's uplinks {share:.0%} of what they can carry, so "
+        f"workload.load {readable(load, 6)} offers a leaf's uplinks {share:.0%} of what they can "
+        "carry, so "
         "queues keep growing, and completion times depend on workload.duration. The load is a "
         f"fraction of the hosts' link rate, and {load / share:.2f} fills the uplinks of "
         f"{scenario.name}"
