@@ -100,15 +100,15 @@ typedef struct {
     uint32_t threshold; /* among the plan's */
 } fg_wait;
 
-/* A task runs `count` times from `start` on, one run after another. A run begins when all its
- * waits are satisfied, lasts `duration`, and then adds one to the counter, which tasks may
- * share. */
+/* A task runs `count` times from `start` on, in order. A run begins when all its waits are
+ * satisfied, lasts `duration`, and then adds one to the counter, which tasks may share. */
 typedef struct {
     fg_time start, duration;
     uint64_t count;
     uint32_t first_wait, wait_count; /* among the plan's */
     uint32_t counter;
     int32_t qp; /* the QP whose stream this task gates, or -1 */
+    uint16_t overlap; /* how many earlier runs may still be in progress when one begins */
 } fg_task;
 
 typedef struct {

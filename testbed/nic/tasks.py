@@ -28,7 +28,7 @@ TASK_RESULT = struct_dtype("fg_task_result")
 _C_TASK, _C_WAIT, _THRESHOLD = map(struct_dtype, ("fg_task", "fg_wait", "fg_threshold"))
 _TASK = np.dtype(
     [(name, np.int64) for name in ("count", "start", "duration")]
-    + [(name, np.int32) for name in ("host", "gates", "joins")]
+    + [(name, np.int32) for name in ("host", "gates", "joins", "overlap")]
 )
 _WAIT = np.dtype([(name, np.int32) for name in ("task", "counter", "threshold")])
 
@@ -92,7 +92,10 @@ class Tasks:
         return self._tasks.rows
 
     def add(self, host: ArrayLike, **columns: ArrayLike) -> Rows:
-        """`gates` names a flow from that host. `joins` names a task whose counter it adds to."""
+        """`gates` names a flow from that host. `joins` names a task whose counter it adds to.
+
+        A run begins once no more than `overlap` earlier runs are still in progress.
+        """
         return self._tasks.add(host=host, **columns)
 
     def wait(
@@ -223,7 +226,7 @@ class TasksByHost:
         self._bounds = by_host.bounds
 
         self._tasks = tasks = np.zeros(len(rows), _C_TASK)
-        for name in "count", "start", "duration":
+        for name in "count", "start", "duration", "overlap":
             tasks[name] = rows[name][numbers]
         tasks["qp"], joins = np.append(qps, NOTHING)[rows["gates"][numbers]], rows["joins"][numbers]
         tasks["counter"] = counters.local(runs(np.where(joins == NOTHING, numbers, joins)))

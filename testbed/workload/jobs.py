@@ -161,13 +161,23 @@ class Collective:
         size, slices = _ceil_div(piece, per_step), steps * per_step
         out = self._connect(hosts, hosts[following], size, slices, _RING_DEPTH)
 
-        # A GPU sends its own chunk first, and from then on what it has received.
-        before = out.received[previous]
-        for hop in range(1, gpus.max()):
-            longer = gpus > hop
-            passed = self._step(hosts[longer], slices, self._inside.time_for(size * rings))
-            tasks.wait(passed, runs(before[longer]), shift=1 - lead)
-            before[longer] = passed
+                # A GPU sends its own chunk first, and from then on what it has received. So each hop inside
+        # a server puts `lead` slices ahead. The hops are equally fast, so slices can queue at only
+        # one of them, and the others together are a plain delay.
+        before, hops = out.received[previous], gpus[:, None] - 1
+        hop_time = self._inside.time_for(size * rings)
+        far, near = gpus > 2, gpus > 1
+        delayed = tasks.add(
+            hosts[far],
+            count=np.maximum(slices * self._count - hops[far] * lead, 0),
+            duration=(hops[far] - 1) * hop_time,
+            overlap=hops[far] - 2,
+        )
+        tasks.wait(delayed, runs(before[far]))
+        before[far] = delayed
+        passed = self._step(hosts[near], slices, hop_time)
+        tasks.wait(passed, runs(before[near]), shift=1 - hops[near] * lead)
+        before[near] = passed
         tasks.wait(out.posted, runs(before), shift=1 - lead)
         # A slice frees its buffer only when it is passed on, so a slow hop holds up those before
         # it.

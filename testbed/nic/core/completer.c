@@ -62,7 +62,7 @@ static void acknowledge(fg_endpoint *endpoint, fg_sender *sender, const fg_packe
             times->completed = now;
     }
     if (stream->counter)
-        fg_tasks_raise(&endpoint->tasks, stream->counter, completed, now);
+        fg_tasks_raise(&endpoint->tasks, stream->counter, completed);
     result->bytes = completed * stream->size + packets * endpoint->settings.mtu;
     if (now <= stream->stop)
         result->timely_bytes = result->bytes;

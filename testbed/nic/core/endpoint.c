@@ -47,15 +47,24 @@ static inline fg_time update_port_ready(fg_endpoint *endpoint, unsigned port, fg
     return send_at > now ? send_at : FG_NEVER;
 }
 
-/* Tells the driver which ports are ready, and when to call `advance` next. */
+static void run_tasks(fg_endpoint *endpoint, fg_time now)
+{
+    for (int32_t qp; (qp = fg_tasks_run(&endpoint->tasks, now)) >= 0;)
+        if (endpoint->qps[qp].sender)
+            fg_sender_reschedule(endpoint, endpoint->qps[qp].sender, now);
+}
+
+/* Runs the tasks that a packet has woken. Then tells the driver which ports are ready, and when to
+ * call `advance` next. */
 static inline void update_deadline(fg_endpoint *endpoint, fg_time now)
 {
+    if (endpoint->tasks.woken)
+        run_tasks(endpoint, now);
     fg_time send_at = update_port_ready(endpoint, 0, now);
     if (endpoint->settings.bonded)
         send_at = fg_min(send_at, update_port_ready(endpoint, 1, now));
     fg_time timer = fg_min(endpoint->timers.next, endpoint->ack_timers.next);
-    if (endpoint->tasks.timers.count)
-        timer = fg_min(timer, endpoint->tasks.timers.next);
+    timer = fg_min(timer, endpoint->tasks.timers.next);
     endpoint->node.deadline = fg_min(fg_min(endpoint->start_at, timer), send_at);
 }
 
@@ -126,12 +135,7 @@ static void schedule_next_stream(fg_endpoint *endpoint)
         endpoint->started < plan->stream_count ? plan->streams[endpoint->started].start : FG_NEVER;
 }
 
-static void run_tasks(fg_endpoint *endpoint, fg_time now)
-{
-    for (const fg_task *task; (task = fg_tasks_run_next(&endpoint->tasks, now));)
-        if (task->qp >= 0 && endpoint->qps[task->qp].sender)
-            fg_sender_reschedule(endpoint, endpoint->qps[task->qp].sender, now);
-}
+
 
 static void advance(fg_node *node, fg_time now)
 {

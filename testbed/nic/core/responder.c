@@ -78,10 +78,10 @@ static void advance_psn(fg_qp *qp, uint32_t packets)
 }
 
 /* Tells the tasks how many messages are complete. A READ counts only once it has been answered. */
-static void report_to_tasks(fg_endpoint *endpoint, const fg_qp *qp, fg_time now)
+static void report_to_tasks(fg_endpoint *endpoint, const fg_qp *qp)
 {
     uint64_t served = qp->messages - fg_min(qp->messages, qp->sender ? qp->sender->read_count : 0);
-    fg_tasks_raise(&endpoint->tasks, qp->connection.counter, served, now);
+    fg_tasks_raise(&endpoint->tasks, qp->connection.counter, served);
 }
 
 static void count_message(fg_endpoint *endpoint, fg_qp *qp)
@@ -90,21 +90,21 @@ static void count_message(fg_endpoint *endpoint, fg_qp *qp)
     endpoint->stats.received_messages++;
 }
 
-static void complete_message(fg_endpoint *endpoint, fg_qp *qp, fg_time now)
+static void complete_message(fg_endpoint *endpoint, fg_qp *qp)
 {
     count_message(endpoint, qp);
-    report_to_tasks(endpoint, qp, now);
+    report_to_tasks(endpoint, qp);
 }
 
 /* Advances past the out-of-order packets that are now in sequence. */
-static void consume_out_of_order(fg_endpoint *endpoint, fg_qp *qp, fg_time now)
+static void consume_out_of_order(fg_endpoint *endpoint, fg_qp *qp)
 {
     fg_out_of_order *out_of_order = qp->out_of_order;
     for (; fg_marks_get(&out_of_order->arrived, qp->expected_psn); out_of_order->packets--) {
         assert(out_of_order->packets > 0);
         fg_marks_put(&out_of_order->arrived, qp->expected_psn, false);
         if (fg_marks_get(&out_of_order->ends_message, qp->expected_psn))
-            complete_message(endpoint, qp, now);
+            complete_message(endpoint, qp);
         advance_psn(qp, 1);
     }
     if (!out_of_order->packets) {
@@ -120,9 +120,9 @@ static void accept_in_order(fg_endpoint *endpoint, fg_qp *qp, const fg_received_
     fg_wire_deliver(endpoint, qp, arrival);
     advance_psn(qp, 1);
     if (fg_opcode_ends_message(headers->opcode))
-        complete_message(endpoint, qp, now);
+        complete_message(endpoint, qp);
     if (qp->out_of_order) {
-        consume_out_of_order(endpoint, qp, now);
+        consume_out_of_order(endpoint, qp);
         send_ack(endpoint, qp);
     } else if (headers->ack_request) {
         schedule_ack(endpoint, qp, now);
@@ -214,7 +214,7 @@ uint32_t fg_responder_transmit(fg_endpoint *endpoint, fg_sender *sender, fg_pack
         if (read->deferred_ack.syndrome)
             fg_wire_send_ack(endpoint, sender->qp, read->deferred_ack);
         drop_oldest_read(sender);
-        report_to_tasks(endpoint, sender->qp, now);
+        report_to_tasks(endpoint, sender->qp);
     }
     return size;
 }

@@ -18,13 +18,16 @@ bool fg_tasks_init(fg_tasks *tasks, const fg_endpoint_plan *plan, uint64_t *left
     };
     if (!tasks->states || !tasks->counters || !fg_timers_init(&tasks->timers, plan->task_count))
         return false;
+    uint32_t end_count = 0;
     for (uint32_t index = 0; index < plan->task_count; index++) {
         const fg_task *task = &plan->tasks[index];
         fg_timers_set(&tasks->timers, &tasks->states[index].timer, task->start);
+        tasks->states[index].first_end = end_count;
+        end_count += task->overlap;
         tasks->wait_count += task->wait_count;
         *left += task->count && task->qp < 0;
     }
-    return true;
+    return (tasks->ends = calloc(end_count + 1, sizeof *tasks->ends));
 }
 
 void fg_tasks_destroy(fg_tasks *tasks)
@@ -32,6 +35,7 @@ void fg_tasks_destroy(fg_tasks *tasks)
     fg_timers_destroy(&tasks->timers);
     free(tasks->states);
     free(tasks->counters);
+    free(tasks->ends);
 }
 
 /* One message sets off a chain of tasks, which would otherwise miss the cache one after another. */
@@ -49,7 +53,7 @@ void fg_tasks_warm(const fg_tasks *tasks)
     fg_prefetch_between(tasks->timers.heap, tasks->timers.heap + tasks->timers.count + 2);
 }
 
-void fg_tasks_raise(fg_tasks *tasks, uint32_t index, uint64_t value, fg_time now)
+inline void fg_tasks_raise(fg_tasks *tasks, uint32_t index, uint64_t value)
 {
     fg_task_counter *counter = &tasks->counters[index];
     if (value <= counter->value)
@@ -57,11 +61,14 @@ void fg_tasks_raise(fg_tasks *tasks, uint32_t index, uint64_t value, fg_time now
     counter->value = value;
     for (fg_task_state **place = &counter->waiting, *state; (state = *place);) {
         if (state->needed > value) {
-            place = &state->next_waiting;
-        } else {
-            *place = state->next_waiting;
-            fg_timers_set(&tasks->timers, &state->timer, now);
+            place = &state->next;
+            continue;
         }
+        *place = state->next;
+        state->next = NULL;
+        state->waits_met++;
+        *(tasks->woken ? &tasks->last_woken->next : &tasks->woken) = state;
+        tasks->last_woken = state;
     }
 }
 
@@ -69,16 +76,18 @@ void fg_tasks_raise(fg_tasks *tasks, uint32_t index, uint64_t value, fg_time now
  * counter. */
 static bool is_ready(fg_tasks *tasks, const fg_task *task, fg_task_state *state, uint64_t run)
 {
-    for (; state->waits_met < task->wait_count; state->waits_met++) {
-        const fg_wait *wait = &tasks->plan->waits[task->first_wait + state->waits_met];
-        fg_task_counter *counter = &tasks->counters[wait->counter];
-        const fg_threshold *threshold = &tasks->plan->thresholds[wait->threshold];
+    const fg_wait *waits = &tasks->plan->waits[task->first_wait];
+    for (uint32_t met = state->waits_met; met < task->wait_count; met++) {
+        fg_task_counter *counter = &tasks->counters[waits[met].counter];
+        const fg_threshold *threshold = &tasks->plan->thresholds[waits[met].threshold];
         int64_t needed = (int64_t)run * threshold->per + threshold->shift;
         if (threshold->every != 1) /* most are 1, and a division is slow */
             needed /= threshold->every;
         if (needed > (int64_t)counter->value) {
+            state->waits_met = met;
             state->needed = (uint64_t)needed;
-            state->next_waiting = counter->waiting;
+            state->listed = true;
+            state->next = counter->waiting;
             counter->waiting = state;
             return false;
         }
@@ -87,29 +96,61 @@ static bool is_ready(fg_tasks *tasks, const fg_task *task, fg_task_state *state,
     return true;
 }
 
-static void end_run(fg_tasks *tasks, const fg_task *task, fg_task_result *result, fg_time now)
+static inline void end_run(fg_tasks *tasks, const fg_task *task, fg_task_result *result,
+                           fg_time now)
 {
     if (!result->runs++)
         result->first = now;
     result->last = now;
     *tasks->left -= result->runs == task->count && task->qp < 0;
-    fg_tasks_raise(tasks, task->counter, tasks->counters[task->counter].value + 1, now);
+    fg_tasks_raise(tasks, task->counter, tasks->counters[task->counter].value + 1);
 }
 
-const fg_task *fg_tasks_run_next(fg_tasks *tasks, fg_time now)
+static fg_time *end_of(fg_tasks *tasks, const fg_task *task, fg_task_state *state, uint64_t run)
 {
-    fg_timer *timer = fg_timers_pop(&tasks->timers, now);
-    if (!timer)
-        return NULL;
-    fg_task_state *state = FG_CONTAINER(timer, fg_task_state, timer);
-    const fg_task *task = &tasks->plan->tasks[state - tasks->states];
-    fg_task_result *result = &tasks->plan->task_results[state - tasks->states];
-    do {
-        if (state->running)
+    return &tasks->ends[state->first_end + run % task->overlap];
+}
+
+/* Ends the run whose time is up, if any, and begins all that can begin. */
+static void advance(fg_tasks *tasks, const fg_task *task, fg_task_state *state,
+                    fg_task_result *result, bool time_is_up, fg_time now)
+{
+    if (time_is_up && state->running) {
+        end_run(tasks, task, result, now);
+        if (--state->running)
+            fg_timers_set(&tasks->timers, &state->timer, *end_of(tasks, task, state, result->runs));
+    }
+    while (!state->listed && state->running <= task->overlap) {
+        uint64_t run = result->runs + state->running;
+        if (run == task->count || !is_ready(tasks, task, state, run))
+            break;
+        if (!task->duration)
             end_run(tasks, task, result, now);
-        state->running = result->runs < task->count && is_ready(tasks, task, state, result->runs);
-    } while (state->running && !task->duration);
-    if (state->running)
-        fg_timers_set(&tasks->timers, timer, now + task->duration);
-    return task;
+        else if (state->running++)
+            *end_of(tasks, task, state, run) = now + task->duration;
+        else
+            fg_timers_set(&tasks->timers, &state->timer, now + task->duration);
+    }
+}
+
+int32_t fg_tasks_run(fg_tasks *tasks, fg_time now)
+{
+    for (;;) {
+        fg_task_state *state = tasks->woken;
+        bool time_is_up = !state;
+        if (state) {
+            tasks->woken = state->next;
+            state->listed = false;
+        } else if (tasks->timers.next <= now) {
+            state = FG_CONTAINER(fg_timers_pop(&tasks->timers, now), fg_task_state, timer);
+        } else {
+            return -1;
+        }
+        const fg_task *task = &tasks->plan->tasks[state - tasks->states];
+        fg_task_result *result = &tasks->plan->task_results[state - tasks->states];
+        uint64_t runs = result->runs;
+        advance(tasks, task, state, result, time_is_up, now);
+        if (task->qp >= 0 && result->runs != runs)
+            return task->qp;
+    }
 }

@@ -1,7 +1,9 @@
 /* Runs an endpoint's tasks (see testbed/nic/api.h).
  *
  * A task waits on one counter at a time: the first of its counters that is too low. Raising a
- * counter never runs a task, but only sets its timer, so it is safe to do from anywhere. */
+ * counter never runs a task, but only puts it on the list of those that have been woken, so it is
+ * safe to do from anywhere. A task's timer is set for its start, and then for the end of its oldest
+ * run in progress. */
 #pragma once
 #include "native/packet/timers.h"
 #include "testbed/nic/api.h"
@@ -9,9 +11,11 @@
 typedef struct fg_task_state {
     fg_timer timer;
     uint32_t waits_met; /* how many of the next run's waits are satisfied */
-    bool running;
-    uint64_t needed; /* the value that the awaited counter must reach */
-    struct fg_task_state *next_waiting;
+    uint32_t first_end; /* its place in `ends` */
+    uint16_t running;   /* how many runs are in progress */
+    bool listed;        /* it is on a counter's list, or among the woken */
+    uint64_t needed;    /* the value that the awaited counter must reach */
+    struct fg_task_state *next;
 } fg_task_state;
 
 typedef struct {
@@ -23,6 +27,9 @@ typedef struct {
     const fg_endpoint_plan *plan;
     fg_task_state *states;
     fg_task_counter *counters;
+    fg_task_state *woken, *last_woken;
+    /* For each task whose runs overlap, a ring with the times at which all but the oldest end. */
+    fg_time *ends;
     fg_timers timers;
     uint32_t wait_count;
     uint64_t *left; /* counts the unfinished tasks, other than streams' gates */
@@ -33,6 +40,7 @@ void fg_tasks_destroy(fg_tasks *tasks);
 /* Starts to fetch the tasks, if they are few. */
 void fg_tasks_warm(const fg_tasks *tasks);
 /* A counter never falls, so a lower value changes nothing. */
-void fg_tasks_raise(fg_tasks *tasks, uint32_t counter, uint64_t value, fg_time now);
-/* Runs one due task until it must wait again, and returns it. Returns NULL if none is due. */
-const fg_task *fg_tasks_run_next(fg_tasks *tasks, fg_time now);
+void fg_tasks_raise(fg_tasks *tasks, uint32_t counter, uint64_t value);
+/* Runs the tasks that are woken or due. It stops after each gate that has opened and returns that
+ * gate's QP, and returns -1 when no task is left to run. */
+int32_t fg_tasks_run(fg_tasks *tasks, fg_time now);
