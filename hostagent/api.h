@@ -135,7 +135,8 @@ void fg_agent_set_open_loop(fg_node *node);
 void fg_agent_release_all(fg_node *node, fg_time now);
 
 const fg_agent_stats *fg_agent_get_stats(const fg_node *node);
-const uint64_t *fg_agent_gaps(const fg_node *node);
+/* Copies the histogram of all flows' gaps, which has FG_HOST_GAP_BUCKETS counts. */
+void fg_agent_gaps(const fg_node *node, uint64_t *buckets);
 /* Cuts are numbered from 0 up to `gaps_injected`, and the last FG_CUT_LOG are kept. Any thread may
  * copy one. Returns false if it was overwritten before or during the copy. */
 bool fg_agent_cut(const fg_node *node, uint64_t number, fg_cut *copy);

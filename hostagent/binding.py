@@ -156,8 +156,13 @@ class Agent(Node):
 
     def gap_percentile(self, percent: float) -> int:
         """A percentile of all the host's arrival gaps so far, to within 1%; 0 without any."""
-        return percentile(lib.fg_agent_gaps(self.c), lib.FG_HOST_GAP_BITS, percent)
+        return percentile(self._gaps(), lib.FG_HOST_GAP_BITS, percent)
 
     def gap_histogram(self) -> dict[int, int]:
         """Counts of all the host's arrival gaps so far, by the lower bound of each bucket."""
-        return by_floor(lib.fg_agent_gaps(self.c), lib.FG_HOST_GAP_BITS, lib.FG_HOST_GAP_BUCKETS)
+        return by_floor(self._gaps(), lib.FG_HOST_GAP_BITS, lib.FG_HOST_GAP_BUCKETS)
+
+    def _gaps(self) -> CData:
+        buckets = ffi.new("uint64_t[]", lib.FG_HOST_GAP_BUCKETS)
+        lib.fg_agent_gaps(self.c, buckets)
+        return buckets

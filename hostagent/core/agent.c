@@ -102,7 +102,7 @@ static void warm(const fg_node *node)
     const fg_agent_core *core = core_of(node);
     fg_prefetch_between(&core->view.settings, core->to_host.responses);
     fg_prefetch_between(&core->to_fabric, core->to_fabric.responses);
-    fg_prefetch_between(&core->peers, core->gaps);
+    fg_prefetch_between(&core->peers, core + 1);
     for (unsigned used = core->queues.classes_used; used; used &= used - 1)
         __builtin_prefetch(core->queues.classes[__builtin_ctz(used)].by_age.heap);
     /* No batch announces the NIC's packets in virtual time. With few flows, fetch them all. */
@@ -138,11 +138,12 @@ static void destroy(fg_node *node)
     fg_flow_queues_destroy(&core->queues);
     fg_pairings_destroy(&core->acks.pairings);
     fg_resequencer_destroy(&core->resequencer);
-    fg_unreserve(core->flow_acks);
-    fg_unreserve(core->flow_gaps);
-    fg_unreserve(core->sent_log.ring);
-    fg_unreserve(core->cuts.ring);
-    fg_unreserve(core);
+    fg_release(core->gaps.buckets);
+    fg_release(core->flow_acks);
+    fg_release(core->flow_gaps);
+    fg_release(core->sent_log.ring);
+    fg_release(core->cuts.ring);
+    fg_release(core);
 }
 
 static const fg_node_ops ops = {
@@ -179,7 +180,9 @@ static bool init_parts(fg_agent_core *core, uint32_t flows, fg_time keep)
     core->cuts.ring = fg_reserve(FG_CUT_LOG_SLOTS * sizeof *core->cuts.ring);
     core->flow_acks = fg_reserve(flows * sizeof *core->flow_acks);
     core->flow_gaps = fg_reserve(flows * sizeof *core->flow_gaps);
-    bool whole = core->flow_acks && core->flow_gaps && core->sent_log.ring && core->cuts.ring &&
+    core->gaps.buckets = fg_reserve(FG_HOST_GAP_BUCKETS * sizeof *core->gaps.buckets);
+    bool whole = core->gaps.buckets && core->flow_acks && core->flow_gaps && core->sent_log.ring &&
+                 core->cuts.ring &&
                  fg_table_init(&core->peers, flows, sizeof(fg_peer), fg_keep_addresses(keep)) &&
                  fg_table_init(&core->flows, flows, sizeof(fg_flow_record), keep) &&
                  fg_table_init(&core->five_tuples, flows, sizeof(fg_five_tuple), keep) &&
@@ -193,7 +196,7 @@ static bool init_parts(fg_agent_core *core, uint32_t flows, fg_time keep)
 fg_node *fg_agent_new(fg_pool *pool, const fg_agent_settings *settings, uint32_t flows,
                       fg_time keep, uint64_t seed)
 {
-    fg_agent_core *core = fg_reserve(sizeof *core);
+    fg_agent_core *core = fg_allocate(sizeof *core);
     if (!core)
         return NULL;
     fg_node *node = &core->view.node;
@@ -301,9 +304,9 @@ const fg_agent_stats *fg_agent_get_stats(const fg_node *node)
     return &core_of(node)->stats;
 }
 
-const uint64_t *fg_agent_gaps(const fg_node *node)
+void fg_agent_gaps(const fg_node *node, uint64_t *buckets)
 {
-    return core_of(node)->gaps;
+    fg_gap_histogram_read(&core_of(node)->gaps, buckets);
 }
 
 bool fg_agent_cut(const fg_node *node, uint64_t number, fg_cut *copy)

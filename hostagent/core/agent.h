@@ -5,10 +5,10 @@
 #pragma once
 #include "hostagent/core/ack_tracker.h"
 #include "hostagent/core/cut_log.h"
+#include "hostagent/core/gap_histogram.h"
 #include "hostagent/core/nic_control.h"
 #include "hostagent/core/resequencer.h"
 #include "hostagent/core/sent_log.h"
-#include "native/packet/histogram.h"
 
 typedef struct {
     fg_agent view; /* the node and its settings, which policies and all the parts are given */
@@ -34,8 +34,7 @@ typedef struct {
     bool omits_flow_gaps;        /* see fg_agent_shrink_flows */
     fg_windowed_filter longest_rtt; /* of all flows, lately */
     fg_time least_keep; /* for which an idle flow is remembered, if the time scale is shorter */
-    uint64_t gap_count;
-    uint64_t gaps[FG_HISTOGRAM_BUCKETS(FG_HOST_GAP_BITS)]; /* between arrivals, of all flows */
+    fg_gap_histogram gaps;
 } fg_agent_core;
 
 static inline fg_agent_core *fg_core_of(const fg_agent *agent)

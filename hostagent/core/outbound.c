@@ -15,8 +15,7 @@ static void count_gap(fg_agent_core *core, fg_flow_record *flow, fg_time gap)
         ++flow->gaps->counts[fg_histogram_bucket(gap, FG_FLOW_GAP_BITS)] == UINT32_MAX)
         for (unsigned bucket = 0; bucket < FG_FLOW_GAP_BUCKETS; bucket++)
             flow->gaps->counts[bucket] /= 2;
-    core->gaps[fg_histogram_bucket(gap, FG_HOST_GAP_BITS)]++;
-    core->gap_count++;
+    fg_gap_histogram_add(&core->gaps, gap);
 }
 
 static void enqueue(fg_agent_core *core, fg_flow_record *flow, fg_packet *packet, bool cut,

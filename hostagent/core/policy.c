@@ -27,12 +27,14 @@ bool fg_was_paused(const fg_agent *agent, fg_time now)
 
 uint64_t fg_gaps_measured(const fg_agent *agent)
 {
-    return fg_core_of(agent)->gap_count;
+    return fg_core_of(agent)->gaps.count;
 }
 
 fg_time fg_gap_percentile(const fg_agent *agent, double percent)
 {
-    return fg_histogram_percentile(fg_core_of(agent)->gaps, FG_HOST_GAP_BITS, percent);
+    uint64_t buckets[FG_HOST_GAP_BUCKETS];
+    fg_gap_histogram_read(&fg_core_of(agent)->gaps, buckets);
+    return fg_histogram_percentile(buckets, FG_HOST_GAP_BITS, percent);
 }
 
 uint16_t fg_random_source_port(fg_agent *agent)

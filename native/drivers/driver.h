@@ -15,14 +15,6 @@ static inline void fg_node_prefetch(const fg_node *node, unsigned port, fg_packe
         node->ops->prefetch(node, port, packets, count);
 }
 
-static inline void fg_node_warm(const fg_node *node)
-{
-    fg_prefetch_between(node, &node->choice);
-    fg_prefetch(node->ports, node->port_count * sizeof *node->ports);
-    if (node->ops->warm)
-        node->ops->warm(node);
-}
-
 static inline void fg_node_receive(fg_node *node, unsigned port, fg_packet *packet, fg_time now)
 {
     node->counters.received++;

@@ -13,13 +13,7 @@
 
 static size_t in_lines(size_t size)
 {
-    return (size / CACHE_LINE_PAIR + 1) * CACHE_LINE_PAIR;
-}
-
-void *fg_allocate_lines(size_t size)
-{
-    void *lines = aligned_alloc(CACHE_LINE_PAIR, in_lines(size));
-    return lines ? memset(lines, 0, size) : NULL;
+    return (size + !size + CACHE_LINE_PAIR - 1) / CACHE_LINE_PAIR * CACHE_LINE_PAIR;
 }
 
 #ifdef __SANITIZE_ADDRESS__
@@ -27,12 +21,18 @@ void *fg_allocate_lines(size_t size)
  * and stays untouched. */
 #define LARGE_BLOCK ((size_t)256 << 10)
 
-void *fg_reserve(size_t size)
+void *fg_allocate(size_t size)
 {
-    return size < LARGE_BLOCK ? fg_allocate_lines(size) : calloc(1, size);
+    void *block = aligned_alloc(CACHE_LINE_PAIR, in_lines(size));
+    return block ? memset(block, 0, size) : NULL;
 }
 
-void fg_unreserve(void *block)
+void *fg_reserve(size_t size)
+{
+    return size < LARGE_BLOCK ? fg_allocate(size) : calloc(1, size);
+}
+
+void fg_release(void *block)
 {
     free(block);
 }
@@ -44,16 +44,18 @@ void fg_unreserve(void *block)
  * A region begins at a multiple of REGION_SIZE, and all its blocks begin within that many bytes. So
  * a block's address gives its region. */
 #define REGION_SIZE ((size_t)16 << 20)
+/* Up to this size a reserved block goes on huge pages too, since it can waste little there. */
+#define SMALL_BLOCK ((size_t)16 << 10)
 
 typedef struct {
     size_t size, used;
     atomic_size_t users; /* its blocks, and the thread that is still cutting it */
 } region;
 
-static _Thread_local region *current;
+static _Thread_local region *on_huge_pages, *on_small_pages;
 
 /* It has room for a block of this size. */
-static region *map_region(size_t block_size)
+static region *map_region(size_t block_size, int advice)
 {
     size_t header = in_lines(sizeof(region));
     size_t size = fg_max(REGION_SIZE, ((header + block_size) / HUGE_PAGE + 1) * HUGE_PAGE);
@@ -66,28 +68,42 @@ static region *map_region(size_t block_size)
         munmap(pages, skip);
     munmap(pages + skip + size, REGION_SIZE - skip);
     region *mapped = (region *)(pages + skip);
-    madvise(mapped, size, MADV_NOHUGEPAGE); /* where they are the default, they would fill it */
+    madvise(mapped, size, advice);
     *mapped = (region){.size = size, .used = header, .users = 1};
     return mapped;
 }
 
-void *fg_reserve(size_t size)
+static uint8_t *cut_block(region **current, size_t size, int advice)
 {
     size = in_lines(size);
-    if (!current || current->used + size > REGION_SIZE) {
-        fg_unreserve(current);
-        if (!(current = map_region(size)))
+    if (!*current || (*current)->used + size > REGION_SIZE) {
+        fg_release(*current);
+        if (!(*current = map_region(size, advice)))
             return NULL;
     }
-    uint8_t *block = (uint8_t *)current + current->used;
-    current->used += size;
-    current->users++;
-    if (size > HUGE_PAGE)
+    uint8_t *block = (uint8_t *)*current + (*current)->used;
+    (*current)->used += size;
+    (*current)->users++;
+    return block;
+}
+
+void *fg_allocate(size_t size)
+{
+    return cut_block(&on_huge_pages, size, MADV_HUGEPAGE);
+}
+
+void *fg_reserve(size_t size)
+{
+    if (size <= SMALL_BLOCK)
+        return fg_allocate(size);
+    uint8_t *block = cut_block(&on_small_pages, size, MADV_NOHUGEPAGE);
+    /* A table that has filled its first megabytes is a busy one. */
+    if (block && size > HUGE_PAGE)
         fg_ask_for_huge_pages(block + HUGE_PAGE / 2, size - HUGE_PAGE / 2);
     return block;
 }
 
-void fg_unreserve(void *block)
+void fg_release(void *block)
 {
     region *owner = (region *)((uintptr_t)block / REGION_SIZE * REGION_SIZE);
     if (owner && !--owner->users)

@@ -1,16 +1,21 @@
-/* Cache-aligned memory. Nodes allocate it at set-up, never per packet. */
+/* Memory for nodes, which take it at set-up and never per packet. Blocks are zeroed, and start on a
+ * cache line.
+ *
+ * A simulation visits thousands of nodes in turn. If each had a few small pages of its own, nearly
+ * every visit would miss the TLB, so what is sure to be used lies side by side on huge pages. */
 #pragma once
 #include <stddef.h>
 
-/* Zeroed memory that starts on a cache line, so that adjacent fields are fetched together. free()
- * releases it. */
-void *fg_allocate_lines(size_t size);
-/* Likewise, for what may stay nearly empty: a page costs nothing until it is written. Only what
- * lies beyond the first 1 to 3 MiB is on huge pages, so that stays true of a large table. */
+/* For what will be used in full. */
+void *fg_allocate(size_t size);
+/* For what may stay nearly empty. In a block of more than a few pages, a page costs nothing until
+ * it is written. */
 void *fg_reserve(size_t size);
-/* Releases what fg_reserve returned, which may be NULL. */
-void fg_unreserve(void *block);
+
+/* Releases a block of either kind, which may be NULL. */
+void fg_release(void *block);
 /* Lets the kernel take the whole pages in this part of a block. Their contents are lost. */
 void fg_give_back(void *start, size_t size);
-/* On small pages most scattered reads would miss the TLB. The kernel may decline. */
+/* The kernel may decline. */
+
 void fg_ask_for_huge_pages(void *start, size_t size);

@@ -1,4 +1,3 @@
-#include <stdlib.h>
 #include <string.h>
 
 #include "native/drivers/driver.h"
@@ -7,14 +6,13 @@
 bool fg_node_init(fg_node *node, const fg_node_ops *ops, fg_pool *pool, unsigned port_count)
 {
     *node = (fg_node){.ops = ops, .pool = pool, .port_count = port_count, .deadline = FG_NEVER};
-    node->ports =
-        port_count <= FG_MAX_PORTS ? fg_allocate_lines(port_count * sizeof *node->ports) : NULL;
+    node->ports = port_count <= FG_MAX_PORTS ? fg_allocate(port_count * sizeof *node->ports) : NULL;
     return node->ports != NULL;
 }
 
 void fg_node_free(fg_node *node)
 {
-    free(node->ports);
+    fg_release(node->ports);
     node->ops->destroy(node);
 }
 

@@ -45,8 +45,8 @@ bool fg_table_init(fg_table *table, uint32_t capacity, size_t entry_size, fg_tim
 
 void fg_table_destroy(fg_table *table)
 {
-    fg_unreserve(table->buckets);
-    fg_unreserve(table->entries);
+    fg_release(table->buckets);
+    fg_release(table->entries);
 }
 
 static fg_entry *reclaim_idle_entry(fg_table *table, fg_time now)

@@ -13,7 +13,7 @@ bool fg_timers_init(fg_timers *timers, size_t capacity)
 
 void fg_timers_destroy(fg_timers *timers)
 {
-    fg_unreserve(timers->heap);
+    fg_release(timers->heap);
     *timers = (fg_timers){.next = FG_NEVER};
 }
 

@@ -63,7 +63,7 @@ typedef struct {
         fg_time watchdog_since[FG_PRIORITIES];
         fg_load load;
         /* A histogram of the time spent at each queue depth, leaving out the time spent empty.
-         * It lies behind all the ports, so that an idle port's takes no memory. */
+         * It lies apart from the port, so that an idle port's takes no memory. */
         uint64_t *queue_times;
     } FG_PRIVATE;
 } fg_switch_port;
@@ -131,8 +131,9 @@ struct fg_switch {
         uint64_t random;        /* the random state for ECN marks and Lightning */
         uint64_t shared_bytes;  /* bytes in the shared buffer, not counting headroom */
         fg_switch_stats stats;
-        fg_sampler *samplers; /* NULL in a daemon */
-        fg_hop_log *hops;     /* NULL in virtual time */
+        uint64_t *queue_times; /* the storage of all the ports' histograms */
+        fg_sampler *samplers;  /* NULL in a daemon */
+        fg_hop_log *hops;      /* NULL in virtual time */
     } FG_PRIVATE;
     void *balancer_state;
     /* Balancers have their own random state, so that one more ECN mark does not change every

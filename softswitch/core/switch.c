@@ -67,7 +67,8 @@ static void destroy(fg_node *node)
     free(sw->hashed_flowlets);
     free(sw->balancer_state);
     fg_lightning_free(sw->lightning);
-    fg_unreserve(sw);
+    fg_release(sw->queue_times);
+    fg_release(sw);
 }
 
 /* Prefetches the state that most packets touch. */
@@ -96,11 +97,11 @@ static const fg_node_ops ops = {
 fg_switch *fg_switch_new(fg_pool *pool, const fg_directory *directory, uint16_t number,
                          const bool *faces_host, unsigned port_count, uint64_t seed)
 {
-    size_t port_size = sizeof(fg_switch_port) + FG_QUEUE_BUCKETS * sizeof(uint64_t);
-    fg_switch *sw = fg_reserve(sizeof *sw + port_count * port_size);
+    fg_switch *sw = fg_allocate(sizeof *sw + port_count * sizeof *sw->ports);
     if (!sw)
         return NULL;
-    if (!fg_node_init(&sw->node, &ops, pool, port_count)) {
+    sw->queue_times = fg_reserve(port_count * FG_QUEUE_BUCKETS * sizeof *sw->queue_times);
+    if (!fg_node_init(&sw->node, &ops, pool, port_count) || !sw->queue_times) {
         fg_node_free(&sw->node);
         return NULL;
     }
@@ -113,7 +114,7 @@ fg_switch *fg_switch_new(fg_pool *pool, const fg_directory *directory, uint16_t 
         sw->ports[port].faces_host = faces_host[port];
         sw->ports[port].path = faces_host[port] ? FG_NO_PATH : (uint8_t)fg_min(paths++, FG_NO_PATH);
         sw->ports[port].byte_time = byte_time(&sw->node.ports[port]);
-        sw->ports[port].queue_times = (uint64_t *)&sw->ports[port_count] + port * FG_QUEUE_BUCKETS;
+        sw->ports[port].queue_times = sw->queue_times + port * FG_QUEUE_BUCKETS;
     }
     return sw;
 }

@@ -107,7 +107,7 @@ typedef struct {
     uint64_t count;
     uint32_t first_wait, wait_count; /* among the plan's */
     uint32_t counter;
-    int32_t qp; /* the QP whose stream this task gates, or -1 */
+    int32_t qp;       /* the QP whose stream this task gates, or -1 */
     uint16_t overlap; /* how many earlier runs may still be in progress when one begins */
 } fg_task;
 
@@ -159,7 +159,10 @@ bool fg_congestion_acks_each(const fg_algorithm *cc);
 fg_endpoint *fg_endpoint_new(fg_pool *pool, const fg_endpoint_settings *settings,
                              const fg_endpoint_plan *plan);
 const fg_endpoint_stats *fg_endpoint_get_stats(const fg_endpoint *endpoint);
+/* The time that its links need for the WRITEs and SENDs that it has yet to send, or less. */
+fg_time fg_endpoint_least_time_left(const fg_endpoint *endpoint);
 /* For how long PFC has paused at least one priority, summed over its ports. */
+
 uint64_t fg_endpoint_paused_ns(const fg_endpoint *endpoint, fg_time now);
 /* A histogram of reordering: by how many PSNs each late packet was behind. Retransmissions are
  * left out. */

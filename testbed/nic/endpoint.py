@@ -70,6 +70,10 @@ class Endpoint(Node):
         """Whether its own flows and tasks are over. Its peers may still need it."""
         return self.finished == len(self.flows) and not self._stats.tasks_left
 
+    def least_time_left(self) -> int:
+        """It cannot be done sooner than this many nanoseconds from now, unless a QP fails."""
+        return int(lib.fg_endpoint_least_time_left(self._endpoint))
+
     def results(self) -> Rows:
         """An fg_stream_result for each of `flows`, as of now."""
         return self._plan.results.copy()

@@ -35,9 +35,9 @@ _SMALL_FRAME = 128
 # Untouched memory still counts against `ulimit -v`. The pools take a packet of 256 bytes for every
 # so many bytes of that limit, and leave the rest to the nodes.
 _ADDRESS_SPACE_PER_PACKET = 2048
-# Flow tables are sized to the workload plus this margin. At a daemon's default size, the tables of
-# a thousand nodes would not fit in memory.
-_SPARE_FLOWS = 256
+# Flow tables are sized to the workload. At a daemon's default size, the tables of a thousand nodes
+# would not fit in memory.
+
 _SPARE_TUPLES = 4096  # a switch's margin, as each new source port takes an entry
 _KEEP_IDLE_FLOWS = 10**6
 
@@ -192,7 +192,7 @@ class Fabric:
             if (equipped := host.name in scenario.agent_hosts) not in agent_makers:
                 config = scenario.agent_of(host)
                 agent_makers[equipped] = agent_maker(config, pool, _KEEP_IDLE_FLOWS)
-            flows = min(scenario.agent.max_flows, 2 * len(plan.connections) + _SPARE_FLOWS)
+            flows = min(scenario.agent.max_flows, 2 * len(plan.connections) + 1)
             for link in range(len(host.ports)):
                 agent = agent_makers[equipped](flows=flows, seed=scenario.agent_seed(host, link))
                 self.agents[agent_of_link(host.name, link)] = agent

@@ -148,8 +148,10 @@ class _Run:
         self._stall_timeout += traffic.longest_silence
         self._next_check = max([self._last_posting, *(event.at for event in self._events)])
         self._received_at_check = -1
-        last_start = int(traffic.flows["start"].max())
-        self._unwatched_until = min(last_start, self._last_posting, scenario.workload.duration)
+        self._last_start = min(int(traffic.flows["start"].max()), self._last_posting)
+        self._duration = scenario.workload.duration
+        self._next_look = 0  # it is not asked before this time whether the run has finished
+
         self._next_report = 0.0
         self._backlogged_at_check: set[tuple[int, int]] = set()
         self._busy = list(fabric.endpoints.values())  # each is dropped once its flows have ended
@@ -171,10 +173,16 @@ class _Run:
             yield
 
     def _slice_end(self, now: int) -> int:
-        """While flows have yet to start the run cannot end, so it stops only to be measured."""
-        window_end = (now // IMBALANCE_WINDOW + 1) * IMBALANCE_WINDOW
-        unwatched_until = 0 if self._watch.traces else min(window_end, self._unwatched_until)
-        while (now := now + max(_SHORTEST_SLICE, now // MAX_SAMPLES)) < unwatched_until:
+        """A stop costs a visit to every node, so without traces there is none between looks."""
+        if now >= self._next_look:
+            self._next_look = min(
+                max(self._last_start, now + self._busy[-1].least_time_left()),
+                (now // IMBALANCE_WINDOW + 1) * IMBALANCE_WINDOW,
+                self._duration if now < self._duration else NEVER,
+                self._next_check,
+            )
+        skip_until = 0 if self._watch.traces else self._next_look
+        while (now := now + max(_SHORTEST_SLICE, now // MAX_SAMPLES)) < skip_until:
             pass
         return now
 
@@ -197,6 +205,8 @@ class _Run:
                 self._watch.progress(reached)
 
     def _reason_to_stop(self, now: int) -> str:
+        if now < min(self._next_look, self._limit):
+            return ""
         while self._busy and self._busy[-1].done:
             self._busy.pop()
         if not self._busy:

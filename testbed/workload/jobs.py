@@ -161,7 +161,7 @@ class Collective:
         size, slices = _ceil_div(piece, per_step), steps * per_step
         out = self._connect(hosts, hosts[following], size, slices, _RING_DEPTH)
 
-                # A GPU sends its own chunk first, and from then on what it has received. So each hop inside
+        # A GPU sends its own chunk first, and from then on what it has received. So each hop inside
         # a server puts `lead` slices ahead. The hops are equally fast, so slices can queue at only
         # one of them, and the others together are a plain delay.
         before, hops = out.received[previous], gpus[:, None] - 1

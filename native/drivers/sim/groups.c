@@ -58,11 +58,11 @@ static void make_groups(fg_sim *sim)
             sim_node->next = NULL;
             sim_node->group = sim->group_count++;
             sim->groups[sim_node->group] =
-                (fg_node_group){sim_node, sim->now, .partition = FG_NO_INDEX};
+                (fg_node_group){.first = sim_node, .due = sim->now, .partition = FG_NO_INDEX};
         } else {
             sim_node->group = root->group;
             sim_node->next = root->next;
-            root->next = sim_node;
+            sim->groups[root->group].second = root->next = sim_node;
         }
     }
     for (fg_sim_node *sim_node = sim->sim_nodes; sim_node < sim->sim_nodes + sim->node_count;

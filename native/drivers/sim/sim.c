@@ -4,7 +4,7 @@
 
 static bool init_sim_node(fg_sim *sim, uint32_t index, fg_node *node, uint64_t seed)
 {
-    fg_link_end *link_ends = fg_allocate_lines(node->port_count * sizeof *link_ends);
+    fg_link_end *link_ends = fg_allocate(node->port_count * sizeof *link_ends);
     sim->sim_nodes[index] = (fg_sim_node){.node = node,
                                           .link_ends = link_ends,
                                           .wakes_at = FG_NEVER,
@@ -28,21 +28,21 @@ static bool init_worker(fg_sim *sim, fg_worker *worker, fg_pool *pool)
     worker->sim_nodes = sim->sim_nodes;
     worker->mail_due = FG_NEVER;
     for (unsigned mailbox = 0; mailbox < 2; mailbox++)
-        worker->mailboxes[mailbox] = fg_allocate_lines(sim->node_count * sizeof(fg_events));
+        worker->mailboxes[mailbox] = fg_allocate(sim->node_count * sizeof(fg_events));
     return worker->mailboxes[0] && worker->mailboxes[1];
 }
 
 fg_sim *fg_sim_new(fg_node **nodes, unsigned count, fg_pool **pools, unsigned threads,
                    uint64_t seed)
 {
-    fg_sim *sim = fg_allocate_lines(sizeof *sim);
+    fg_sim *sim = fg_allocate(sizeof *sim);
     if (!sim)
         return NULL;
-    sim->sim_nodes = fg_allocate_lines(count * sizeof *sim->sim_nodes);
-    sim->groups = fg_allocate_lines(count * sizeof *sim->groups);
-    sim->parents = fg_allocate_lines(count * sizeof *sim->parents);
-    sim->active = fg_allocate_lines(count * sizeof *sim->active);
-    sim->workers = fg_allocate_lines(threads * sizeof *sim->workers);
+    sim->sim_nodes = fg_allocate(count * sizeof *sim->sim_nodes);
+    sim->groups = fg_allocate(count * sizeof *sim->groups);
+    sim->parents = fg_allocate(count * sizeof *sim->parents);
+    sim->active = fg_allocate(count * sizeof *sim->active);
+    sim->workers = fg_allocate(threads * sizeof *sim->workers);
     fg_thread_pool_init(&sim->thread_pool, threads, sim);
     sim->rewired = true;
     bool allocated = sim->sim_nodes && sim->groups && sim->parents && sim->active && sim->workers;
@@ -64,18 +64,18 @@ void fg_sim_free(fg_sim *sim)
         for (unsigned mailbox = 0; mailbox < 2; mailbox++) {
             for (uint32_t group = 0; worker->mailboxes[mailbox] && group < sim->node_count; group++)
                 free(worker->mailboxes[mailbox][group].items);
-            free(worker->mailboxes[mailbox]);
+            fg_release(worker->mailboxes[mailbox]);
         }
         free(worker->wheel.events.items);
     }
     for (uint32_t index = 0; index < sim->node_count; index++)
-        free(sim->sim_nodes[index].link_ends);
-    free(sim->sim_nodes);
-    free(sim->groups);
-    free(sim->parents);
-    free(sim->active);
-    free(sim->workers);
-    free(sim);
+        fg_release(sim->sim_nodes[index].link_ends);
+    fg_release(sim->sim_nodes);
+    fg_release(sim->groups);
+    fg_release(sim->parents);
+    fg_release(sim->active);
+    fg_release(sim->workers);
+    fg_release(sim);
 }
 
 void fg_sim_connect(fg_sim *sim, unsigned a, unsigned a_port, unsigned b, unsigned b_port)

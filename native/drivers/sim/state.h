@@ -21,6 +21,7 @@
  *   groups.c       sorts the nodes into groups and partitions
  *   windows.c      the main loop: chooses each window, and shares its groups among the threads
  *   worker.c       runs one group through one window
+ *   warm.c         fetches the state of the groups that run next
  *   wheel.h        the event queue
  *   thread_pool.c  the threads */
 #pragma once
@@ -62,7 +63,8 @@ typedef struct fg_sim_node {
 
 typedef struct {
     fg_sim_node *first;
-    fg_time due; /* its next event, not counting those in mailboxes */
+    const fg_sim_node *second; /* or NULL; it is here to be fetched along with the first */
+    fg_time due;               /* its next event, not counting those in mailboxes */
     unsigned partition;
 } fg_node_group;
 
@@ -111,10 +113,15 @@ struct fg_sim {
 /* groups.c. Brings the groups, the partitions and the lookahead up to date with links and taps. */
 void fg_groups_update(fg_sim *sim);
 
+/* warm.c. Starts to fetch the state of these groups, which are to run in this order. The caller has
+ * claimed the first. */
+void fg_groups_warm(const fg_sim *sim, const uint32_t *groups, unsigned count);
+
 /* worker.c */
 /* Prepares the worker for the window from `start` to just before `end`. */
 void fg_worker_begin_window(fg_worker *worker, fg_time start, fg_time end);
 void fg_worker_read_mail(fg_worker *worker, uint32_t group);
+
 void fg_worker_run(fg_worker *worker, uint32_t group);
 /* Whether a change between runs has given the node a packet to send or an earlier deadline. */
 bool fg_sim_node_has_new_work(const fg_sim_node *sim_node);

@@ -40,14 +40,27 @@ static uint32_t list_active(fg_sim *sim, fg_time end)
     return count;
 }
 
-/* A thread runs its own share first, whose state its cache may still hold, and then steals work. */
+/* Claims a group, and starts to fetch its state. Returns FG_NO_INDEX if the share has run out. */
+static uint32_t claim(fg_sim *sim, fg_worker *owner)
+{
+    unsigned at = owner->claimed++;
+    if (at >= owner->share_end)
+        return FG_NO_INDEX;
+    fg_groups_warm(sim, &sim->active[at], owner->share_end - at);
+    return sim->active[at];
+}
+
+/* A thread runs its own share first, whose state its cache may still hold, and then steals work. It
+ * claims one group ahead, whose state then arrives while the other runs. */
 static void run_groups(void *context, unsigned thread)
 {
     fg_sim *sim = context;
     for (uint32_t step = 0; step < sim->worker_count; step++) {
         fg_worker *owner = &sim->workers[(thread + step) % sim->worker_count];
-        for (unsigned at; (at = owner->claimed++) < owner->share_end;)
-            fg_worker_run(&sim->workers[thread], sim->active[at]);
+        for (uint32_t group = claim(sim, owner), next; group != FG_NO_INDEX; group = next) {
+            next = claim(sim, owner);
+            fg_worker_run(&sim->workers[thread], group);
+        }
     }
 }
 

@@ -258,10 +258,7 @@ void fg_worker_run(fg_worker *worker, uint32_t number)
     worker->now = worker->wheel.start;
     worker->group = number;
     worker->group_due = FG_NEVER;
-    for (const fg_sim_node *sim_node = group->first; sim_node; sim_node = sim_node->next) {
-        fg_prefetch(sim_node->link_ends, sim_node->port_count * sizeof *sim_node->link_ends);
-        fg_node_warm(sim_node->node);
-    }
+
     for (fg_sim_node *sim_node = group->first; sim_node; sim_node = sim_node->next)
         resume(worker, sim_node);
     uint32_t resumed = worker->wheel.events.count;

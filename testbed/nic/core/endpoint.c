@@ -1,6 +1,6 @@
 /* The endpoint as a node. Each link sends replies (ACKs, NAKs and CNPs) first and then data, and
  * obeys PFC. */
-#include <stdlib.h>
+#include <math.h>
 
 #include "native/packet/memory.h"
 #include "native/packet/table.h"
@@ -135,8 +135,6 @@ static void schedule_next_stream(fg_endpoint *endpoint)
         endpoint->started < plan->stream_count ? plan->streams[endpoint->started].start : FG_NEVER;
 }
 
-
-
 static void advance(fg_node *node, fg_time now)
 {
     fg_endpoint *endpoint = (fg_endpoint *)node;
@@ -206,9 +204,9 @@ static void destroy(fg_node *node)
     fg_slab_destroy(&endpoint->feedback_slab);
     fg_slab_destroy(&endpoint->reads_slab);
     fg_slab_destroy(&endpoint->out_of_order_slab);
-    free(endpoint->qps);
-    free(endpoint->echoes);
-    free(endpoint);
+    fg_release(endpoint->qps);
+    fg_release(endpoint->echoes);
+    fg_release(endpoint);
 }
 
 /* Prefetches the state that most events touch. */
@@ -246,6 +244,15 @@ static size_t sender_size(const fg_congestion_control *cc)
     return sizeof(fg_sender) - unused / _Alignof(fg_sender) * _Alignof(fg_sender);
 }
 
+static double planned_bytes(const fg_endpoint_plan *plan)
+{
+    double bytes = 0;
+    for (const fg_stream *at = plan->streams; at < plan->streams + plan->stream_count; at++)
+        if (at->stop == FG_NEVER && !fg_read_turns(at))
+            bytes += (double)at->count * at->size;
+    return bytes;
+}
+
 static void clear_results(const fg_endpoint_plan *plan)
 {
     for (uint32_t index = 0; index < plan->task_count; index++)
@@ -261,7 +268,7 @@ static void clear_results(const fg_endpoint_plan *plan)
 fg_endpoint *fg_endpoint_new(fg_pool *pool, const fg_endpoint_settings *settings,
                              const fg_endpoint_plan *plan)
 {
-    fg_endpoint *endpoint = fg_allocate_lines(sizeof *endpoint);
+    fg_endpoint *endpoint = fg_allocate(sizeof *endpoint);
     if (!endpoint)
         return NULL;
     size_t count = plan->connection_count;
@@ -273,10 +280,11 @@ fg_endpoint *fg_endpoint_new(fg_pool *pool, const fg_endpoint_settings *settings
         .acks_each = settings->rate_window || fg_congestion_acks_each(settings->cc.algorithm),
         .rate_window = settings->rate_window || cc->rate_window,
         .plan = *plan,
+        .planned_bytes = planned_bytes(plan),
         .random = plan->seed,
         .line_rate = UNKNOWN_LINE_RATE,
-        .qps = calloc(count + 1, sizeof(fg_qp)),
-        .echoes = cc->telemetry ? calloc(count + 1, sizeof(fg_telemetry)) : NULL,
+        .qps = fg_allocate(count * sizeof(fg_qp)),
+        .echoes = cc->telemetry ? fg_allocate(count * sizeof(fg_telemetry)) : NULL,
     };
     bool allocated =
         fg_node_init(&endpoint->node, &OPS, pool, settings->bonded ? FG_BOND_LINKS : 1);
@@ -318,6 +326,16 @@ fg_endpoint *fg_endpoint_new(fg_pool *pool, const fg_endpoint_settings *settings
 const fg_endpoint_stats *fg_endpoint_get_stats(const fg_endpoint *endpoint)
 {
     return &endpoint->stats;
+}
+
+fg_time fg_endpoint_least_time_left(const fg_endpoint *endpoint)
+{
+    const fg_node *node = &endpoint->node;
+    double bytes = endpoint->planned_bytes;
+    for (unsigned port = 0; port < node->port_count; port++)
+        bytes -= (double)node->ports[port].bytes;
+    double time = bytes * 8e9 / (double)endpoint->line_rate / node->port_count;
+    return (fg_time)fmax(0, fmin(time, 0x1p62));
 }
 
 uint64_t fg_endpoint_paused_ns(const fg_endpoint *endpoint, fg_time now)

@@ -43,5 +43,6 @@ struct fg_endpoint {
         fg_tasks tasks;
         fg_slab senders, selective_slab, feedback_slab, reads_slab, out_of_order_slab;
         uint64_t reordering[FG_REORDERING_BUCKETS];
+        double planned_bytes; /* of the streams that have no READs and no time to stop */
     } FG_PRIVATE;
 };

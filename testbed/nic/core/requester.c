@@ -33,8 +33,7 @@ void fg_requester_start(fg_endpoint *endpoint, uint32_t index, fg_time now)
     requester->timer_started_at = FG_NEVER;
     requester->packets_per_message = fg_packets_for(stream->size, settings->mtu);
     requester->window = settings->window ? settings->window : FG_PSN_HALF;
-    /* Of the two bits for each turn, only FG_OPERATION_READ sets the higher. */
-    requester->reads = stream->operation & 0xaaaaaaaa;
+    requester->reads = fg_read_turns(stream);
     if (settings->selective && !requester->reads)
         requester->selective = fg_slab_alloc(&endpoint->selective_slab);
 

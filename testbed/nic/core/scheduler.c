@@ -2,13 +2,14 @@
 #include "testbed/nic/core/scheduler.h"
 
 #include <assert.h>
-#include <stdlib.h>
 
+#include "native/packet/memory.h"
 #include "native/packet/util.h"
 
 bool fg_scheduler_init(fg_scheduler *scheduler, uint32_t chunk, uint32_t groups)
 {
-    *scheduler = (fg_scheduler){.chunk = chunk, .groups = calloc(groups, sizeof(fg_qp_group))};
+    *scheduler =
+        (fg_scheduler){.chunk = chunk, .groups = fg_allocate(groups * sizeof(fg_qp_group))};
     fg_list_init(&scheduler->urgent);
     fg_list_init(&scheduler->queue);
     for (uint32_t group = 0; scheduler->groups && group < groups; group++)
@@ -18,7 +19,7 @@ bool fg_scheduler_init(fg_scheduler *scheduler, uint32_t chunk, uint32_t groups)
 
 void fg_scheduler_destroy(fg_scheduler *scheduler)
 {
-    free(scheduler->groups);
+    fg_release(scheduler->groups);
 }
 
 void fg_scheduler_add(fg_scheduler *scheduler, fg_turn *turn)

@@ -24,7 +24,7 @@ static inline bool fg_slab_init(fg_slab *slab, size_t capacity, size_t size)
 
 static inline void fg_slab_destroy(fg_slab *slab)
 {
-    fg_unreserve(slab->memory);
+    fg_release(slab->memory);
 }
 
 /* A zeroed object. */

@@ -141,6 +141,12 @@ static inline bool fg_answers_reads(const fg_qp *qp)
     return qp->connection.mixed || (qp->sender && qp->sender->reads);
 }
 
+/* Of the two bits for each turn, only FG_OPERATION_READ sets the higher. */
+static inline uint32_t fg_read_turns(const fg_stream *stream)
+{
+    return stream->operation & 0xaaaaaaaa;
+}
+
 /* The bytes that each packet of the stream counts as in a congestion window. */
 static inline uint64_t fg_mean_payload(const fg_requester *requester)
 {

@@ -1,7 +1,6 @@
 #include "testbed/nic/core/tasks.h"
 
-#include <stdlib.h>
-
+#include "native/packet/memory.h"
 #include "native/packet/util.h"
 
 enum {
@@ -12,8 +11,8 @@ bool fg_tasks_init(fg_tasks *tasks, const fg_endpoint_plan *plan, uint64_t *left
 {
     *tasks = (fg_tasks){
         .plan = plan,
-        .states = calloc((size_t)plan->task_count + 1, sizeof(fg_task_state)),
-        .counters = calloc((size_t)plan->counter_count + 1, sizeof(fg_task_counter)),
+        .states = fg_allocate(plan->task_count * sizeof(fg_task_state)),
+        .counters = fg_allocate(((size_t)plan->counter_count + 1) * sizeof(fg_task_counter)),
         .left = left,
     };
     if (!tasks->states || !tasks->counters || !fg_timers_init(&tasks->timers, plan->task_count))
@@ -27,15 +26,15 @@ bool fg_tasks_init(fg_tasks *tasks, const fg_endpoint_plan *plan, uint64_t *left
         tasks->wait_count += task->wait_count;
         *left += task->count && task->qp < 0;
     }
-    return (tasks->ends = calloc(end_count + 1, sizeof *tasks->ends));
+    return (tasks->ends = fg_allocate(end_count * sizeof *tasks->ends));
 }
 
 void fg_tasks_destroy(fg_tasks *tasks)
 {
     fg_timers_destroy(&tasks->timers);
-    free(tasks->states);
-    free(tasks->counters);
-    free(tasks->ends);
+    fg_release(tasks->states);
+    fg_release(tasks->counters);
+    fg_release(tasks->ends);
 }
 
 /* One message sets off a chain of tasks, which would otherwise miss the cache one after another. */
