@@ -51,6 +51,15 @@ def forget_warnings():
 @pytest.fixture
 def forget_plugins():
     """The test may load plug-ins, and later ones will not see them."""
+    yield from _without_new_plugins()
+
+
+@pytest.fixture(autouse=True, scope="module")
+def forget_the_modules_plugins():
+    yield from _without_new_plugins()
+
+
+def _without_new_plugins():
     known = dict(KNOWN)
     yield
     KNOWN.clear()
