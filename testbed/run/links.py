@@ -25,6 +25,7 @@ _SAMPLE = np.dtype(
         ("link", np.int32),
         ("came_by", np.int32),  # the link before
         ("flow", np.int32),
+        ("to_host", np.int32),
         ("time", np.int64),
         ("weight", np.float64),  # what the sample stands for: see enum fg_weighing
     ]
@@ -168,6 +169,7 @@ class Links:
         samples["link"], samples["time"] = np.repeat(links, counts), raw["time"]
         samples["weight"] = np.repeat([weight for _, weight in read], counts)
         samples["flow"] = self._traffic.flows_at(raw["host"], raw["qp"])
+        samples["to_host"] = raw["host"]
         first_port = self._first_port[self._node[samples["link"]]]
         samples["came_by"] = self._by_port[first_port + raw["ingress"]] ^ 1
         return samples

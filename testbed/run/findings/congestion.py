@@ -72,7 +72,7 @@ class Congestion:
                 self._waited_after[link],
                 self._links.carried[self._links.carried["came_by"] == link],
             )
-        counts = [Counter(samples["flow"].tolist()) for samples in seen]
+        counts = [Counter(self._data_flows(samples)) for samples in seen]
         return list(dict.fromkeys(flow for at in counts for flow, _ in at.most_common()))
 
     def was_paused(self, link: int) -> bool:
@@ -160,8 +160,17 @@ class Congestion:
             return 0, []
         times = samples["time"]
         first = int((times[count - 1 :] - times[: len(times) - count + 1]).argmin())
-        flows = samples["flow"][first : first + count].tolist()
+        flows = self._data_flows(samples[first : first + count])
         return int(times[first + count // 2]), sorted(dict.fromkeys(flows), key=flows.count)[::-1]
+
+    def _data_flows(self, samples: Rows) -> list[int]:
+        """The flows of the samples that are data, or of all if none is.
+
+        A clear-to-send or a READ request goes the other way, and is too small to be a cause.
+        """
+        data = self._transfers.receiver[samples["flow"]] == samples["to_host"]
+        flows: list[int] = samples["flow"][data | ~data.any()].tolist()
+        return flows
 
     def _under_way(self, flows: Rows, time: int) -> Rows:
         transfers = self._transfers

@@ -1,5 +1,7 @@
 """A run's findings and its table of links, against faults that are planted and arithmetic."""
 
+import re
+
 import pytest
 
 import flowgap as api
@@ -136,3 +138,18 @@ def test_a_cable_lists_links_are_named_with_their_ports(tmp_path):
     name = result.hosts[2]
     assert first(result) == ("slow_link", ["tor", name])
     assert f"tor:swp2 → {name} ran at 25Gbps" in result.summary["findings"][0]["text"]
+
+
+def test_a_receiver_is_not_named_among_the_senders_of_its_own_incast():
+    """Its own flows' clear-to-send messages come back through the same queue."""
+    sizes = {"tp_bytes": "4MiB", "ep_bytes": "512KiB", "pp_bytes": "1MiB", "dp_bytes": "8MiB"}
+    model = {"tp": 2, "pp": 2, "ep": 2, "layers": 2, "microbatches": 4, "forward": "200us"}
+    table = {
+        "topology": {"kind": "rails", "servers": 8, "gpus_per_server": 2, "servers_per_leaf": 2},
+        "workload": {"training": model | sizes},
+    }
+    changes = {"policy": "off", "switch.balancer": "ecmp"}
+    findings = api.run(scenario_from(table, "test"), changes).summary["findings"]
+    incasts = re.findall(r"\((h[^)]*)\) sent to (h\d+)", str(findings))
+    assert incasts
+    assert all(receiver not in re.findall(r"h\d+", senders) for senders, receiver in incasts)
