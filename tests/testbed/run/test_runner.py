@@ -130,6 +130,25 @@ def test_an_exhausted_pool_fails_the_run(monkeypatch):
         run(ACROSS | {"size": "1MB"})
 
 
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {},
+        {"time_limit": "130us"},
+        {"events": [event("50us", "h0", "leaf0", rate="400Gbps")]},
+        {"events": [event("50us", "h2", "leaf1", down=True)], "endpoint": {"retries": 0}},
+    ],
+    ids=["plain", "time limit", "faster link", "failure"],
+)
+def test_traces_change_no_result(changes):
+    """A run with traces stops far more often on its way."""
+    flows = ACROSS | {"size": "3MB"}, {"src": "h3", "dst": "h2", "size": "1MB"}
+    plain, traced = (run(*flows, watch=Watch(traces=on), **changes) for on in (False, True))
+    assert plain.summary == traced.summary
+    if not changes:
+        assert 0 <= plain.summary["ended_us"] - plain.flows["fct_ns"].max() / 1e3 <= 4
+
+
 def test_traces_agree_with_the_summary():
     agent = {"policy": "periodic", "timeout": "10us"}
     result = run(ACROSS | {"size": "4MB"}, agent=agent, watch=Watch(traces=True))
