@@ -1,7 +1,5 @@
 """A run's findings and its table of links, against faults that are planted and arithmetic."""
 
-import re
-
 import pytest
 
 import flowgap as api
@@ -140,8 +138,8 @@ def test_a_cable_lists_links_are_named_with_their_ports(tmp_path):
     assert f"tor:swp2 → {name} ran at 25Gbps" in result.summary["findings"][0]["text"]
 
 
-def test_a_receiver_is_not_named_among_the_senders_of_its_own_incast():
-    """Its own flows' clear-to-send messages come back through the same queue."""
+def test_one_sender_and_the_receivers_own_notices_make_no_incast():
+    """At its longest, the queue toward h6 has h4's data and the clear-to-sends of h6's flows."""
     sizes = {"tp_bytes": "4MiB", "ep_bytes": "512KiB", "pp_bytes": "1MiB", "dp_bytes": "8MiB"}
     model = {"tp": 2, "pp": 2, "ep": 2, "layers": 2, "microbatches": 4, "forward": "200us"}
     table = {
@@ -150,6 +148,4 @@ def test_a_receiver_is_not_named_among_the_senders_of_its_own_incast():
     }
     changes = {"policy": "off", "switch.balancer": "ecmp"}
     findings = api.run(scenario_from(table, "test"), changes).summary["findings"]
-    incasts = re.findall(r"\((h[^)]*)\) sent to (h\d+)", str(findings))
-    assert incasts
-    assert all(receiver not in re.findall(r"h\d+", senders) for senders, receiver in incasts)
+    assert "incast" not in [finding["cause"] for finding in findings]
