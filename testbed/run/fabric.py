@@ -80,9 +80,6 @@ class Fabric:
         self.switches = {name: make_switch(at) for name, at in self._routing.each_routes()}
         self.ports = PortGauges(self.switches)
 
-        for switch in self.switches.values():
-            switch.take_samples()
-
         agents = {agent_name(host): agent for host, agent in self.agents.items()}
         self.nodes: dict[str, Node] = {**self.endpoints, **agents, **self.switches}
         self.nodes |= {

@@ -59,6 +59,7 @@ class Watch:
     progress: Callable[[Progress], None] | None = None
     pcaps: Mapping[tuple[str, str], Path] = field(default_factory=dict)  # by a link's two ends
     traces: bool = False
+    findings: bool = True  # and the busiest links. Traces need them too.
 
 
 def run_virtual(scenario: Scenario, watch: Watch | None = None, threads: int = 1) -> Result:
@@ -78,6 +79,9 @@ def warm_up() -> None:
 def drive(traffic: Traffic, fabric: Fabric, driver: Driver, watch: Watch, mode: str) -> Result:
     scenario = traffic.scenario
     traces = Traces(traffic, fabric) if watch.traces else None
+    if explained := watch.findings or watch.traces:
+        for switch in fabric.switches.values():
+            switch.take_samples()
     measurements = Measurements(fabric, bool(traffic.backlogged.any()))
     with _tapped(fabric, watch.pcaps) as taps:
         run = _Run(traffic, fabric, driver, watch, taps)
@@ -94,14 +98,16 @@ def drive(traffic: Traffic, fabric: Fabric, driver: Driver, watch: Watch, mode: 
     if summary["flows_completed"] < summary["flows"]:
         summary["unfinished"] = unfinished(traffic, fabric, rows, driver.now)
         summary["unfinished"]["stuck_ports"] = run.stuck_ports
-    links = Links(fabric, traffic, int(rows["start_ns"].min()), driver.now)
-    verdict = verdict_on(traffic, links, rows, summary, driver.now)
-    summary |= {"findings": verdict.findings, "links": links.busiest(verdict.links)}
+    summary |= {"findings": [], "links": []}
     traced = {}
-    if traces:
-        named = [flow for finding in verdict.findings for flow in finding["flows"]]
-        traced = traces.collected(rows, named) | measurements.histograms()
-        traced["fabric"] = links.picture()
+    if explained:
+        links = Links(fabric, traffic, int(rows["start_ns"].min()), driver.now)
+        verdict = verdict_on(traffic, links, rows, summary, driver.now)
+        summary |= {"findings": verdict.findings, "links": links.busiest(verdict.links)}
+        if traces:
+            named = [flow for finding in verdict.findings for flow in finding["flows"]]
+            traced = traces.collected(rows, named) | measurements.histograms()
+            traced["fabric"] = links.picture()
     return Result(
         mode=mode,
         version=own_version(),

@@ -30,6 +30,7 @@ class Job:
     inputs: dict[str, str]
     version: str
     traces: bool
+    findings: bool
     plugins: Sequence[Portable] = ()
 
 
@@ -48,7 +49,7 @@ def run_job(job: Job, parent: int | None = None) -> Outcome:
         scenario = resolve(job.scenario, job.scenario["name"])
         for path, _ in job.inputs.items() - digests(scenario).items():
             return f"{path} has changed or gone; every run needs the same file"
-        return run_virtual(scenario, Watch(leave_if_orphaned, traces=job.traces))
+        return run_virtual(scenario, Watch(leave_if_orphaned, traces=job.traces, findings=job.findings))
     except (BadInput, RunFailed, OSError) as error:
         return str(error)
     except MemoryError:

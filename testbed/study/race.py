@@ -1,7 +1,7 @@
 """Runs rivals seed by seed, and stops those that have clearly lost."""
 
 import math
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 
 from native.base.units import DURATION
@@ -29,19 +29,20 @@ def standing(configuration: Configuration, goal: str, seeds: int | None = None) 
 
 
 class Race:
-    """Rivals compete only within their kind, so the best of each kind runs every seed.
+    """Rivals compete within their kind, and with the kinds that need only a part of what they need.
 
-    A kind is what a change needs of the operator, such as a switch setting or agents.
+    A kind has a bit for each thing that a change needs of the operator, such as a switch setting
+    or agents. So the best of each simple kind runs every seed.
     """
 
     def __init__(self, name: str, baseline: Scenario, batch: Batch, goal: str) -> None:
         self._batch, self._goal = batch, goal
         self._baseline = _configuration(name, baseline, None)
         self._baseline.runs = batch.run([baseline])[0]
-        self._kinds: dict[Hashable, list[Configuration]] = {}
+        self._kinds: dict[int, list[Configuration]] = {}
         self.entered = {name: self._baseline}
 
-    def run(self, rivals: Mapping[str, tuple[Hashable, Scenario]]) -> None:
+    def run(self, rivals: Mapping[str, tuple[int, Scenario]]) -> None:
         """Runs the rivals, which map a name to its kind and its scenario."""
         for name, (kind, scenario) in rivals.items():
             self.entered[name] = _configuration(name, scenario, self._baseline)
@@ -74,13 +75,33 @@ class Race:
             changes["time_limit"] = DURATION.format(math.ceil(allowed))
         return scenario.changed(changes)
 
-    def _has_lost(self, rival: Configuration, kind: Hashable) -> bool:
+    def _has_lost(self, rival: Configuration, kind: int) -> bool:
         seeds, goal = len(rival.runs), self._goal
         ours = standing(rival, goal)
         best = min(standing(at, goal, seeds) for at in self._kinds[kind] if len(at.runs) >= seeds)
         *_, base = standing(self._baseline, goal, seeds)
         margin = CLEAR_LOSS if base - ours[2] >= LEAST_GAIN * abs(base) else CLEAR_LOSS / 2
-        return ours[:2] > best[:2] or ours[2] - best[2] > abs(best[2]) * margin / seeds
+        if ours[:2] > best[:2] or ours[2] - best[2] > abs(best[2]) * margin / seeds:
+            return True
+        return any(
+            self._cannot_catch_up(rival, leader, 0 if other == kind else LEAST_GAIN)
+            for other, leaders in self._kinds.items()
+            if other & kind == other
+            for leader in leaders
+        )
+
+    def _cannot_catch_up(self, rival: Configuration, leader: Configuration, gain: float) -> bool:
+        """Whether the remaining seeds are too few for the rival to beat the leader by this share.
+
+        Each of those seeds may move either one by as much as its runs have differed so far.
+        """
+        seeds = len(rival.runs)
+        ours, theirs = (_costs(at, self._goal) for at in (rival, leader))
+        if not 2 <= seeds == len(ours) <= len(theirs) == len(leader.runs) or leader.unfinished:
+            return False
+        behind = sum(ours) - sum(cost - gain * abs(cost) for cost in theirs[:seeds])
+        swing = max(ours) - min(ours) + max(theirs) - min(theirs)
+        return behind > swing * (self._batch.seeds - seeds)
 
     def _run_once(self, scenarios: list[Scenario], done: int, left: int) -> list[list[Run]]:
         def progress(tally: Tally) -> None:
@@ -88,6 +109,12 @@ class Race:
                 self._batch.progress(replace(tally, runs=done + left, done=done + tally.done))
 
         return replace(self._batch, seeds=1, progress=progress).run(scenarios) if scenarios else []
+
+
+def _costs(configuration: Configuration, goal: str) -> list[float]:
+    """Of each run that has one. Less is better."""
+    sign = -1 if more_is_better(goal) else 1
+    return [sign * value for value in configuration.values(goal) if value is not None]
 
 
 def is_timed(goal: str) -> bool:

@@ -12,6 +12,8 @@ from testbed.study.remedies import NEEDS, PINNING, SWITCH, Options, Setting
 from testbed.study.study import Configuration, Study
 from testbed.study.tables import Table, by_configuration, of_groups, of_jobs
 
+Values = Sequence[float | None]  # one for each seed
+
 _OF_FLOWS, _HARMS = ("slowdown.p99", "added_delay_us.mean"), ("naks", "pfc_pauses")
 
 
@@ -21,7 +23,7 @@ class Entry:
     configuration: Configuration
     options: Options
     needs: dict[int, str]
-    ideal: Configuration | None  # the same seeds on one big switch
+    ideal: Values  # the goal on one big switch, if that is known
 
     @property
     def seeds(self) -> int:
@@ -61,9 +63,9 @@ class Entry:
     def share(self, goal: str) -> Estimate | None:
         """Its speed as a share of the speed on one big switch."""
         ours = self.configuration
-        if not self.ideal or ours.unfinished or self.ideal.unfinished:
+        if not self.ideal or ours.unfinished:
             return None
-        reached, possible = ours.values(goal), self.ideal.values(goal)[: self.seeds]
+        reached, possible = ours.values(goal), self.ideal[: self.seeds]
         return ratio_of(reached, possible) if more_is_better(goal) else ratio_of(possible, reached)
 
     def document(self, goal: str) -> dict[str, Any]:

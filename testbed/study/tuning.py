@@ -7,6 +7,7 @@ must win again on seeds that had no part in choosing them.
 import shlex
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from math import isclose
 from typing import Any
 
 from native.base.errors import BadInput, RunFailed
@@ -18,10 +19,12 @@ from testbed.study.comparison import against_first, describe, judge_of, percent
 from testbed.study.estimates import Estimate, ratio_of
 from testbed.study.goals import goal_name, jobs_of, more_is_better
 from testbed.study.race import LEAST_GAIN, TIME_ALLOWED, Race, is_timed, standing
-from testbed.study.ranking import Entry
+from testbed.study.ranking import Entry, Values
 from testbed.study.remedies import AGENT, Options, Remedies, Setting
 from testbed.study.study import Configuration, Study
 from testbed.study.tables import is_speed
+
+_STEADY = 0.002  # the relative difference between seeds that counts as none
 
 
 @dataclass(frozen=True)
@@ -76,7 +79,8 @@ def tune(
     remedies = Remedies(scenario, policies, timeouts, modes, qps)
     warn_of([scenario])
     search, ranked = _search(remedies, batch, judge)
-    tried = _entries(remedies, ranked, search, batch, judge)
+    ideal = _on_one_switch(search.configurations[0], batch, judge)
+    tried = _entries(remedies, ranked, search, ideal)
 
     nominees = _nominees(remedies, [at.setting for at in tried if at.seeds == batch.seeds])
     later = {"seed": scenario.seed + batch.seeds}
@@ -88,7 +92,12 @@ def tune(
         batch,
     )
     nominees.sort(key=lambda at: standing(check[remedies.name(at)], judge))
-    ranking = _entries(remedies, nominees, check, batch, judge)
+    # One switch has no paths to choose among, so for many workloads new seeds would add nothing.
+    if ideal and _is_steady(ideal):
+        ideal = [*ideal, *ideal]
+    else:
+        ideal = _on_one_switch(check.configurations[0], batch, judge)
+    ranking = _entries(remedies, nominees, check, ideal)
     chosen = _choose(ranking, judge)
     check.findings = _findings(chosen, ranking, judge)
     today = chosen
@@ -135,21 +144,31 @@ def _nominees(remedies: Remedies, ranked: list[Setting]) -> list[Setting]:
 
 
 def _entries(
-    remedies: Remedies, ranked: list[Setting], study: Study, batch: Batch, goal: str
+    remedies: Remedies, ranked: list[Setting], study: Study, ideal: Values
 ) -> list[Entry]:
-    ideal = _on_one_switch(study.configurations[0], batch, goal)
     return [
         Entry(at, study[remedies.name(at)], remedies.options(at), remedies.needs(at), ideal)
         for at in ranked
     ]
 
 
-def _on_one_switch(present: Configuration, batch: Batch, goal: str) -> Configuration | None:
-    """None for a goal that is no speed, and for more hosts than a switch has ports."""
+def _on_one_switch(present: Configuration, batch: Batch, goal: str) -> Values:
+    """The goal's value for each seed, with all hosts on one big switch.
+
+    There are none for a goal that is no speed, for more hosts than a switch has ports, and if flows
+    are left unfinished.
+    """
     scenario = scenario_from(present.scenario, present.scenario["name"])
     if not is_speed(goal) or len(scenario.network.hosts) > MAX_PORTS:
-        return None
-    return against_first("", {"one switch": scenario.on_one_switch()}, batch).configurations[0]
+        return []
+    [ideal] = against_first("", {"one switch": scenario.on_one_switch()}, batch).configurations
+    return [] if ideal.unfinished else ideal.values(goal)
+
+
+def _is_steady(values: Values) -> bool:
+    """Whether the seed makes no difference that a table would show."""
+    first = values[0] if values else None
+    return all(first and at and isclose(at, first, rel_tol=_STEADY) for at in values)
 
 
 def _choose(ranking: list[Entry], goal: str) -> Entry:

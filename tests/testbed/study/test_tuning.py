@@ -169,17 +169,37 @@ def test_a_flowlet_mode_that_pays_only_with_the_agent_is_found():
     assert advice(time, table=CLUSTER).options.items() >= {("balancer", "quality")}
 
 
-def test_a_clear_loser_gets_one_seed_and_a_close_one_all():
+@pytest.mark.parametrize(("noise", "of_plb"), [(0, 2), (6, 3)])
+def test_a_loser_runs_only_while_chance_could_still_let_it_win(noise, of_plb):
     runs, times = Counter(), {"drain": 50, "plb": 55, "stepwise": 80, "periodic": 99, "hf2t": 200}
 
     def time(at, seed):
         if at.switch.balancer == "ecmp" and at.workload.jobs[0].qps == 1 and seed <= 3:
             runs[at.agent.policy] += 1
-        return times.get(at.agent.policy, 100)
+        return times.get(at.agent.policy, 100) - noise * (seed == 2)
 
     tried = {at.configuration.name: at for at in advice(time, table=CLUSTER).tried}
-    assert [runs[policy] for policy in times] == [3, 3, 2, 1, 1]
+    assert [runs[policy] for policy in times] == [3, of_plb, 2, 1, 1]
     assert tried["hf2t at 100us"].configuration.ratio("jobs.time_us").mean == 2
+
+
+@pytest.mark.parametrize(("together", "seeds"), [(0.98, 2), (0.9, 3)])
+def test_a_pair_of_changes_runs_on_only_if_it_may_clearly_beat_its_parts(together, seeds):
+    tried = advice(gains(qps=0.5, agent=together), table=CLUSTER).tried
+    [pair] = [at for at in tried if at.setting.qps and at.setting.has_agent]
+    assert pair.seeds == seeds
+
+
+@pytest.mark.parametrize(("noise", "runs", "share"), [(0, 3, 0.2), (1, 9, 0.265)])
+def test_one_switch_is_run_on_new_seeds_only_if_seeds_matter_there(noise, runs, share):
+    seeds = []
+
+    def time(at, seed):
+        seeds.extend([seed] * at.topology.one_switch)
+        return 20 + noise * seed if at.topology.one_switch else 100
+
+    assert advice(time, table=CLUSTER).ranking[0].share("jobs.time_us").mean == pytest.approx(share)
+    assert seeds == list(range(1, runs + 1))
 
 
 def test_only_the_search_cuts_long_runs_short():
