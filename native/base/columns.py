@@ -4,8 +4,8 @@ import csv
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from native.base.console import warn
 from native.base.errors import BadInput
@@ -17,8 +17,7 @@ _ENDS_WITH_NUMBER = re.compile(r"""[\s,;]"?\d[\d.]*"?\s*$""")
 _SPACED = re.compile(r"\d[ \t]+\d")
 
 
-@dataclass(frozen=True)
-class Row:
+class Row(NamedTuple):
     path: Path
     number: int
     fields: list[str]

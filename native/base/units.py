@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 from decimal import Decimal
+from functools import cached_property
 
 from native.base.errors import BadInput
 
@@ -17,9 +18,13 @@ class Dimension:
     spellings: dict[str, int]  # also read
     limit: str
 
+    @cached_property
+    def _greatest(self) -> Decimal:
+        return self._read(self.limit)
+
     def parse(self, text: str) -> int:
         value = self._read(text)
-        if value > self._read(self.limit):
+        if value > self._greatest:
             raise BadInput(f"the {self.name} '{text}' is over the limit of {self.limit}")
         if value and not round(value):
             raise BadInput(f"the {self.name} '{text}' is under the minimum of {self.format(1)}")
@@ -29,7 +34,7 @@ class Dimension:
         match = _QUANTITY.fullmatch(text)
         if match and not match[2] and not Decimal(match[1]):
             return Decimal(0)
-        scale = match and (self.units | self.spellings).get(match[2])
+        scale = match and (self.units.get(match[2]) or self.spellings.get(match[2]))
         if not match or not scale:
             raise BadInput(
                 f"'{text}' is not a {self.name}: write a number and a unit, such as "

@@ -20,9 +20,10 @@ fg_shaper *fg_shaper_new(fg_pool *pool, fg_node **agents, const fg_address *host
                          fg_tap *output, bool keep_link, fg_time timeout,
                          const struct fg_survey *survey);
 void fg_shaper_free(fg_shaper *shaper);
-/* Takes the reader's records and, once the capture has `ended`, waits for what is still held.
- * Returns true if it stopped early, for the caller to empty the output and the agents' cut logs. */
-bool fg_shaper_run(fg_shaper *shaper, fg_reader *reader, bool ended);
+/* Gives each shaper the reader's records and, once the capture has `ended`, waits for what is still
+ * held. Returns true if it stopped early, for the caller to empty the outputs and the agents' cut
+ * logs. */
+bool fg_shaper_run(fg_shaper *const *shapers, unsigned count, fg_reader *reader, bool ended);
 /* Writes the index of each agent that has cut since the last call, in order. Returns how many. */
 uint32_t fg_shaper_take_cutters(fg_shaper *shaper, uint32_t *indices);
 const fg_shaper_totals *fg_shaper_get_totals(const fg_shaper *shaper);

@@ -1,6 +1,6 @@
 """The capture driver: feeds a capture's packets to agents, on the capture's own clock."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import BinaryIO
 
@@ -24,49 +24,66 @@ class ShaperResult:
     cuts: list[Cut]
 
 
-def drive_agents(
-    capture: Capture,
-    pool: Pool,
-    agents: Mapping[str, Agent],
-    survey: Survey,
-    output: BinaryIO | None = None,
-    keep_link: bool = True,
-    list_cuts: bool = True,
-) -> ShaperResult:
+class Shaper:
     """Puts each agent in front of the host with that address. `output` gets pcap records."""
-    buffer = ffi.new("uint8_t[]", _OUTPUT_BYTES)
-    tap = ffi.new("fg_tap *", {"buffer": buffer, "size": _OUTPUT_BYTES}) if output else ffi.NULL
-    nodes = [agent.c for agent in agents.values()]
-    hosts = [{"bytes": address_bytes(address)} for address in agents]
-    shaper = owned(
-        lib.fg_shaper_new(
-            pool.c, nodes, hosts, len(nodes), tap, keep_link, survey.timeout, survey.c
-        ),
-        lib.fg_shaper_free,
-    )
-    reader = capture.read()
-    cuts: list[Cut] = []
-    # There may be thousands of agents, so each round visits only those that need it.
-    listed, cutters = list(agents.values()), ffi.new("uint32_t[]", len(agents))
-    with_plugins = [agent for agent in listed if agent.algorithm and agent.algorithm.sha256]
+
+    def __init__(
+        self,
+        pool: Pool,
+        agents: Mapping[str, Agent],
+        survey: Survey,
+        output: BinaryIO | None = None,
+        keep_link: bool = True,
+        list_cuts: bool = True,
+    ) -> None:
+        self._agents, self._output, self._list_cuts = list(agents.values()), output, list_cuts
+        self._survey, self._tap = survey, ffi.NULL  # C borrows both
+        if output:
+            self._buffer = ffi.new("uint8_t[]", _OUTPUT_BYTES)
+            self._tap = ffi.new("fg_tap *", {"buffer": self._buffer, "size": _OUTPUT_BYTES})
+        nodes = [agent.c for agent in self._agents]
+        hosts = [{"bytes": address_bytes(address)} for address in agents]
+        self.c = owned(
+            lib.fg_shaper_new(
+                pool.c, nodes, hosts, len(nodes), self._tap, keep_link, survey.timeout, survey.c
+            ),
+            lib.fg_shaper_free,
+        )
+        self._cuts: list[Cut] = []
+        # There may be thousands of agents, so `collect` visits only those that need it.
+        self._cutters = ffi.new("uint32_t[]", len(agents))
+        self._with_plugins = [at for at in self._agents if at.algorithm and at.algorithm.sha256]
+
+    def collect(self) -> None:
+        """Takes what has been made since the last call."""
+        for agent in self._with_plugins:
+            agent.check()
+        if self._list_cuts:
+            for index in self._cutters[0 : lib.fg_shaper_take_cutters(self.c, self._cutters)]:
+                self._cuts += self._agents[index].take_cuts()
+        if self._output:
+            self._output.write(ffi.buffer(self._buffer, self._tap.used))
+            self._tap.used = 0
+
+    def result(self) -> ShaperResult:
+        """Raises if a policy has failed."""
+        for agent in self._agents:
+            agent.check()
+        cuts = sorted(self._cuts, key=lambda cut: cut.time)
+        return ShaperResult(**fields(lib.fg_shaper_get_totals(self.c)), cuts=cuts)
+
+
+def drive(capture: Capture, shapers: Sequence[Shaper]) -> None:
+    """Feeds the capture to all the shapers, in one pass."""
+    reader, pointers = capture.read(), ffi.new("fg_shaper *[]", [at.c for at in shapers])
 
     def run(ended: bool) -> None:
         unfinished = True
         while unfinished:
-            unfinished = lib.fg_shaper_run(shaper, reader.c, ended)
-            for agent in with_plugins:
-                agent.check()
-            if list_cuts:
-                for index in ffi.unpack(cutters, lib.fg_shaper_take_cutters(shaper, cutters)):
-                    cuts.extend(listed[index].take_cuts())
-            if output:
-                output.write(ffi.buffer(buffer, tap.used))
-                tap.used = 0
+            unfinished = lib.fg_shaper_run(pointers, len(pointers), reader.c, ended)
+            for shaper in shapers:
+                shaper.collect()
 
     for _ in reader.chunks():
         run(ended=False)
     run(ended=True)
-    for agent in listed:
-        agent.check()
-    cuts.sort(key=lambda cut: cut.time)
-    return ShaperResult(**fields(lib.fg_shaper_get_totals(shaper)), cuts=cuts)

@@ -13,7 +13,7 @@ from native.base.units import DURATION
 from native.binding.capture import ETHERNET, PCAP_ERA, Capture, write_header
 from native.binding.node import NEVER, Link, Stats
 from native.binding.packet import MAX_FRAME, Pool
-from testbed.capture.shaper import drive_agents
+from testbed.capture.shaper import Shaper, drive
 from testbed.capture.survey import Host, Survey
 
 MAX_HOSTS = 4096
@@ -73,7 +73,7 @@ def learn_thresholds(capture: Capture, survey: Survey, config: AgentConfig) -> d
     pool = _pool(survey, snap=_UNWRITTEN_SNAP)
     watching = config.model_copy(update={"policy": "off"})
     agents = {host.address: _agent(host, watching, pool) for host in _senders(survey)}
-    drive_agents(capture, pool, agents, survey, list_cuts=False)
+    drive(capture, [Shaper(pool, agents, survey, list_cuts=False)])
     percent = config.parameter("percentile")
     # With no gaps, or with timestamps so coarse that most gaps are 0, a host has no threshold.
     found = {address: agent.gap_percentile(percent) for address, agent in agents.items()}
@@ -88,60 +88,80 @@ def shape(
     rate: int | None = None,
     seed: int = 0,
     train: bool = False,
-    *,
-    thresholds: Mapping[str, int] | None = None,
-    list_cuts: bool = True,
 ) -> Shaped:
     """`survey` is the capture's, at the same timeout. `output` gets a pcap file.
 
     Each host's link runs at `rate`, or else at the highest rate that the host was seen to reach,
     which slows only a backlog. To `train` is to learn T from the first gaps, not from all.
-    `thresholds` saves a pass, if the caller has what `learn_thresholds` would give.
     """
     if survey.timeout != config.timeout:
         raise ValueError("the survey is for another timeout")
-    if thresholds is None:
-        thresholds = {} if train else learn_thresholds(capture, survey, config)
-    pool = _pool(survey, MAX_FRAME if output else _UNWRITTEN_SNAP)
-    agents = {}
-    for index, host in enumerate(_senders(survey)):
-        learned = thresholds.get(host.address)
-        own = config.model_copy(update={"threshold": learned}) if learned else config
-        agents[host.address] = agent = _agent(host, own, pool, seed + index)
-        agent.set_link(FABRIC, Link(rate or _link_rate(host)))
+    thresholds = {} if train else learn_thresholds(capture, survey, config)
+    trial = Trial(survey, config, thresholds, output, rate, seed)
+    drive(capture, [trial.shaper])
+    return trial.shaped()
 
-    # An ERF record has a time of its own, which would contradict the new one.
-    mixed = survey.contents.mixed_links or survey.contents.has_erf
-    if output:
-        write_header(output, ETHERNET if mixed else survey.contents.link_type)
-    driven = drive_agents(capture, pool, agents, survey, output, not mixed, list_cuts)
-    drops = sum(sum(agent.counters().drops.values()) for agent in agents.values())
-    stalls = sum(flow.stall_flowlets for flow in survey.flows)
-    warnings = {
-        f"{stalls:,} of the flowlets follow a sender's wait for an ACK timeout or after an RNR "
-        "NAK, and are no use for balancing; `flowgap analyze` says more": stalls,
-        f"{driven.backward:,} timestamps are out of order, and were moved up by at most "
-        f"{DURATION.approximate(driven.furthest_back)}; sort with `reordercap`": driven.backward,
-        f"{driven.unheld:,} RoCEv2 packets were not shaped: they are larger than a jumbo "
-        "frame, or every buffer was in use": driven.unheld,
-        f"{drops:,} packets were dropped, as the link is far too slow; raise its rate": drops,
-        f"it {'has ERF records' if survey.contents.has_erf else 'mixes link types'}, so all "
-        "packets were written as Ethernet frames": mixed and output,
-        "a pcap file's clock wraps in 2106, so later packets were written 136 years earlier": (
-            output and survey.totals.latest >= PCAP_ERA
-        ),
-    }
-    return Shaped(
-        agents={address: agent.stats() for address, agent in agents.items()},
-        cuts=driven.cuts,
-        flowlets_before=sum(flow.flowlets for flow in survey.flows),
-        flowlets=driven.flowlets,
-        warnings=[f"{capture.name}: {text}" for text, applies in warnings.items() if applies]
-        + ([_STRIPING] if config.algorithm.stripes else open_loop_warnings(config)),
-        counters=combined(
-            config.algorithm.counters, [at.algorithm_counters() for at in agents.values()]
-        ),
-    )
+
+class Trial:
+    """The agents for one setting. The arguments are as for `shape`."""
+
+    def __init__(
+        self,
+        survey: Survey,
+        config: AgentConfig,
+        thresholds: Mapping[str, int],
+        output: BinaryIO | None = None,
+        rate: int | None = None,
+        seed: int = 0,
+        list_cuts: bool = True,
+    ) -> None:
+        self.config, self._survey, self._writes = config, survey, output is not None
+        pool = _pool(survey, MAX_FRAME if output else _UNWRITTEN_SNAP)
+        self._agents: dict[str, Agent] = {}
+        for index, host in enumerate(_senders(survey)):
+            learned = thresholds.get(host.address)
+            own = config.model_copy(update={"threshold": learned}) if learned else config
+            self._agents[host.address] = agent = _agent(host, own, pool, seed + index)
+            agent.set_link(FABRIC, Link(rate or _link_rate(host)))
+
+        # An ERF record has a time of its own, which would contradict the new one.
+        self._mixed = survey.contents.mixed_links or survey.contents.has_erf
+        if output:
+            write_header(output, ETHERNET if self._mixed else survey.contents.link_type)
+        self.shaper = Shaper(pool, self._agents, survey, output, not self._mixed, list_cuts)
+
+    def shaped(self) -> Shaped:
+        """Call it once the capture has been driven through `shaper`."""
+        survey, config, agents = self._survey, self.config, self._agents
+        driven = self.shaper.result()
+        drops = sum(sum(agent.counters().drops.values()) for agent in agents.values())
+        stalls = sum(flow.stall_flowlets for flow in survey.flows)
+        furthest = DURATION.approximate(driven.furthest_back)
+        warnings = {
+            f"{stalls:,} of the flowlets follow a sender's wait for an ACK timeout or after an RNR "
+            "NAK, and are no use for balancing; `flowgap analyze` says more": stalls,
+            f"{driven.backward:,} timestamps are out of order, and were moved up by at most "
+            f"{furthest}; sort with `reordercap`": driven.backward,
+            f"{driven.unheld:,} RoCEv2 packets were not shaped: they are larger than a jumbo "
+            "frame, or every buffer was in use": driven.unheld,
+            f"{drops:,} packets were dropped, as the link is far too slow; raise its rate": drops,
+            f"it {'has ERF records' if survey.contents.has_erf else 'mixes link types'}, so all "
+            "packets were written as Ethernet frames": self._mixed and self._writes,
+            "a pcap file's clock wraps in 2106, so later packets were written 136 years earlier": (
+                self._writes and survey.totals.latest >= PCAP_ERA
+            ),
+        }
+        return Shaped(
+            agents={address: agent.stats() for address, agent in agents.items()},
+            cuts=driven.cuts,
+            flowlets_before=sum(flow.flowlets for flow in survey.flows),
+            flowlets=driven.flowlets,
+            warnings=[f"{survey.name}: {text}" for text, applies in warnings.items() if applies]
+            + ([_STRIPING] if config.algorithm.stripes else open_loop_warnings(config)),
+            counters=combined(
+                config.algorithm.counters, [at.algorithm_counters() for at in agents.values()]
+            ),
+        )
 
 
 def open_loop_warnings(config: AgentConfig) -> list[str]:

@@ -98,8 +98,9 @@ typedef struct fg_survey fg_survey;
 
 fg_survey *fg_survey_new(fg_time timeout, bool check_icrc, bool keep_missing);
 void fg_survey_free(fg_survey *survey);
-/* Takes every record that the reader has. False if there is no room for another flow. */
-bool fg_survey_read(fg_survey *survey, fg_reader *reader);
+/* Shows each survey every record that the reader has. False if there is no room for another flow.
+ */
+bool fg_survey_read(fg_survey *const *surveys, unsigned count, fg_reader *reader);
 /* Completes the counts, after the last record. False if memory ran out. */
 bool fg_survey_finish(fg_survey *survey);
 

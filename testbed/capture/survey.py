@@ -1,12 +1,12 @@
 """One pass over a capture that counts its flows' gaps, flowlets and retransmissions."""
 
 from bisect import bisect_left
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import count
 
 from native.base.errors import BadInput
-from native.binding.capture import Capture
+from native.binding.capture import Capture, Contents
 from native.binding.extension import CData, address_text, ffi, fields, lib, owned
 from native.binding.histogram import by_floor, percentile
 
@@ -148,16 +148,34 @@ class Survey:
         follow: Callable[[int], None] | None = None,
     ) -> None:
         """`follow` is for a live capture. It is told the packets so far, and Ctrl-C ends it."""
+        self._begin(capture, timeout, check_icrc)
+        self._read(capture, [self], follow)
+
+    @classmethod
+    def at_each(cls, capture: Capture, timeouts: Sequence[int]) -> list["Survey"]:
+        """A survey at each timeout, from one pass over the capture."""
+        surveys = [cls.__new__(cls) for _ in timeouts]
+        for survey, timeout in zip(surveys, timeouts, strict=True):
+            survey._begin(capture, timeout)
+        cls._read(capture, surveys)
+        return surveys
+
+    def _begin(self, capture: Capture, timeout: int, check_icrc: bool = False) -> None:
         self.name = capture.name
         self.timeout = timeout
         self.check_icrc = check_icrc
         self.c = owned(lib.fg_survey_new(timeout, check_icrc, not capture.once), lib.fg_survey_free)
+
+    @staticmethod
+    def _read(
+        capture: Capture, surveys: Sequence["Survey"], follow: Callable[[int], None] | None = None
+    ) -> None:
         reader = capture.read()
         try:
             for _ in reader.chunks():
-                if not lib.fg_survey_read(self.c, reader.c):
+                if not lib.fg_survey_read([at.c for at in surveys], len(surveys), reader.c):
                     raise BadInput(
-                        f"{self.name}: has more than the limit of {MAX_FLOWS:,} flows; "
+                        f"{capture.name}: has more than the limit of {MAX_FLOWS:,} flows; "
                         "split it with `editcap -c`, or keep some hosts with `tcpdump -r`"
                     )
                 if follow:
@@ -165,9 +183,13 @@ class Survey:
         except KeyboardInterrupt:
             if not follow:
                 raise
+        for survey in surveys:
+            survey._finish(reader.contents())
+
+    def _finish(self, contents: Contents) -> None:
         if not lib.fg_survey_finish(self.c):
             raise MemoryError
-        self.contents = reader.contents()
+        self.contents = contents
         self.totals = Totals(**fields(lib.fg_survey_get_totals(self.c)))
         self.flows = [
             Flow(index, address_text(flow.src), address_text(flow.dst), **fields(flow))

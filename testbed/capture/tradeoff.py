@@ -10,11 +10,15 @@ from native.base.errors import BadInput
 from native.base.units import format_us
 from native.binding.capture import Capture
 from testbed.capture.analysis import doubts
-from testbed.capture.shaping import learn_thresholds, shape
+from testbed.capture.shaper import drive
+from testbed.capture.shaping import Trial, learn_thresholds
 from testbed.capture.survey import Survey
 
 SWITCH_TIMEOUTS = tuple(8_000 * 2**step for step in range(7))  # to 512us
 _SOFTWARE_TIMEOUTS = tuple(2_000_000 * 4**step for step in range(4))  # to 128ms
+# Trials share a pass over the capture, but each has its own state for every flow. To bound the
+# memory, no more go at once than have this many flows between them.
+_FLOWS_AT_ONCE = 2**13
 
 
 @dataclass(frozen=True)
@@ -37,23 +41,31 @@ def weigh(capture: Capture, configs: Sequence[AgentConfig], timeouts: Sequence[i
     warnings, waiting = [], sorted(timeouts or SWITCH_TIMEOUTS)
     # A host's gaps depend on the timeout only through the stand-ins that it allows.
     learned: dict[tuple[str, int], dict[str, int]] = {}
+    at_once = 1  # until the first survey has counted the flows
     while waiting:
-        timeout = waiting.pop(0)
-        survey = Survey(capture, timeout)
-        if not survey.flows:
+        surveys, waiting = Survey.at_each(capture, waiting[:at_once]), waiting[at_once:]
+        if not surveys[0].flows:
             raise BadInput(f"{capture.name}: has no RoCEv2 data packets; capture UDP port 4791")
-        warnings += doubts(survey)
-        for config in configs:
-            timed = config.model_copy(update={"timeout": timeout})
-            if (key := (config.policy, survey.missing_runs)) not in learned:
-                learned[key] = learn_thresholds(capture, survey, timed)
-            shaped = shape(capture, survey, timed, thresholds=learned[key], list_cuts=False)
-            row = {"policy": config.policy, "timeout_us": timeout / 1000}
+        trials = []
+        for survey in surveys:
+            warnings += doubts(survey)
+            for config in configs:
+                timed = config.model_copy(update={"timeout": survey.timeout})
+                if (key := (config.policy, survey.missing_runs)) not in learned:
+                    learned[key] = learn_thresholds(capture, survey, timed)
+                trials.append(Trial(survey, timed, learned[key], list_cuts=False))
+        drive(capture, [trial.shaper for trial in trials])
+        for trial in trials:
+            config, shaped = trial.config, trial.shaped()
+            row = {"policy": config.policy, "timeout_us": config.timeout / 1000}
             rows[config.policy].append(row | shaped.summary())
             warnings += shaped.warnings
-        has_gaps = any(flow.long_gaps > flow.stall_flowlets for flow in survey.flows)
+        longest = surveys[-1]
+        flows = len(longest.flows) + len(longest.tcp_flows)
+        at_once = max(1, _FLOWS_AT_ONCE // (flows * len(configs)))
+        has_gaps = any(flow.long_gaps > flow.stall_flowlets for flow in longest.flows)
         if has_gaps and not waiting and not timeouts:
-            waiting = [longer for longer in _SOFTWARE_TIMEOUTS if longer > timeout][:1]
+            waiting = [longer for longer in _SOFTWARE_TIMEOUTS if longer > longest.timeout][:1]
     findings = [_finding(config, rows[config.policy]) for config in configs]
     findings.append(
         "A capture cannot show whether packets would be reordered, or whether transfers would "

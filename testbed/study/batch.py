@@ -103,7 +103,9 @@ class Batch:
             digest = hashlib.sha256(recipe.encode()).hexdigest()
             kept = self.folder is not None  # or else only the figures are read
             traces = kept and seed == scenario.seed  # a report plots one seed
-            jobs[f"{RUNS}/{digest[:16]}.json.gz"] = Job(settings, inputs, code[0], traces, kept, plugins)
+            jobs[f"{RUNS}/{digest[:16]}.json.gz"] = Job(
+                settings, inputs, code[0], traces, kept, plugins
+            )
         return jobs
 
     def _saved(self, jobs: dict[str, Job]) -> dict[str, Run]:

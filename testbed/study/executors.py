@@ -49,7 +49,9 @@ def run_job(job: Job, parent: int | None = None) -> Outcome:
         scenario = resolve(job.scenario, job.scenario["name"])
         for path, _ in job.inputs.items() - digests(scenario).items():
             return f"{path} has changed or gone; every run needs the same file"
-        return run_virtual(scenario, Watch(leave_if_orphaned, traces=job.traces, findings=job.findings))
+        return run_virtual(
+            scenario, Watch(leave_if_orphaned, traces=job.traces, findings=job.findings)
+        )
     except (BadInput, RunFailed, OSError) as error:
         return str(error)
     except MemoryError:

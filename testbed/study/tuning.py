@@ -143,9 +143,7 @@ def _nominees(remedies: Remedies, ranked: list[Setting]) -> list[Setting]:
     return list(dict.fromkeys([remedies.present, *best.values(), *agents[:1]]))
 
 
-def _entries(
-    remedies: Remedies, ranked: list[Setting], study: Study, ideal: Values
-) -> list[Entry]:
+def _entries(remedies: Remedies, ranked: list[Setting], study: Study, ideal: Values) -> list[Entry]:
     return [
         Entry(at, study[remedies.name(at)], remedies.options(at), remedies.needs(at), ideal)
         for at in ranked

@@ -13,7 +13,7 @@ to a leaf is a spine, and any other is a core; each kind is also numbered in the
 """
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from native.base.columns import Row, expecting, is_number, keep_counted, lines_of, rows
@@ -84,7 +84,7 @@ def read(path: Path, text: str) -> Plan:
 
 def _counts(head: Row) -> _Counts:
     def first(count: int) -> list[int]:
-        return replace(head, fields=head.fields[:count]).integers(_COUNTS)
+        return head._replace(fields=head.fields[:count]).integers(_COUNTS)
 
     if len(head.fields) == 3:
         nodes, switches, links = first(3)

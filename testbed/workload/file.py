@@ -97,12 +97,16 @@ def _by_header(table: Table, network: Topology, config: WorkloadConfig) -> _List
     given = START_UNITS.get(config.start_unit or "")
     start_unit = unit_of(table, start, START, "start_unit", given) if start else None
     numbers = array("d")
+    ids: dict[str, float] = {}  # a long file names the same few hosts again and again
     for row in table.rows():
         cells = row.fields
+        for host in cells[src.index], cells[dst.index]:
+            if host not in ids:
+                ids[host] = _host_id(row, host, network)
         numbers.extend(
             (
-                _host_id(row, cells[src.index], network),
-                _host_id(row, cells[dst.index], network),
+                ids[cells[src.index]],
+                ids[cells[dst.index]],
                 size_in(row, cells[size.index], size_unit),
                 _start(row, cells[start.index], start_unit) if start else 0,
             )

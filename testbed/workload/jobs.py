@@ -38,7 +38,7 @@ def add_job(schedule: Schedule, config: JobConfig, network: Topology, group: int
     job = Collective(schedule, config, network, group, ranks[None], count, computed, late)
     computed[ranks] = tasks.add(ranks, count=count - 1, duration=config.compute + late[ranks])
     tasks.wait(computed[ranks], runs(job.ends[ranks]))
-    first_flow = len(schedule.all_flows)
+    first_flow = schedule.next_flow
     job.add(config.collective, config.size)
     job.keep_servers_in_step(computed, count - 1, first_flow)
     warmed = None

@@ -43,6 +43,11 @@ class Schedule:
         return self._flows.rows
 
     @property
+    def next_flow(self) -> int:
+        """The number that the next flow will get."""
+        return len(self._flows)
+
+    @property
     def flows(self) -> Flows:
         """The flows without the notices. This is valid only after `close`."""
         return self.all_flows[: np.count_nonzero(self.all_flows["serves"] == NOTHING)]

@@ -158,7 +158,7 @@ class _Counters:
         self, schedule: Schedule, config: TrainingConfig, network: Topology, group: int
     ) -> None:
         self._schedule, self._config, self._network, self._group = schedule, config, network, group
-        self._tasks, self._first_flow = schedule.tasks, len(schedule.all_flows)
+        self._tasks, self._first_flow = schedule.tasks, schedule.next_flow
         # The arrays are indexed by host.
         self._started: dict[Operation | None, Rows] = defaultdict(self._no_tasks)
         self._finished: dict[Operation, Rows] = defaultdict(self._no_tasks)

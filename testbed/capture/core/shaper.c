@@ -174,11 +174,11 @@ static void deliver(fg_shaper *shaper, const fg_record *record)
     write_record(shaper, record);
 }
 
-static bool read_record(fg_shaper *shaper, fg_reader *reader)
+static void offer(fg_shaper *shaper, const fg_record *read)
 {
     fg_record *record = &shaper->record;
-    if (!fg_reader_next(reader, record))
-        return false;
+    *record = *read;
+    shaper->waiting = true;
     record->time %= PCAP_ERA; /* as it will be written; an agent's sums need the room too */
     shaper->totals.backward += record->time < shaper->now;
     shaper->totals.furthest_back = fg_max(shaper->totals.furthest_back, shaper->now - record->time);
@@ -187,34 +187,56 @@ static bool read_record(fg_shaper *shaper, fg_reader *reader)
         record->raw_stored = record->stored;
         record->raw_length = record->length;
     }
-    return true;
 }
 
-bool fg_shaper_run(fg_shaper *shaper, fg_reader *reader, bool ended)
+static fg_time next_due(const fg_shaper *shaper)
 {
-    const fg_tap *output = shaper->output;
-    /* A step sends one packet at most, so no agent's log of cuts overflows in one call. */
-    for (int steps = 0; steps < FG_CUT_LOG; steps++) {
-        if (output && output->size - output->used < LARGEST_RECORD)
-            break;
-        shaper->waiting = shaper->waiting || read_record(shaper, reader);
-        fg_time stand_in_due = shaper->stand_ins.timers.next;
-        fg_time due = fg_min(shaper->timers.next, stand_in_due);
-        fg_time arrival = shaper->waiting ? fg_max(shaper->record.time, shaper->now) : FG_NEVER;
-        if (!shaper->waiting && (!ended || !shaper->pool->in_use || due == FG_NEVER))
-            return false;
-        shaper->now = fg_min(due, arrival);
-        if (shaper->timers.next == shaper->now) {
-            serve(shaper, FG_CONTAINER(fg_timers_pop(&shaper->timers, due), host, timer));
-        } else if (stand_in_due == shaper->now) {
-            give_stand_in(shaper);
-        } else {
-            deliver(shaper, &shaper->record);
-            if (shaper->record.headers.kind == FG_KIND_DATA)
-                fg_stand_ins_follow(&shaper->stand_ins, &shaper->record, reader->totals.packets,
-                                    shaper->now);
-            shaper->waiting = false;
+    return fg_min(shaper->timers.next, shaper->stand_ins.timers.next);
+}
+
+/* Does what comes next, which sends one packet at most. `number` is that of the waiting record. */
+static void step(fg_shaper *shaper, uint64_t number)
+{
+    fg_time arrival = shaper->waiting ? fg_max(shaper->record.time, shaper->now) : FG_NEVER;
+    shaper->now = fg_min(next_due(shaper), arrival);
+    if (shaper->timers.next == shaper->now) {
+        serve(shaper, FG_CONTAINER(fg_timers_pop(&shaper->timers, shaper->now), host, timer));
+    } else if (shaper->stand_ins.timers.next == shaper->now) {
+        give_stand_in(shaper);
+    } else {
+        deliver(shaper, &shaper->record);
+        if (shaper->record.headers.kind == FG_KIND_DATA)
+            fg_stand_ins_follow(&shaper->stand_ins, &shaper->record, number, shaper->now);
+        shaper->waiting = false;
+    }
+}
+
+bool fg_shaper_run(fg_shaper *const *shapers, unsigned count, fg_reader *reader, bool ended)
+{
+    /* A round takes one step of each shaper, so no agent's log of cuts overflows in one call. */
+    for (int rounds = 0; rounds < FG_CUT_LOG; rounds++) {
+        bool waiting = false, stepped = false;
+        for (unsigned index = 0; index < count; index++) {
+            const fg_tap *output = shapers[index]->output;
+            if (output && output->size - output->used < LARGEST_RECORD)
+                return true;
+            waiting |= shapers[index]->waiting;
         }
+        fg_record record;
+        bool read = !waiting && fg_reader_next(reader, &record);
+        bool draining = ended && !waiting && !read;
+        for (unsigned index = 0; index < count; index++) {
+            fg_shaper *shaper = shapers[index];
+            if (read)
+                offer(shaper, &record);
+            if (shaper->waiting ||
+                (draining && shaper->pool->in_use && next_due(shaper) != FG_NEVER)) {
+                step(shaper, reader->totals.packets);
+                stepped = true;
+            }
+        }
+        if (!stepped)
+            return false;
     }
     return true;
 }

@@ -48,33 +48,41 @@ static void check_icrc(fg_survey_totals *totals, const fg_record *record, uint64
         totals->first_bad_icrc = number;
 }
 
-bool fg_survey_read(fg_survey *survey, fg_reader *reader)
+/* `number` is the record's in the capture. False if there is no room for another flow. */
+static bool take_record(fg_survey *survey, const fg_record *record, uint64_t number)
 {
     fg_survey_totals *totals = &survey->totals;
-    for (fg_record record; fg_reader_next(reader, &record);) {
-        const fg_headers *headers = &record.headers;
-        if (!fg_is_roce(headers)) {
-            if (headers->kind == FG_KIND_PFC)
-                take_pause(totals, &record);
-            fg_tcp_take(&survey->tcp, &record);
-            continue;
-        }
-        totals->earliest = fg_min(totals->earliest, record.time);
-        totals->latest = fg_max(totals->latest, record.time);
-        if (survey->check_icrc)
-            check_icrc(totals, &record, reader->totals.packets);
-        if (fg_record_is_between_agents(&record)) {
-            totals->agent_messages++;
-            continue;
-        }
-        fg_seen_host *sender = note_sender(survey, &record);
-        if (!sender || (headers->kind == FG_KIND_DATA &&
-                        !fg_survey_take_data(survey, sender, &record, reader->totals.packets)))
-            return false;
-        if (headers->kind == FG_KIND_ACK)
-            fg_survey_take_ack(survey, &record);
-        totals->cnps += headers->kind == FG_KIND_CNP && fg_record_is(&record, fg_is_cnp);
+    const fg_headers *headers = &record->headers;
+    if (!fg_is_roce(headers)) {
+        if (headers->kind == FG_KIND_PFC)
+            take_pause(totals, record);
+        fg_tcp_take(&survey->tcp, record);
+        return true;
     }
+    totals->earliest = fg_min(totals->earliest, record->time);
+    totals->latest = fg_max(totals->latest, record->time);
+    if (survey->check_icrc)
+        check_icrc(totals, record, number);
+    if (fg_record_is_between_agents(record)) {
+        totals->agent_messages++;
+        return true;
+    }
+    fg_seen_host *sender = note_sender(survey, record);
+    if (!sender ||
+        (headers->kind == FG_KIND_DATA && !fg_survey_take_data(survey, sender, record, number)))
+        return false;
+    if (headers->kind == FG_KIND_ACK)
+        fg_survey_take_ack(survey, record);
+    totals->cnps += headers->kind == FG_KIND_CNP && fg_record_is(record, fg_is_cnp);
+    return true;
+}
+
+bool fg_survey_read(fg_survey *const *surveys, unsigned count, fg_reader *reader)
+{
+    for (fg_record record; fg_reader_next(reader, &record);)
+        for (unsigned index = 0; index < count; index++)
+            if (!take_record(surveys[index], &record, reader->totals.packets))
+                return false;
     return true;
 }
 

@@ -31,9 +31,10 @@ class Grouped:
         return self._samples.take(self._order[first:after])
 
     def of_all(self, keys: Rows) -> Rows:
-        if len(keys) == 1:
-            return self[keys[0]]
-        return self._samples.take(self._order[among(self._keys, keys)])
+        first, after = self._keys.searchsorted([keys, keys + 1])
+        counts = after - first
+        places = np.arange(counts.sum()) + np.repeat(after - np.cumsum(counts), counts)
+        return np.asarray(self._samples.take(self._order[places]))
 
 
 @dataclass(frozen=True)
