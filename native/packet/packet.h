@@ -61,10 +61,10 @@ static inline void *fg_loan_end(const fg_packet *packet)
     return loan->buffer;
 }
 
-/* Starts to fetch what nodes read: the packet, and the start of its frame. */
+/* Starts to fetch the packet with its parsed headers, which is all that most nodes read. */
 static inline void fg_prefetch_packet(const fg_packet *packet)
 {
-    fg_prefetch(packet, 3 * FG_CACHE_LINE);
+    fg_prefetch(packet, sizeof *packet);
 }
 
 /* Starts to fetch what fg_lend writes, and the headers. */

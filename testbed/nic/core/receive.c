@@ -23,9 +23,11 @@ void fg_endpoint_prefetch(const fg_node *node, unsigned port, fg_packet *const *
     const fg_endpoint *endpoint = (const fg_endpoint *)node;
     const fg_qp *qp;
     const fg_sender *sender;
-    for (unsigned index = 0; index < count; index++)
+    for (unsigned index = 0; index < count; index++) {
+        __builtin_prefetch(packets[index]->data + FG_CACHE_LINE); /* what follows the BTH */
         if ((qp = qp_by_number(endpoint, &packets[index]->headers)))
             fg_prefetch_between(qp, qp + 1);
+    }
     for (unsigned index = 0; index < count; index++)
         if ((sender = sender_for_reply(endpoint, &packets[index]->headers)))
             fg_prefetch(sender, endpoint->senders.size);
