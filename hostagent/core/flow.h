@@ -40,10 +40,9 @@ typedef struct fg_flow_record {
     uint8_t traffic_class;
     fg_retries retries[2];   /* by `headers.response` */
     fg_time untracked_until; /* packets that no ACK will confirm may be in flight until then */
-    /* These two are large and not always needed, so they lie in arrays of their own, whose pages
-     * take memory only once they are written. `gaps` is NULL if the agent `omits_flow_gaps`. */
+    /* This and the flow's fg_flow_gaps are large and not always needed, so they lie at one index in
+     * two arrays of their own, whose pages take memory only once they are written. */
     fg_flow_acks *acks;
-    fg_flow_gaps *gaps;
     fg_flow view;
 } fg_flow_record;
 

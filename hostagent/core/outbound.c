@@ -11,10 +11,11 @@
 
 static void count_gap(fg_agent_core *core, fg_flow_record *flow, fg_time gap)
 {
-    if (flow->gaps &&
-        ++flow->gaps->counts[fg_histogram_bucket(gap, FG_FLOW_GAP_BITS)] == UINT32_MAX)
+    fg_flow_gaps *own =
+        core->omits_flow_gaps ? NULL : &core->flow_gaps[flow->acks - core->flow_acks];
+    if (own && ++own->counts[fg_histogram_bucket(gap, FG_FLOW_GAP_BITS)] == UINT32_MAX)
         for (unsigned bucket = 0; bucket < FG_FLOW_GAP_BUCKETS; bucket++)
-            flow->gaps->counts[bucket] /= 2;
+            own->counts[bucket] /= 2;
     fg_gap_histogram_add(&core->gaps, gap);
 }
 
@@ -45,7 +46,7 @@ static fg_flow_record *add_flow(fg_agent_core *core, const fg_key *key, fg_time 
     flow->queue.packets = &flow->view.queue;
     flow->acks = &core->flow_acks[index];
     if (!core->omits_flow_gaps)
-        flow->gaps = memset(&core->flow_gaps[index], 0, sizeof *flow->gaps);
+        core->flow_gaps[index] = (fg_flow_gaps){0};
     return flow;
 }
 

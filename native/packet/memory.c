@@ -1,5 +1,6 @@
 #include "native/packet/memory.h"
 
+#include <malloc.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
@@ -9,6 +10,8 @@
 #include "native/packet/util.h"
 
 #define HUGE_PAGE ((size_t)2 << 20)
+/* Up to this size a reserved block goes on huge pages too, since it can waste little there. */
+#define SMALL_BLOCK ((size_t)16 << 10)
 #define CACHE_LINE_PAIR ((size_t)2 * FG_CACHE_LINE) /* CPUs fetch a line's neighbour with it */
 
 static size_t in_lines(size_t size)
@@ -44,8 +47,6 @@ void fg_release(void *block)
  * A region begins at a multiple of REGION_SIZE, and all its blocks begin within that many bytes. So
  * a block's address gives its region. */
 #define REGION_SIZE ((size_t)16 << 20)
-/* Up to this size a reserved block goes on huge pages too, since it can waste little there. */
-#define SMALL_BLOCK ((size_t)16 << 10)
 
 typedef struct {
     size_t size, used;
@@ -121,7 +122,15 @@ static void advise(void *start, size_t size, size_t page, int advice)
 
 void fg_give_back(void *start, size_t size)
 {
-    advise(start, size, (size_t)getpagesize(), MADV_DONTNEED);
+    if (size > SMALL_BLOCK) /* or it would break up a huge page */
+        advise(start, size, (size_t)getpagesize(), MADV_DONTNEED);
+}
+
+void fg_trim_heap(void)
+{
+#ifdef __GLIBC__
+    malloc_trim(0);
+#endif
 }
 
 void fg_ask_for_huge_pages(void *start, size_t size)

@@ -17,6 +17,12 @@ void fg_timers_destroy(fg_timers *timers)
     *timers = (fg_timers){.next = FG_NEVER};
 }
 
+void fg_timers_shrink(fg_timers *timers)
+{
+    size_t spare = (timers->capacity - timers->count) * sizeof *timers->heap;
+    fg_give_back(timers->heap + timers->count + 1, spare);
+}
+
 static void place(fg_timers *timers, uint32_t slot, fg_timer_slot item)
 {
     assert(slot >= 1 && slot <= timers->count && timers->count <= timers->capacity);

@@ -22,6 +22,8 @@ typedef struct {
 bool fg_timers_init(fg_timers *timers, size_t capacity);
 /* Frees the heap. What remains is a valid, empty set of timers with a capacity of zero. */
 void fg_timers_destroy(fg_timers *timers);
+/* Gives back the memory that timers no longer in the heap have used. */
+void fg_timers_shrink(fg_timers *timers);
 /* Sets or moves a timer. FG_NEVER cancels it. */
 void fg_timers_set(fg_timers *timers, fg_timer *timer, fg_time at);
 /* Takes out the earliest timer if it is due, else gives NULL. */

@@ -105,10 +105,14 @@ typedef struct {
 typedef struct {
     fg_time start, duration;
     uint64_t count;
+    uint16_t overlap; /* how many earlier runs may still be in progress when one begins */
+} fg_task_timing;
+
+typedef struct {
+    uint32_t timing;                 /* among the plan's, as many tasks share one */
     uint32_t first_wait, wait_count; /* among the plan's */
     uint32_t counter;
-    int32_t qp;       /* the QP whose stream this task gates, or -1 */
-    uint16_t overlap; /* how many earlier runs may still be in progress when one begins */
+    int32_t qp; /* the QP whose stream this task gates, or -1 */
 } fg_task;
 
 typedef struct {
@@ -126,6 +130,7 @@ typedef struct {
     const fg_connection *connections;
     const fg_stream *streams; /* in order of `start` */
     const fg_task *tasks;
+    const fg_task_timing *timings;
     const fg_wait *waits;
     const fg_threshold *thresholds;
     fg_task_result *task_results;

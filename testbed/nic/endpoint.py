@@ -37,6 +37,7 @@ class Endpoint(Node):
             "task_count": len(plan.tasks.tasks),
             "counter_count": plan.tasks.counter_count,
             "tasks": ffi.from_buffer("fg_task[]", plan.tasks.tasks),
+            "timings": ffi.from_buffer("fg_task_timing[]", plan.tasks.timings),
             "waits": ffi.from_buffer("fg_wait[]", plan.tasks.waits),
             "thresholds": ffi.from_buffer("fg_threshold[]", plan.tasks.thresholds),
             "task_results": ffi.from_buffer("fg_task_result[]", plan.tasks.results),

@@ -25,7 +25,8 @@ _RUNS, _ARRIVED, _ACKED = range(_KINDS := 3)
 
 
 TASK_RESULT = struct_dtype("fg_task_result")
-_C_TASK, _C_WAIT, _THRESHOLD = map(struct_dtype, ("fg_task", "fg_wait", "fg_threshold"))
+_C_TASK, _TIMING = struct_dtype("fg_task"), struct_dtype("fg_task_timing")
+_C_WAIT, _THRESHOLD = struct_dtype("fg_wait"), struct_dtype("fg_threshold")
 _TASK = np.dtype(
     [(name, np.int64) for name in ("count", "start", "duration")]
     + [(name, np.int32) for name in ("host", "gates", "joins", "overlap")]
@@ -140,6 +141,7 @@ class HostTasks:
     """One endpoint's tasks, laid out for C. The endpoint fills in `results`."""
 
     tasks: Rows
+    timings: Rows
     waits: Rows
     thresholds: Rows
     results: Rows
@@ -212,6 +214,17 @@ class Counters:
         return self._local.take(counters)
 
 
+def _shared_timings(tasks: Rows) -> tuple[Rows, Rows]:
+    """Timings, and each task's place among them. Consecutive tasks mostly share one."""
+    names = _TIMING.names or ()
+    differs = np.ones(len(tasks), bool)
+    differs[1:] = np.any([tasks[name][1:] != tasks[name][:-1] for name in names], axis=0)
+    timings = np.zeros(np.count_nonzero(differs), _TIMING)
+    for name in names:
+        timings[name] = tasks[name][differs]
+    return timings, np.cumsum(differs, dtype=np.int32) - 1
+
+
 class TasksByHost:
     """A run's tasks and their results, in order of host. `qps` has each flow's QP at its source."""
 
@@ -226,8 +239,8 @@ class TasksByHost:
         self._bounds = by_host.bounds
 
         self._tasks = tasks = np.zeros(len(rows), _C_TASK)
-        for name in "count", "start", "duration", "overlap":
-            tasks[name] = rows[name][numbers]
+        self._timings, timing_of = _shared_timings(rows)
+        tasks["timing"] = timing_of[numbers]
         tasks["qp"], joins = np.append(qps, NOTHING)[rows["gates"][numbers]], rows["joins"][numbers]
         tasks["counter"] = counters.local(runs(np.where(joins == NOTHING, numbers, joins)))
         waiting = self._positions[waits["task"]]
@@ -246,11 +259,11 @@ class TasksByHost:
         return self._results.take(self._positions[tasks])
 
     def durations(self, tasks: Rows) -> Rows:
-        return self._tasks["duration"][self._positions[tasks]]
+        return self._timings["duration"].take(self._tasks["timing"][self._positions[tasks]])
 
     @property
     def longest_duration(self) -> int:
-        return int(self._tasks["duration"].max(initial=0))
+        return int(self._timings["duration"].max(initial=0))
 
     def local_gates(self, flows: Rows, hosts: Rows) -> Rows:
         """The place of each flow's gate among the tasks of its source, or else NOTHING."""
@@ -261,5 +274,7 @@ class TasksByHost:
 
     def of(self, host: int) -> HostTasks:
         own, waits = self._parts[host], self._waits[self._wait_parts[host]]
-        counters = self._counter_counts[host]
-        return HostTasks(self._tasks[own], waits, self._thresholds, self._results[own], counters)
+        results, counters = self._results[own], self._counter_counts[host]
+        return HostTasks(
+            self._tasks[own], self._timings, waits, self._thresholds, results, counters
+        )

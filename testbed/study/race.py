@@ -32,7 +32,7 @@ class Race:
     """Rivals compete within their kind, and with the kinds that need only a part of what they need.
 
     A kind has a bit for each thing that a change needs of the operator, such as a switch setting
-    or agents. So the best of each simple kind runs every seed.
+    or agents, with higher bits for the harder things. The best of each simple kind runs every seed.
     """
 
     def __init__(self, name: str, baseline: Scenario, batch: Batch, goal: str) -> None:
@@ -78,7 +78,9 @@ class Race:
     def _has_lost(self, rival: Configuration, kind: int) -> bool:
         seeds, goal = len(rival.runs), self._goal
         ours = standing(rival, goal)
-        best = min(standing(at, goal, seeds) for at in self._kinds[kind] if len(at.runs) >= seeds)
+        best = self._best([kind], seeds)
+        if ours > best:  # and if its kind is far behind an easier one, its leader is enough
+            best = self._best([other for other in self._kinds if other <= kind], seeds)
         *_, base = standing(self._baseline, goal, seeds)
         margin = CLEAR_LOSS if base - ours[2] >= LEAST_GAIN * abs(base) else CLEAR_LOSS / 2
         if ours[:2] > best[:2] or ours[2] - best[2] > abs(best[2]) * margin / seeds:
@@ -89,6 +91,10 @@ class Race:
             if other & kind == other
             for leader in leaders
         )
+
+    def _best(self, kinds: list[int], seeds: int) -> Standing:
+        entered = (at for kind in kinds for at in self._kinds[kind] if len(at.runs) >= seeds)
+        return min(standing(at, self._goal, seeds) for at in entered)
 
     def _cannot_catch_up(self, rival: Configuration, leader: Configuration, gain: float) -> bool:
         """Whether the remaining seeds are too few for the rival to beat the leader by this share.

@@ -112,12 +112,13 @@ int LLVMFuzzerTestOneInput(const uint8_t *input, size_t size)
         };
     fg_stream streams[STREAMS];
     fg_task tasks[STREAMS];
+    fg_task_timing timings[STREAMS];
     const fg_threshold thresholds[] = {{.per = 1, .every = 1}, {.per = 1, .every = 2}};
     const fg_wait waits[] = {{.counter = 1}, {.counter = 2, .threshold = 1}};
     for (uint32_t at = 0; at < STREAMS; at++) {
         streams[at] = pick_stream(&script, at);
-        tasks[at] = (fg_task){
-            .duration = 500 * at, .count = streams[at].count, .wait_count = 1 + at, .qp = at};
+        timings[at] = (fg_task_timing){.duration = 500 * at, .count = streams[at].count};
+        tasks[at] = (fg_task){.timing = at, .wait_count = 1 + at, .qp = at};
     }
     fg_task_result task_results[STREAMS] = {0};
     fg_stream_result results[STREAMS] = {0};
@@ -130,6 +131,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *input, size_t size)
         .task_count = STREAMS,
         .counter_count = 1 + STREAMS,
         .tasks = tasks,
+        .timings = timings,
         .waits = waits,
         .thresholds = thresholds,
         .task_results = task_results,

@@ -35,6 +35,7 @@ static bool init_worker(fg_sim *sim, fg_worker *worker, fg_pool *pool)
 fg_sim *fg_sim_new(fg_node **nodes, unsigned count, fg_pool **pools, unsigned threads,
                    uint64_t seed)
 {
+    fg_trim_heap();
     fg_sim *sim = fg_allocate(sizeof *sim);
     if (!sim)
         return NULL;

@@ -20,11 +20,12 @@ bool fg_tasks_init(fg_tasks *tasks, const fg_endpoint_plan *plan, uint64_t *left
     uint32_t end_count = 0;
     for (uint32_t index = 0; index < plan->task_count; index++) {
         const fg_task *task = &plan->tasks[index];
-        fg_timers_set(&tasks->timers, &tasks->states[index].timer, task->start);
+        const fg_task_timing *timing = &plan->timings[task->timing];
+        fg_timers_set(&tasks->timers, &tasks->states[index].timer, timing->start);
         tasks->states[index].first_end = end_count;
-        end_count += task->overlap;
+        end_count += timing->overlap;
         tasks->wait_count += task->wait_count;
-        *left += task->count && task->qp < 0;
+        *left += timing->count && task->qp < 0;
     }
     return (tasks->ends = fg_allocate(end_count * sizeof *tasks->ends));
 }
@@ -101,34 +102,37 @@ static inline void end_run(fg_tasks *tasks, const fg_task *task, fg_task_result 
     if (!result->runs++)
         result->first = now;
     result->last = now;
-    *tasks->left -= result->runs == task->count && task->qp < 0;
+    *tasks->left -= task->qp < 0 && result->runs == tasks->plan->timings[task->timing].count;
     fg_tasks_raise(tasks, task->counter, tasks->counters[task->counter].value + 1);
 }
 
-static fg_time *end_of(fg_tasks *tasks, const fg_task *task, fg_task_state *state, uint64_t run)
+static fg_time *end_of(fg_tasks *tasks, const fg_task_timing *timing, fg_task_state *state,
+                       uint64_t run)
 {
-    return &tasks->ends[state->first_end + run % task->overlap];
+    return &tasks->ends[state->first_end + run % timing->overlap];
 }
 
 /* Ends the run whose time is up, if any, and begins all that can begin. */
 static void advance(fg_tasks *tasks, const fg_task *task, fg_task_state *state,
                     fg_task_result *result, bool time_is_up, fg_time now)
 {
+    const fg_task_timing *timing = &tasks->plan->timings[task->timing];
     if (time_is_up && state->running) {
         end_run(tasks, task, result, now);
         if (--state->running)
-            fg_timers_set(&tasks->timers, &state->timer, *end_of(tasks, task, state, result->runs));
+            fg_timers_set(&tasks->timers, &state->timer,
+                          *end_of(tasks, timing, state, result->runs));
     }
-    while (!state->listed && state->running <= task->overlap) {
+    while (!state->listed && state->running <= timing->overlap) {
         uint64_t run = result->runs + state->running;
-        if (run == task->count || !is_ready(tasks, task, state, run))
+        if (run == timing->count || !is_ready(tasks, task, state, run))
             break;
-        if (!task->duration)
+        if (!timing->duration)
             end_run(tasks, task, result, now);
         else if (state->running++)
-            *end_of(tasks, task, state, run) = now + task->duration;
+            *end_of(tasks, timing, state, run) = now + timing->duration;
         else
-            fg_timers_set(&tasks->timers, &state->timer, now + task->duration);
+            fg_timers_set(&tasks->timers, &state->timer, now + timing->duration);
     }
 }
 
@@ -142,6 +146,9 @@ int32_t fg_tasks_run(fg_tasks *tasks, fg_time now)
             state->listed = false;
         } else if (tasks->timers.next <= now) {
             state = FG_CONTAINER(fg_timers_pop(&tasks->timers, now), fg_task_state, timer);
+            /* Each task has had a timer for its start, but few will need one again. */
+            if (++tasks->timers_due == tasks->plan->task_count)
+                fg_timers_shrink(&tasks->timers);
         } else {
             return -1;
         }

@@ -31,6 +31,7 @@ typedef struct {
     /* For each task whose runs overlap, a ring with the times at which all but the oldest end. */
     fg_time *ends;
     fg_timers timers;
+    uint64_t timers_due; /* so far */
     uint32_t wait_count;
     uint64_t *left; /* counts the unfinished tasks, other than streams' gates */
 } fg_tasks;
