@@ -80,6 +80,16 @@ class Links:
     def slow(self) -> Rows:
         return np.asarray(self.rate < _SLOW_SHARE * self.usual_rate)
 
+    @cached_property
+    def avoided(self) -> Rows:
+        """The links that pinning kept all traffic off. A host that does not pin may use any."""
+        scenario = self._fabric.scenario
+        named = scenario.agent.avoided(scenario.described_network) if scenario.pins else set()
+        avoided = np.zeros(len(self.ports), bool)
+        for link in np.flatnonzero(self.bytes == 0).tolist() if named else ():
+            avoided[link] = any(at <= set(self.ends(link)) for at in named)
+        return avoided
+
     def queue_times(self, link: int) -> dict[int, int]:
         """For how long its queue had each length. A NIC keeps no queue of packets."""
         name, port = self.ports[link]

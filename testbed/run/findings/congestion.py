@@ -130,14 +130,18 @@ class Congestion:
             loads, key=lambda at: at.demand / max(at.capacity, 1) * _OVERLOAD ** (at.link == link)
         )
         limit = _FULL if self.is_sprayed(link, flows[0]) else _OVERLOAD
-        if fullest.demand > limit * fullest.capacity or len(self.parallel(link)) == 1:
+        if fullest.demand > limit * fullest.capacity or len(self.usable(link)) <= 1:
             return fullest
         return Bottleneck("collision", link, link, flows)
 
     def _room(self, link: int) -> float:
         """The capacity of a link and its parallels. A slow one among them is another matter."""
-        links, parallel = self._links, self.parallel(link)
-        return float(links.usual_rate[parallel][~links.failed[parallel]].sum())
+        return float(self._links.usual_rate[self.usable(link)].sum())
+
+    def usable(self, link: int) -> list[int]:
+        """Those of a link and its parallels that did not go down, and that were not avoided."""
+        links = self._links
+        return [at for at in self.parallel(link) if not (links.failed[at] or links.avoided[at])]
 
     def senders(self, link: int) -> list[int]:
         """The hosts whose flows met at a bottleneck."""

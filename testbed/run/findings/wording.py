@@ -114,10 +114,11 @@ class Wording:
 
     def _collision(self, matter: Matter) -> Words:
         link, congestion = matter.link, self._congestion
-        flows, count = congestion.bottleneck(link).flows, len(congestion.parallel(link))
+        flows, count = congestion.bottleneck(link).flows, len(congestion.usable(link))
+        links = "usable links" if count < len(congestion.parallel(link)) else "links"
         return (
             f"Hash collision on {self._link(link)}: {self._whose(flows)} took this one link, "
-            f"although the {count} links {self._crossing(link)} had room for all their traffic.",
+            f"although the {count} {links} {self._crossing(link)} had room for all their traffic.",
             "Spread the flows over the links: choose their source ports, use more QPs, or turn on "
             "adaptive routing. `flowgap tune` tries each of these on this scenario, and prints "
             "the settings that work best.",
@@ -133,11 +134,13 @@ class Wording:
     def _uplink_capacity(self, matter: Matter) -> Words:
         found = self._congestion.bottleneck(matter.link)
         parallel = self._congestion.parallel(found.link)
-        count, failed = len(parallel), int(self._links.failed[parallel].sum())
+        down, avoided = self._links.failed[parallel], self._links.avoided[parallel]
+        unusable = {"down": down.sum(), "avoided": (avoided & ~down).sum()}
+        without = " and ".join(f"{count} {why}" for why, count in unusable.items() if count)
         return (
-            f"Too little uplink capacity: the {counted(count, 'link')} "
+            f"Too little uplink capacity: the {counted(len(parallel), 'link')} "
             f"{self._crossing(found.link)} can carry {RATE.approximate(found.capacity)}"
-            f"{f' with {failed} down' * bool(failed)}, and the hosts had about "
+            f"{without and ' with '}{without}, and the hosts had about "
             f"{RATE.approximate(float(f'{found.demand:.2g}'))} to send. The worst queue was on "
             f"{self._link(matter.link)}.",
             "Better balancing cannot make up for that. Add uplinks or faster ones, or place the "

@@ -64,6 +64,15 @@ def test_a_collision_names_its_flows_and_no_others():
     assert taken == [found["link"][1]] * 2
 
 
+@pytest.mark.parametrize("avoid", ["leaf0:spine1", "spine1"])
+def test_an_avoided_link_gives_no_room(avoid):
+    flows = [flow(at, at + 4, qps=3) for at in range(4)]
+    result = run(flows, policy="pin", avoid=avoid, **{"topology.spines": 4})
+    findings = {at["cause"]: at["text"] for at in result.summary["findings"]}
+    assert "collision" not in findings
+    assert "can carry 300Gbps with 1 avoided" in findings["uplink_capacity"]
+
+
 def test_links_count_what_crossed_them_at_the_rates_that_they_had():
     halved = [{"at": "0us", "link": ["leaf0", "h1"], "rate": "50Gbps"}]
     result = run([flow(0, 1, "4MB"), flow(2, 3, "1MB")], events=halved, cc="none")
