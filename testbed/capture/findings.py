@@ -166,7 +166,9 @@ def _flowlets(survey: Survey) -> Iterator[str]:
     stalls = sum(flow.stall_flowlets for flow in flows)
     flowlets = sum(flow.switch_flowlets for flow in flows) - stalls
     moves = flowlets - sum(flow.connections for flow in flows)
-    acked = sum(flow.acked_flowlets for flow in flows)
+    # An ACK that precedes its packet shows that the flow's ACKs do not tell what was in flight.
+    early = sum(flow.acked_early for flow in flows)
+    acked = sum(flow.acked_flowlets for flow in flows if not flow.acked_early)
     size = sum(flow.bytes for flow in flows)
     pinned = sum(flow.largest_flowlet for flow in flows) / size
     if not moves and stalls:
@@ -206,4 +208,9 @@ def _flowlets(survey: Survey) -> Iterator[str]:
             "spray them and may reorder them. Try a longer --timeout."
         )
     else:
-        yield f"{switch} can move these flows: it sees {seen}. Each can take another path."
+        yield f"{switch} can move these flows: it sees {seen}. Each can take another path." + (
+            " The capture cannot show whether that would reorder packets, because it has "
+            f"{counted(early, 'data packet')} that an earlier ACK already acknowledges. That "
+            "happens after `flowgap shape`, or if the two directions were stamped by different "
+            "clocks."
+        ) * bool(early)

@@ -33,6 +33,7 @@ typedef struct {
     uint64_t switch_flowlets, largest_flowlet; /* the second in bytes, and not ended by a stall */
     uint64_t stall_flowlets; /* those that began after an ACK timeout or an RNR NAK's delay */
     uint64_t acked_flowlets; /* those that began with none of the flow's packets in flight */
+    uint64_t acked_early;    /* new packets that come after their own ACK */
     bool shares_port;        /* with another QP that sent at the same time */
     uint16_t shared_port;
 } fg_flow_survey;

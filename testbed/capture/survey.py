@@ -73,6 +73,7 @@ class Flow:
     long_gaps: int = 0
     stall_flowlets: int = 0
     acked_flowlets: int = 0
+    acked_early: int = 0
     shared_port: int = 0
     shares_port: bool = False
     connections: int = 1

@@ -115,6 +115,7 @@ static void take_reliable(fg_survey *survey, fg_seen_flow *flow, const fg_record
     fg_sequence_step step;
     survey->out_of_memory |= !fg_sequence_follow(sequence, record, &step);
     flow->not_only_reads |= !headers->response && step.novelty == FG_PSN_NEW && !sequence->reading;
+    flow->survey.acked_early += step.novelty == FG_PSN_NEW && fg_sequence_is_all_acked(sequence);
     flow->survey.retransmissions += step.novelty == FG_PSN_AGAIN;
     flow->survey.out_of_order += step.novelty == FG_PSN_LATE;
     if (step.filled.after_packet)

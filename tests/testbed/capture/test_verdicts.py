@@ -52,6 +52,16 @@ def analyze(save):
     return run
 
 
+@pytest.mark.parametrize("early", [False, True])
+def test_acks_that_precede_their_packets_prove_no_move_safe(analyze, early):
+    data = [packet for at in range(4) for packet in message(at * MS, 100 + 10 * at, 10)]
+    apart = 10 * US if early else MS
+    text = analyze(data + [(20 * US + at * apart, ack(109 + 10 * at)) for at in range(4)])["text"]
+    assert "can move these flows: it sees 4 flowlets" in text
+    assert ("cannot put packets out of order" in text) == (not early)
+    assert ("30 data packets that an earlier ACK already acknowledges" in text) == early
+
+
 @pytest.mark.parametrize("psn", [100, 2**24 - 1000])
 def test_packets_that_the_recorder_missed_are_no_gap(analyze, psn):
     found = analyze([*in_bursts(message(0, psn, 2400)), (3 * MS, ack((psn + 2399) % 2**24))])
