@@ -25,10 +25,10 @@ class MPRDMA(flowgap.CongestionControl):
         self.marks += ack.marked
         self.resize(qp, window + ack.bytes * (-self.decrease if ack.marked else self.mtu / window))
         if ack.ends_round and ack.marked:
-            self.note(f"Marks have brought the window to {qp.window} bytes.")
+            self.note(f"ECN marks have brought the window to {qp.window} bytes.")
 
     def on_timeout(self, qp: flowgap.QP) -> None:
-        self.note("Halves the window after a timeout.")
+        self.note("MPRDMA halves the window after a timeout.")
         self.resize(qp, qp.state["window"] / 2)
 
     def resize(self, qp: flowgap.QP, window: float) -> None:

@@ -33,7 +33,10 @@ class Hopper(flowgap.Policy):
         # Both pings left together, so the first to return has the faster path.
         congested = flow.state.get("probing") and flow.rtt > self.move_at * flow.base_rtt
         if congested and rtt < self.margin * flow.rtt:
-            self.note(f"Moves to port {source_port}, whose RTT is {rtt} ns against {flow.rtt}.")
+            self.note(
+                f"Hopper moves the flow to source port {source_port}, "
+                f"whose RTT is {rtt} ns instead of {flow.rtt} ns."
+            )
             self.moves += 1
             flow.source_port = source_port
             # After this wait, packets on the faster path can no longer overtake the earlier ones.

@@ -46,7 +46,7 @@ class Reps(flowgap.Policy):
     def on_ack(self, flow: flowgap.Flow, ack: flowgap.Answer) -> None:
         port = flow.state["sent"].pop(ack.psn % 2**14, None)
         if flow.state.pop("marked", ack.marked):
-            self.note(f"Gives up port {port}, because PSN {ack.psn} was marked.")
+            self.note(f"REPS drops source port {port}, because PSN {ack.psn} was marked.")
         elif port:
             flow.state["unused"].append(port)
             flow.state["good"].append(port)

@@ -36,7 +36,9 @@ void fg_inbound_undo_pairing(fg_pairings *pairings, fg_pairing *pairing, fg_time
 {
     fg_agent_core *core = FG_CONTAINER(pairings, fg_agent_core, acks.pairings);
     fg_flow_record *flow = fg_flow_of_pairing(pairing);
-    FG_NOTE(&core->view, &flow->view, "Forgets its RTTs: the ACKs were another flow's.");
+    FG_NOTE(
+        &core->view, &flow->view,
+        "The agent discards the flow's RTT samples, because they came from another flow's ACKs.");
     core->stats.pairings_undone++;
     /* The RTT samples were false, so all that was built on them goes. */
     flow->acks->peer->base_rtt.least = (fg_windowed_filter){0};
@@ -90,7 +92,9 @@ static bool absorb_cnp(fg_agent_core *core, const fg_packet *cnp, fg_time now)
     if (flow && policy->on_cnp)
         policy->on_cnp(&core->view, &flow->view, now);
     if (flow && policy->absorbs_cnp && policy->absorbs_cnp(&core->view, &flow->view, now)) {
-        FG_NOTE(&core->view, cnp, "Keeps a CNP from the NIC, as the policy deals with it.");
+        FG_NOTE(
+            &core->view, cnp,
+            "The agent withholds a CNP from the NIC, because the policy handles this congestion.");
         core->stats.cnps_absorbed++;
         return true;
     }

@@ -132,7 +132,8 @@ static void complete_cut(fg_agent_core *core, fg_flow_record *flow, fg_time now)
         .source_port = port ? port : packet->headers.source_port,
     };
     fg_cut_log_add(&core->cuts, &cut);
-    FG_NOTE(&core->view, packet, "Ends its pause after a gap of %.1f us.", cut.gap / 1e3);
+    FG_NOTE(&core->view, packet, "The agent lets the flow send again, after a gap of %.1f us.",
+            cut.gap / 1e3);
     flow->gaps_injected++;
     core->stats.gaps_injected++;
 }
@@ -143,7 +144,9 @@ static fg_time advance_cut(fg_agent_core *core, fg_flow_record *flow, fg_time no
     fg_agent *agent = &core->view;
     if (core->detects_masked_gaps && fg_gap_is_masked(flow, agent->settings.timeout, now)) {
         flow->view.cutting = false;
-        FG_NOTE(agent, &flow->view, "Drops its pause: other packets of its 5-tuple fill the gap.");
+        FG_NOTE(agent, &flow->view,
+                "The agent cancels the pause, because other packets with the same addresses and "
+                "ports would hide the gap from the switch.");
         core->stats.gaps_masked++;
         return now;
     }

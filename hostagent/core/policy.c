@@ -47,7 +47,7 @@ void fg_change_port(fg_agent *agent, fg_flow *flow)
     if (agent->settings.repath == FG_REPATH_NONE)
         return;
     flow->source_port = fg_random_source_port(agent);
-    FG_NOTE(agent, flow, "Gives the flow source port %u.", flow->source_port);
+    FG_NOTE(agent, flow, "The agent changes the flow's UDP source port to %u.", flow->source_port);
     fg_core_of(agent)->stats.ports_changed++;
 }
 
@@ -61,7 +61,8 @@ void fg_ping(fg_agent *agent, const fg_packet *like, uint16_t source_port, fg_ti
 void fg_give_up_cut(fg_agent *agent, fg_flow *flow)
 {
     if (flow->cutting)
-        FG_NOTE(agent, flow, "Gives up its pause, as it may hold the flow no longer.");
+        FG_NOTE(agent, flow,
+                "The agent ends the pause early, because the flow's packets must leave now.");
     fg_core_of(agent)->stats.gaps_given_up += flow->cutting;
     flow->cutting = false;
 }

@@ -93,7 +93,8 @@ static void release_early(fg_resequencer *resequencer, stream_entry *stream, fg_
 static void give_up_hole(fg_resequencer *resequencer, stream_entry *stream, fg_time now)
 {
     FG_NOTE(resequencer->agent, stream->order.early.head,
-            "Stops waiting for PSN %u, which is missing.", fg_stream_missing_psn(&stream->order));
+            "The agent stops waiting for the missing PSN %u, and releases the packets after it.",
+            fg_stream_missing_psn(&stream->order));
     fg_stream_skip_hole(&stream->order);
     release_early(resequencer, stream, now);
 }
@@ -364,7 +365,8 @@ static void on_timer(fg_resequencer *resequencer, stream_entry *stream, fg_time 
         send_message(resequencer, fg_make_query(&resequencer->agent->node, first, port,
                                                 fg_stream_missing_psn(order),
                                                 now - fg_hole_opened(order, first)));
-        FG_NOTE(resequencer->agent, first, "Asks the sender's agent whether PSN %u is lost.",
+        FG_NOTE(resequencer->agent, first,
+                "The agent asks the sender's agent whether PSN %u is lost.",
                 fg_stream_missing_psn(order));
         resequencer->stats->hole_queries++;
         stream->last_query = now;

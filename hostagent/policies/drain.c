@@ -29,10 +29,13 @@ static fg_time gap_to_move(const fg_agent *agent)
 }
 
 static const char *const reasons[] = {
-    [FG_WATCHING] = "Goes back to watching, as holding the flow is no longer called for",
-    [FG_CONTAINING] = "Holds the flow to a window, as its path is congested",
-    [FG_MOVING] = "Drains the flow to move it, as its path has cost it more than a move will",
-    [FG_RESTING] = "Rests and leaves the congestion to the NIC, as it has found no better path",
+    [FG_WATCHING] = "The agent lets the flow send freely again, and only watches its RTT",
+    [FG_CONTAINING] =
+        "The agent limits the flow's packets in flight, because its path is congested",
+    [FG_MOVING] = "The agent holds the flow in order to move it, because its path has cost more "
+                  "time than a move will",
+    [FG_RESTING] = "The agent leaves the congestion to the NIC for a while, because it has found "
+                   "no better path",
 };
 
 /* Without a probe, this is for a CNP. */
@@ -79,9 +82,10 @@ void fg_drain_measured(fg_agent *agent, fg_flow *flow, const fg_probe *probe, fg
     enum fg_control_state was = state->controller.state;
     state->decision = fg_controller_update(&state->controller, &sample);
     if (state->controller.state != was)
-        FG_NOTE(agent, flow, "%s (%sRTT %.1f us, base RTT %.1f us, window %.0f packets).",
-                reasons[state->controller.state], probe ? "" : "a CNP, ", sample.rtt / 1e3,
-                sample.base_rtt / 1e3, state->decision.window);
+        FG_NOTE(agent, flow,
+                "%s. %s RTT is %.1f us, the base RTT is %.1f us, and the window is %.0f packets.",
+                reasons[state->controller.state], probe ? "The" : "A CNP has come, the",
+                sample.rtt / 1e3, sample.base_rtt / 1e3, state->decision.window);
     if (was != FG_RESTING && state->controller.state == FG_RESTING)
         fg_count_backoff(agent);
 }
@@ -155,7 +159,8 @@ static void on_retransmission(fg_agent *agent, fg_flow *flow, uint32_t psn, fg_t
     const fg_flow_acks *acks = fg_acks_of(flow);
     bool timed_out = fg_is_paired(&acks->pairing) ? !acks->recovering
                                                   : psn == fg_psn_add(acks->pairing.acked, 1);
-    FG_NOTE(agent, flow, "Stops holding the flow, as the NIC resends after a %s.",
+    FG_NOTE(agent, flow,
+            "The agent stops holding the flow, because the NIC is resending after a %s.",
             timed_out ? "timeout" : "NAK");
     if (timed_out && agent->settings.repath == FG_REPATH_PORT)
         fg_change_port(agent, flow);

@@ -30,8 +30,8 @@ bool fg_hf2t_stretches(fg_agent *agent, const fg_flow *flow, uint64_t *x, fg_tim
         !natural && threshold && is_long(threshold, FG_PARAMETER(agent, FG_HF2T_ALPHA), *x, gap);
     if (stretch)
         FG_NOTE(agent, flow,
-                "Stretches a gap of %.2f us, which is long for packet %.0f of a flowlet (threshold "
-                "%.2f us).",
+                "The agent stretches a gap of %.2f us, because that is long for packet %.0f of a "
+                "flowlet. The threshold is %.2f us.",
                 gap / 1e3, (double)*x, threshold / 1e3);
     if (natural || stretch)
         *x = 0;

@@ -20,7 +20,7 @@ static bool cuts_before(fg_agent *agent, fg_flow *flow, const fg_packet *packet,
     bool natural = gap > agent->settings.timeout;
     bool cut = !natural && state->bytes >= (state->at_boundary ? period - period / 4 : period);
     if (cut)
-        FG_NOTE(agent, flow, "Pauses the flow, as its flowlet has reached %.0f KiB.",
+        FG_NOTE(agent, flow, "The agent pauses the flow, because its flowlet has reached %.0f KiB.",
                 state->bytes / 1024.0);
     state->bytes = (cut || natural ? 0 : state->bytes) + packet->length;
     state->at_boundary = fg_opcode_ends_message(packet->headers.opcode);

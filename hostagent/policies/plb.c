@@ -87,7 +87,8 @@ static void departs(fg_agent *agent, fg_flow *flow, fg_packet *packet, fg_time n
                (safe && idle_rounds && state->congested >= idle_rounds);
     if (!due || now < state->suspended_until)
         return;
-    FG_NOTE(agent, flow, "Moves the flow with %s in flight, after %u congested round trips.",
+    FG_NOTE(agent, flow,
+            "The agent moves the flow with %s in flight, after %u congested round trips.",
             safe ? "nothing" : "packets", state->congested);
     state->congested = 0;
     FG_COUNTER(agent, safe ? IDLE_REHASHES : FORCED_REHASHES)++;

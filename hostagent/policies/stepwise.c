@@ -35,7 +35,9 @@ static bool cuts_before(fg_agent *agent, fg_flow *flow, const fg_packet *packet,
     bool stretched = fg_hf2t_stretches(agent, flow, &state->x, gap);
     bool staircase = state->rises >= FG_PARAMETER(agent, STEPS) && gap < agent->settings.timeout;
     if (staircase) {
-        FG_NOTE(agent, flow, "Pauses the flow, as its gap has risen %u times, to %.2f us.",
+        FG_NOTE(agent, flow,
+                "The agent pauses the flow, because the gap between its packets has grown %u "
+                "times, to %.2f us.",
                 state->rises, gap / 1e3);
         state->x = 0;
     }

@@ -158,7 +158,8 @@ static bool follow_psns(fg_agent *agent, fg_flow *flow, stripe_stream *stream, s
     bool resent = fg_psn_ahead(psn, stream->highest_psn) <= 0;
     if (resent && fg_psn_ahead(psn, stream->last_psn) <= 0) {
         note_loss(agent, paths, now);
-        FG_NOTE(agent, flow, "Tries no new source port for a while, as a packet was lost.");
+        FG_NOTE(agent, flow,
+                "The agent tries no new source port for a while, because a packet was lost.");
         /* The flow's own port may be the very one that failed. */
         if (stream->port)
             flow->source_port = next_port(agent, paths, now);

@@ -1,6 +1,6 @@
 /* How a node or a plug-in says what it has decided about a flow, and why:
  *
- *     FG_NOTE(agent, flow, "Moves the flow, as its RTT is %.1f us.", rtt / 1e3);
+ *     FG_NOTE(agent, flow, "The agent moves the flow, because its RTT is %.1f us.", rtt / 1e3);
  *
  * The line goes into the list that `flowgap explain` prints, if that is the flow which it watches.
  * In any other run a note costs one branch, and its arguments are not evaluated. */

@@ -184,9 +184,12 @@ static void at_first_leaf(fg_switch *sw, fg_transit *transit)
         flow->tail_stamp = fields.stamp;
         flow->path = pick_path(sw, transit, &flow->path);
         FG_COUNTER(sw, REROUTES) += flow->path != fields.path;
-        FG_NOTE(sw, transit, "%s, as the reply on path %u is %.1f us overdue.",
-                flow->path != fields.path ? "Reroutes the flow" : "Finds no other path to take",
-                fields.path, (now - flow->reply_due) / 1e3);
+        FG_NOTE(
+            sw, transit,
+            "The switch %s, because the reply to its RTT request on path %u is %.1f us overdue.",
+            flow->path != fields.path ? "reroutes the flow"
+                                      : "looks for another path but finds none",
+            fields.path, (now - flow->reply_due) / 1e3);
     }
     write_header(&transit->tag, fields);
 }
@@ -217,8 +220,10 @@ static void flush(fg_switch *sw, fg_switch_flow *entry, fg_time now)
     receiver *flow = &FG_STATE(flow_state, entry)->receiving;
     FG_COUNTER(sw, flow->has_tail ? TAIL_FLUSHES : TIMER_FLUSHES) += entry->held.head != NULL;
     if (entry->held.head)
-        FG_NOTE(sw, entry, "Releases %u packets that it held, %s the old path's last.",
-                entry->held.packets, flow->has_tail ? "behind" : "without");
+        FG_NOTE(sw, entry,
+                "The switch releases the %u packets that it held, %s the last packet on the old "
+                "path has arrived.",
+                entry->held.packets, flow->has_tail ? "now that" : "before");
     flow->flushed = true;
     fg_balancer_release(sw, entry);
     fg_balancer_wake(sw, entry, FG_NEVER);

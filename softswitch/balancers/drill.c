@@ -19,7 +19,9 @@ static unsigned choose(fg_switch *sw, const fg_transit *transit)
         if (!fg_group_has(transit->group, *best) ||
             fg_queued_bytes(&sw->ports[port]) < fg_queued_bytes(&sw->ports[*best])) {
             *best = (uint16_t)port;
-            FG_NOTE(sw, transit, "Prefers port %u, whose queue of %.0f bytes is the shortest seen.",
+            FG_NOTE(sw, transit,
+                    "The switch prefers port %u, whose queue of %.0f bytes is the shortest that it "
+                    "sampled.",
                     port, (double)fg_queued_bytes(&sw->ports[port]));
         }
     }

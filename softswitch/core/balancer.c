@@ -21,8 +21,9 @@ unsigned fg_cheapest_port(fg_switch *sw, const fg_transit *transit, fg_port_cost
             best = port;
     }
     FG_NOTE(sw, transit,
-            "Picks port %u, which has the least cost, %u (next hops at that cost: %u of %u).", best,
-            least, ties, transit->group->count);
+            "The switch picks port %u, which has the least cost on the balancer's scale: %u. That "
+            "is the cost of %u of the %u next hops.",
+            best, least, ties, transit->group->count);
     return best;
 }
 

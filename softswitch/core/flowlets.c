@@ -116,8 +116,9 @@ unsigned fg_flowlets_route(fg_switch *sw, const fg_transit *transit)
     /* The packet needs a new path, which the rest of its flowlet will follow. */
     flowlet->port = (uint16_t)pick_port(sw, transit);
     if (FG_IS_WATCHED(sw, transit) && sw->balancer->per_flowlet && transit->group->count > 1)
-        FG_NOTE(sw, transit, "Begins a flowlet on port %u, as %s.", flowlet->port,
-                active ? "its last port has failed" : "no packet has come within the timeout");
+        FG_NOTE(sw, transit, "The switch begins a flowlet on port %u, because %s.", flowlet->port,
+                active ? "the flow's previous port has failed"
+                       : "no packet came within the flowlet timeout");
     return flowlet->port;
 }
 

@@ -67,12 +67,12 @@ def _path_changes(
         if not at:
             reason += f" for source port {port}"
         elif port != old_port:
-            reason = f"as its source port is now {port}"
+            reason = f"because its source port is now {port}"
         forks = (n for n, a, b in zip(path.nodes, path.links, old.links, strict=False) if a != b)
         node, hops = next(forks, path.nodes[1]), journeys.hops[journeys.hops_of(pair[1:])]
         time = next(int(hop["came"]) for hop in hops if rerun.stations[hop["node"]].name == node)
-        verb = "Begins to use" if spread or not at else "Changes to"
-        yield time, "path", node, f"{verb} {path}, {reason}."
+        verb = "begins to use" if spread or not at else "moves to"
+        yield time, "path", node, f"The flow {verb} {path}, {reason}."
 
 
 def _pauses(rerun: Rerun) -> Iterator[Line]:
@@ -81,13 +81,14 @@ def _pauses(rerun: Rerun) -> Iterator[Line]:
         own = states[states["node"] == number]
         lengths, paused = np.diff(own["time"], append=rerun.end), own["value"] == QpState.PAUSED
         for time, length in zip(own["time"][paused].tolist(), lengths[paused], strict=True):
-            yield time, "nic", station.name, f"Is paused by PFC for {DURATION.approximate(length)}."
+            text = f"PFC pauses the NIC for {DURATION.approximate(length)}."
+            yield time, "nic", station.name, text
 
 
 def _link_losses(rerun: Rerun, journeys: Journeys) -> Iterator[Line]:
     lost = journeys.hops[journeys.hops["lost"]]
     for hop in lost[np.argsort(lost["journey"])]:
         link = link_name(rerun.scenario.network, *rerun.stations[hop["node"]].links[hop["port"]])
-        what = "" if hop["flags"] & DATA else "the answer to "
+        what = "with" if hop["flags"] & DATA else "that answers"
         psn = journeys.rows["psn"][hop["journey"]]
-        yield int(hop["leaves"]), "link", link, f"Loses {what}PSN {psn}."
+        yield int(hop["leaves"]), "link", link, f"The link loses the packet {what} PSN {psn}."

@@ -25,7 +25,7 @@ NEEDED_EXAMPLES = {"cluster": "examples/cluster/cables.csv", "plugins": "example
 
 SHOWN_TO_A_USER = {
     "plugins": [
-        "agent +Moves the flow, because",
+        "agent +The agent moves the flow, because",
         "1 passed",
         r"selective +hopper ",
         r"selective +reps ",

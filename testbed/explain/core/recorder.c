@@ -12,7 +12,7 @@ static const char *const DROP_REASONS[FG_DROP_REASONS] = {
     [FG_DROP_QUEUE_FULL] = "the buffer is full",
     [FG_DROP_NO_ROUTE] = "there is no route",
     [FG_DROP_LINK_DOWN] = "the link is down",
-    [FG_DROP_FILTERED] = "it comes after a lost one",
+    [FG_DROP_FILTERED] = "it comes after a lost packet",
     [FG_DROP_PFC_WATCHDOG] = "the PFC watchdog has found a storm",
 };
 
@@ -115,9 +115,10 @@ static void receive_own(fg_recorder *recorder, fg_node *node, unsigned port, fg_
     bool cnp = fg_is_cnp(packet), data = packet->headers.kind == FG_KIND_DATA;
     fg_recorded *record = cnp ? NULL : add_packet(recorder, FG_RECORDED_ARRIVAL, port, packet);
     if (is_nic(recorder) && cnp)
-        fg_journal_printf(node->journal, "Gets a CNP.");
+        fg_journal_printf(node->journal, "The NIC receives a CNP.");
     if (is_nic(recorder) && record && record->flags & FG_IS_NAK)
-        fg_journal_printf(node->journal, "Gets a NAK, as PSN %u has not arrived in order.", psn);
+        fg_journal_printf(node->journal,
+                          "The NIC receives a NAK, because PSN %u has not arrived in order.", psn);
 
     fg_counters before = node->counters;
     uint64_t held = held_count(recorder, node), accepted = accepted_bytes(recorder, node);
@@ -128,8 +129,8 @@ static void receive_own(fg_recorder *recorder, fg_node *node, unsigned port, fg_
     record->flags |= (held_count(recorder, node) > held) * FG_IS_HELD;
     for (unsigned reason = 0; reason < FG_DROP_REASONS; reason++)
         if (node->counters.drops[reason] > before.drops[reason] && DROP_REASONS[reason])
-            fg_journal_printf(node->journal, "Drops %sPSN %u, as %s.", data ? "" : "the answer to ",
-                              psn, DROP_REASONS[reason]);
+            fg_journal_printf(node->journal, "The packet %s PSN %u is dropped, because %s.",
+                              data ? "with" : "that answers", psn, DROP_REASONS[reason]);
 }
 
 static void after_call(fg_recorder *recorder, const fg_node *node)
@@ -163,7 +164,9 @@ static void note_activity(fg_recorder *recorder, const fg_node *node, const fg_p
     /* An activity is a word, or else a whole sentence that says why the policy stands aside. */
     const char *stop = strrchr(activity, '.');
     fg_journal_printf(node->journal,
-                      stop && !stop[1] ? "Stands aside. %s" : "Its state is now '%s'.", activity);
+                      stop && !stop[1] ? "The agent leaves the flow alone. %s"
+                                       : "The policy's state for this flow is now '%s'.",
+                      activity);
 }
 
 static fg_packet *transmit(fg_node *node, unsigned port, fg_time now)
@@ -185,8 +188,10 @@ static fg_packet *transmit(fg_node *node, unsigned port, fg_time now)
             record->flags |= ((const fg_agent *)node)->settings.resequence * FG_IS_HELD;
         if (mark_count(recorder, node) > marks)
             fg_journal_printf(
-                node->journal, "Marks PSN %u with ECN, as %.0f KiB wait for port %u.", record->psn,
-                ((const fg_switch *)node)->ports[port].stats.queued_bytes / 1024.0, port);
+                node->journal,
+                "The switch marks PSN %u with ECN, because %.0f KiB are queued for port %u.",
+                record->psn, ((const fg_switch *)node)->ports[port].stats.queued_bytes / 1024.0,
+                port);
     }
     after_call(recorder, node);
     return packet;

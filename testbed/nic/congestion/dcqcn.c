@@ -70,7 +70,9 @@ static void cut_rate(fg_endpoint *endpoint, fg_congestion *qp, fg_time now)
     state->raise_at = now + INTEGER_PARAMETER(endpoint, RAISE_INTERVAL);
     state->cut_at = FG_NEVER;
     FG_COUNTER(endpoint, CUTS)++;
-    FG_NOTE(endpoint, qp, "Cuts the rate to %.4g Gb/s, as it was told of congestion (alpha %.2f).",
+    FG_NOTE(endpoint, qp,
+            "DCQCN cuts the rate to %.4g Gb/s, because of a congestion signal. Its alpha is %.2f "
+            "out of 1.",
             qp->rate / 1e9, state->alpha);
 }
 
@@ -88,7 +90,8 @@ static void raise_rate(const fg_endpoint *endpoint, fg_congestion *qp)
     state->target = fg_min(state->target + step, endpoint->line_rate);
     qp->rate = (qp->rate + state->target + 1) / 2;
     FG_NOTE(endpoint, qp,
-            "Raises the rate to %.4g Gb/s, halfway to its target, after a time with no cut.",
+            "DCQCN raises the rate to %.4g Gb/s, halfway to its target rate, after a period with "
+            "no cut.",
             qp->rate / 1e9);
     if (qp->rate >= endpoint->line_rate)
         state->raise_at = FG_NEVER;

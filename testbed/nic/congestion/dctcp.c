@@ -40,7 +40,9 @@ static void cut_rate(fg_endpoint *endpoint, fg_congestion *qp, fg_time now)
     fg_set_rate(endpoint, qp, (double)qp->rate * (1 - state->alpha / 2), MIN_RATE);
     state->recovering = (int64_t)state->in_flight;
     FG_COUNTER(endpoint, CUTS)++;
-    FG_NOTE(endpoint, qp, "Cuts the rate to %.4g Gb/s, for an ECN mark or a loss (alpha %.2f).",
+    FG_NOTE(endpoint, qp,
+            "DCTCP cuts the rate to %.4g Gb/s, because of an ECN mark or a loss. Its alpha is %.2f "
+            "out of 1.",
             qp->rate / 1e9, state->alpha);
 }
 

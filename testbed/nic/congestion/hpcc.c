@@ -74,8 +74,9 @@ static void on_ack(fg_endpoint *endpoint, fg_congestion *qp, const fg_ack *ack, 
     fg_set_rate(endpoint, qp, rate + additive_step(endpoint), MIN_RATE);
     if (ack->ends_round) {
         FG_NOTE(endpoint, qp,
-                "Ends a round at %.4g Gb/s, as the busiest link's utilisation is %.2f.",
-                qp->rate / 1e9, state->utilisation);
+                "HPCC sets the rate to %.4g Gb/s for the next round trip, because the busiest "
+                "link's utilisation is %.0f%%.",
+                qp->rate / 1e9, 100 * state->utilisation);
         state->reference = (double)qp->rate;
         state->stage = scales ? 0 : state->stage + 1;
     }

@@ -88,8 +88,9 @@ static void cut(fg_endpoint *endpoint, fg_congestion *qp, double share, fg_time 
     set_window(endpoint, qp, state->window * (1 - share));
     FG_COUNTER(endpoint, CUTS)++;
     FG_NOTE(endpoint, qp,
-            "Cuts the window by %.0f%% to %.1f packets (RTT %.1f us, target %.1f us).", 100 * share,
-            state->window, state->rtt / 1e3, target_delay(endpoint, state) / 1e3);
+            "Swift cuts the window by %.0f%% to %.1f packets. The RTT is %.1f us, and the target "
+            "is %.1f us.",
+            100 * share, state->window, state->rtt / 1e3, target_delay(endpoint, state) / 1e3);
 }
 
 static void on_ack(fg_endpoint *endpoint, fg_congestion *qp, const fg_ack *ack, fg_time now)

@@ -63,7 +63,8 @@ static void on_ack(fg_endpoint *endpoint, fg_congestion *qp, const fg_ack *ack, 
     }
     fg_set_rate(endpoint, qp, rate, MIN_RATE);
     if (excess > 0)
-        FG_NOTE(endpoint, qp, "Cuts the rate to %.4g Gb/s, as the RTT went from %.1f to %.1f us.",
+        FG_NOTE(endpoint, qp,
+                "TIMELY cuts the rate to %.4g Gb/s, because the RTT went from %.1f to %.1f us.",
                 qp->rate / 1e9, before / 1e3, state->rtt / 1e3);
 }
 

@@ -194,5 +194,5 @@ def test_the_parts_add_up_and_agree_with_the_result(changes, flow):
         assert found.causes["agent"] == 0
     assert found.causes["application"] == 0
     if changes["workload.operation"] == "write":
-        assert texts.count("Gets a CNP.") == row["cnps"]
+        assert texts.count("The NIC receives a CNP.") == row["cnps"]
         assert found.packets["resent"].any() == (row["retransmitted_bytes"] > 0)

@@ -91,7 +91,7 @@ def test_the_packets_on_a_path_are_those_that_a_capture_of_its_link_shows():
 
 def test_a_move_is_listed_with_its_reasons_in_order(moved):
     lines = iter(f"{node} {text}" for _, _, node, text in moved.decisions.tolist())
-    for words in "Pauses the flow", "Ends its pause", "Begins a flowlet on port", "Changes to":
+    for words in "pauses the flow", "send again", "begins a flowlet on port", "moves to":
         assert any(words in line for line in lines), words
     assert (np.diff(moved.decisions["time_ns"]) >= 0).all()
     spine = moved.paths[0].nodes[2]
@@ -101,18 +101,21 @@ def test_a_move_is_listed_with_its_reasons_in_order(moved):
 @pytest.mark.parametrize(
     ("changes", "words"),
     [
-        ({"policy": "drain"}, "Holds the flow to a window"),
-        ({"policy": "hf2t", "agent.threshold": "100ns"}, "Stretches a gap"),
-        ({"policy": "stripe", "balancer": "ecmp"}, "Its state is now 'striping'"),
-        ({"policy": "drain", "agent.drain.small_message": "2MB"}, "Stands aside. The messages"),
+        ({"policy": "drain"}, "limits the flow's packets in flight"),
+        ({"policy": "hf2t", "agent.threshold": "100ns"}, "stretches a gap"),
+        ({"policy": "stripe", "balancer": "ecmp"}, "this flow is now 'striping'"),
+        (
+            {"policy": "drain", "agent.drain.small_message": "2MB"},
+            "leaves the flow alone. The messages",
+        ),
         ({"balancer": "conga"}, "the least cost"),
-        ({"balancer": "conweave"}, "Reroutes the flow"),
-        ({"balancer": "drill"}, "Prefers port"),
-        ({"cc": "dcqcn"}, "Cuts the rate"),
+        ({"balancer": "conweave"}, "reroutes the flow"),
+        ({"balancer": "drill"}, "prefers port"),
+        ({"cc": "dcqcn"}, "DCQCN cuts the rate"),
         ({"cc": "hpcc"}, "utilisation is"),
-        ({"cc": "none", "switch.buffer": "512KiB"}, "Is paused by PFC"),
-        ({"recovery": "go-back-n", "switch.buffer": "64KiB"}, "as the buffer is full"),
-        ({"topology.loss": 0.002}, "Loses PSN"),
+        ({"cc": "none", "switch.buffer": "512KiB"}, "PFC pauses the NIC"),
+        ({"recovery": "go-back-n", "switch.buffer": "64KiB"}, "because the buffer is full"),
+        ({"topology.loss": 0.002}, "loses the packet with PSN"),
     ],
 )
 def test_each_node_says_what_it_decided(changes, words):
