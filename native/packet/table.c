@@ -10,9 +10,11 @@ enum {
     IDLE_SEARCH_WHEN_FULL = 64,
 };
 
-/* The table is kept sparse, because a chain of two costs a mispredicted branch and a cache miss. */
+/* The table is kept sparse, because a chain of two costs a mispredicted branch and a cache miss.
+ * Beyond a page of buckets it is half as sparse, as then the buckets crowd the cache themselves. */
 enum {
-    BUCKETS_PER_ENTRY = 8
+    BUCKETS_PER_ENTRY = 8,
+    PAGE_OF_BUCKETS = 1024,
 };
 
 static void chain(fg_table *table, fg_entry *entry)
@@ -72,7 +74,8 @@ static fg_entry *append_entry(fg_table *table)
 {
     if (table->count == table->capacity)
         return NULL;
-    if (BUCKETS_PER_ENTRY * table->count >= table->bucket_count)
+    uint32_t each = BUCKETS_PER_ENTRY >> (table->bucket_count > PAGE_OF_BUCKETS);
+    if (each * table->count >= table->bucket_count)
         rehash(table, 2 * table->bucket_count);
     return fg_table_at(table, table->count++);
 }

@@ -117,7 +117,7 @@ typedef struct {
 
 typedef struct {
     uint64_t runs;
-    fg_time first, last; /* when the first and the latest run ended */
+    fg_time ended; /* when the latest run ended or, for a gate, the first */
 } fg_task_result;
 
 /* The endpoint borrows these arrays, and fills in the last three. */
@@ -127,8 +127,8 @@ typedef struct {
     uint32_t connection_count, stream_count, group_count, task_count, counter_count;
     uint64_t seed;
     const fg_host *hosts;
-    const fg_connection *connections;
-    const fg_stream *streams; /* in order of `start` */
+    const fg_connection *connections; /* only until fg_endpoint_new returns */
+    const fg_stream *streams;         /* in order of `start` */
     const fg_task *tasks;
     const fg_task_timing *timings;
     const fg_wait *waits;

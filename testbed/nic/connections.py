@@ -7,7 +7,7 @@ arrays laid out as in testbed/nic/api.h, so a run with millions of flows has no 
 from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -90,8 +90,7 @@ class Peer:
     psn: int
 
 
-@dataclass(frozen=True)
-class Plan:
+class Plan(NamedTuple):
     """All that one endpoint knows. `flows` has the number of each stream's flow.
 
     The endpoint writes to `results` and `log`, so a plan serves one endpoint at a time.
@@ -228,6 +227,10 @@ class Connections:
     def results(self, flows: Rows | slice) -> Rows:
         """An fg_stream_result for each of these flows, as of now."""
         return self._streams.results(flows)
+
+    def drop_ends(self) -> None:
+        """Frees what endpoints copy from their plans. No plan can be made afterwards."""
+        del self._connections
 
     def plan(self, host: int) -> Plan:
         """Its arrays are views of the whole run's."""

@@ -26,7 +26,8 @@ class Endpoint(Node):
 
     def __init__(self, pool: Pool, choose: Chooser, plan: Plan) -> None:
         self.flows = plan.flows
-        self._plan = plan
+        # C goes on using all of the plan but its connections, which it copies.
+        self._plan = plan._replace(connections=plan.connections[:0].copy())
         borrowed = {
             "host": plan.host,
             "seed": plan.seed,

@@ -5,9 +5,8 @@ A *task* runs `count` times on one host, and each run takes `duration`. A run fi
 acknowledged. A task can be a flow's *gate*: then each of its runs lets one message be posted.
 """
 
-from dataclasses import dataclass
 from itertools import pairwise, starmap
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -136,8 +135,7 @@ class Tasks:
         counters[:] = renumbered[counters]
 
 
-@dataclass(frozen=True)
-class HostTasks:
+class HostTasks(NamedTuple):
     """One endpoint's tasks, laid out for C. The endpoint fills in `results`."""
 
     tasks: Rows

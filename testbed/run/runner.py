@@ -66,6 +66,7 @@ def run_virtual(scenario: Scenario, watch: Watch | None = None, threads: int = 1
     """The result is the same for any number of threads."""
     traffic = Traffic(scenario)
     fabric = Fabric(scenario, traffic.connections, threads=threads)
+    traffic.connections.drop_ends()
     return drive(traffic, fabric, fabric.simulator(threads), watch or Watch(), "virtual")
 
 

@@ -112,8 +112,8 @@ class Traffic:
             done = int(ends["runs"].min())
             began, timed = config.start, done - (config.warmup or 0)
             if job.warmed is not None:
-                began = int(results(job.warmed)["last"].max()) + config.compute
-            busy = int(ends["last"].max()) - began - (timed - 1) * config.compute
+                began = int(results(job.warmed)["ended"].max()) + config.compute
+            busy = int(ends["ended"].max()) - began - (timed - 1) * config.compute
             time = busy / timed if done == config.iterations else None
             figures.append(
                 {
@@ -148,7 +148,7 @@ class Traffic:
         rows["qp"] = self.connections.dst_qp[: len(flows)]
         rows["start_ns"] = flows["start"]
         gated, gates = self.gates()
-        rows["start_ns"][gated] = np.maximum(flows["start"][gated], gates["first"])
+        rows["start_ns"][gated] = np.maximum(flows["start"][gated], gates["ended"])
         rows["size_bytes"] = flows["size"] * messages
         rows["acked_bytes"] = outcomes["bytes"]
         rows["fct_ns"] = np.where(completed, outcomes["finish"] - rows["start_ns"], -1)

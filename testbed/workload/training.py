@@ -47,7 +47,7 @@ class Training:
         figures |= {"iterations_completed": completed, "time_us": None, "parts_us": None}
         if completed < config.iterations:
             return figures
-        whole = int(results["last"].max()) - config.start
+        whole = int(results["ended"].max()) - config.start
         parts = self._parts(run)
         parts["idle"] = whole * self.layout.gpus - sum(parts.values())
         each = 1e3 * config.iterations
@@ -58,14 +58,14 @@ class Training:
         """The time in each part but `idle`, summed over the GPUs."""
         parts = dict.fromkeys(PARTS, 0)
         for number, (stage, tasks) in enumerate(zip(self.stages, self.tasks, strict=True)):
-            ended = run.results(tasks)["last"]
+            ended = run.results(tasks)["ended"]
             free = ended[:-1]
             waited = np.zeros(tasks.shape, np.int64)
             waited[1:] = ended[1:] - run.durations(tasks[1:]) - free
             # Until the neighbour is ready too, the wait is the pipeline's bubble and no transfer.
             for neighbour, own in stage.meetings.items():
                 theirs = np.array(self.stages[neighbour].meetings[number])
-                ready = run.results(self.tasks[neighbour][theirs - 1])["last"]
+                ready = run.results(self.tasks[neighbour][theirs - 1])["ended"]
                 early = ready - free[np.array(own) - 1]
                 waited[own] -= np.clip(early, 0, waited[own])
             for stint, time in zip(stage.stints, waited.sum(axis=1).tolist(), strict=True):

@@ -99,11 +99,11 @@ typedef struct fg_sender {
     fg_time sent_at;
     fg_timer timer;
     /* The length of the last packet, if a new rate may still change `send_at`; otherwise 0. */
-    uint32_t sent_bytes;
+    uint16_t sent_bytes;
+    uint8_t read_count;
+    bool stopped; /* paused by an agent that is built into the NIC */
     /* The tighter of the congestion window and the rate's window, in bytes; 0 is no limit. */
     uint64_t window;
-    bool stopped; /* paused by an agent that is built into the NIC */
-    uint32_t read_count;
     fg_requester requester;
     fg_feedback *feedback; /* NULL unless the congestion control reads ACKs */
     /* NULL until it answers a READ. Then it is never released, so that its rate is remembered. */

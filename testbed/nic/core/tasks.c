@@ -99,9 +99,8 @@ static bool is_ready(fg_tasks *tasks, const fg_task *task, fg_task_state *state,
 static inline void end_run(fg_tasks *tasks, const fg_task *task, fg_task_result *result,
                            fg_time now)
 {
-    if (!result->runs++)
-        result->first = now;
-    result->last = now;
+    if (!result->runs++ || task->qp < 0)
+        result->ended = now;
     *tasks->left -= task->qp < 0 && result->runs == tasks->plan->timings[task->timing].count;
     fg_tasks_raise(tasks, task->counter, tasks->counters[task->counter].value + 1);
 }

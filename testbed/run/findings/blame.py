@@ -71,12 +71,13 @@ class Blame:
 
         # A job waits for its worst bottleneck, and the others would hold it back in their turn.
         worst, places = max(costs.values(), default=0), set()
+        cnps = self._count(victim, "cnps")
         for link, cost in costs.items():
             share, found = cost / worst, self.congestion.bottleneck(link)
             if (found.cause, found.place) in places:
                 continue
             places.add((found.cause, found.place))
-            aftermath = rest if self._signalled(link) or self._count(victim, "cnps") else 0
+            aftermath = rest if self._signalled(link) or cnps else 0
             # A queue passes, but a slow link stays slow.
             own = min(
                 direct + aftermath, math.inf if self._links.slow[link] else _AFTERMATH * direct
@@ -84,7 +85,7 @@ class Blame:
             yield Charge(victim, share * own, found.cause, link, found.place)
             if self._links.drops[link] and lossy:
                 yield Charge(victim, share * aftermath, "loss", link, link // 2)
-            elif self._count(victim, "cnps"):
+            elif cnps:
                 yield Charge(victim, share * aftermath, "slow_recovery", link, found.place)
         if not costs and rest:
             yield from self._without_bottleneck(victim, waits, rest)

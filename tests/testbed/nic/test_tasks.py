@@ -15,7 +15,7 @@ COUNT = 40
 def last_ends(tasks, wanted):
     connections = Connections(IPV4, [0], [1], seed=1, tasks=tasks, size=1)
     join(*endpoints([connections.plan(0), connections.plan(1)])).run()
-    return connections.tasks.results(np.array(wanted))["last"].tolist()
+    return connections.tasks.results(np.array(wanted))["ended"].tolist()
 
 
 @pytest.mark.parametrize("seed", range(20))
