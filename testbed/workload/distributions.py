@@ -35,6 +35,8 @@ _MEANINGS = {
     ),
 }
 _MEAN_TOLERANCE = 0.1  # allows a rounded mean, but not a count of lines mistaken for one
+# The means of Homa's two DCTCP files. Unlike its others they count packets, and do not say so.
+_MEANS_IN_PACKETS = "1622.94", "1744.68"
 
 Point = tuple[Row, float, float]  # bytes, and the cumulative share
 
@@ -90,15 +92,22 @@ def read_cdf(path: Path, unit: float | None = None) -> Distribution:
         mean = listed.pop(0) if len(listed) > 1 and len(listed[0].fields) == 1 else None
         if listed and len(listed[0].fields) not in (2, 3):
             raise listed[0].expected(_POINT)
+    if mean and not unit and (mean.fields[0] in _MEANS_IN_PACKETS or "dctcp" in path.name.lower()):
+        raise mean.error(
+            "this looks like one of Homa's DCTCP files, whose sizes are packets; set "
+            "workload.size_unit to a packet's payload, such as 1460B, or to 1B if they are bytes"
+        )
     points = _by_header(table, unit) if table else _by_position(listed, unit)
     for (_, *before), (row, size, share) in pairwise(points):
-        if size < before[0] or share < before[1]:
+        # Shares do dip in one of Homa's own files. Its mean, checked below, bounds the harm.
+        if size < before[0] or (share < before[1] and not mean):
             raise row.error("sizes and cumulative shares must never fall; sort the lines")
     last, _, total = points[-1]
     if not np.isclose(total, (1, 100), rtol=1e-4).any():
         raise last.error(f"the last cumulative share is {readable(total, 6)}; end at 1 or at 100")
     sizes, shares = np.array([(points[0][1], 0.0), *(point[1:] for point in points)]).T
     if mean:  # Homa's sizes are steps: each has all the share since the one before
+        shares = np.minimum(np.maximum.accumulate(shares), total)
         sizes, shares = np.repeat(sizes[1:], 2), np.repeat(shares, 2)[1:-1]
     distribution = Distribution(sizes, shares / total)
     if distribution.mean < 1:

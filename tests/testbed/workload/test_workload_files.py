@@ -170,6 +170,18 @@ def test_homas_sizes_are_steps(saved):
         read_cdf(saved("2\n100 0.5\n300 1\n"))
 
 
+def test_homas_dctcp_sizes_need_their_unit(saved, tmp_path):
+    (named := tmp_path / "DCTCP_mine.txt").write_text("1600\n200 0.5\n3000 1\n")
+    for path in named, saved("1622.94\n200 0.5\n3000 1\n"):
+        with pytest.raises(BadInput, match=r"line 1: .*packets; set workload\.size_unit"):
+            read_cdf(path)
+        assert read_cdf(path, 1460).mean == 1600 * 1460
+
+
+def test_a_share_that_dips_in_homas_format_adds_no_flows(saved):
+    assert read_cdf(saved("200\n100 0.5\n150 0.45\n300 1\n")).mean == 200
+
+
 def test_three_columns_need_their_unit():
     workload = {"kind": "poisson", "cdf": FAULTS / "three_columns.cdf"}
     with pytest.raises(BadInput, match=r"pFabric.*workload\.size_unit"):
