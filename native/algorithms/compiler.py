@@ -6,9 +6,11 @@ import os
 import re
 import shlex
 import subprocess
+from collections.abc import Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from native.algorithms.dependencies import own_files
 from native.base.console import warn
 from native.base.declarations import Source
 from native.base.errors import BadInput, RunFailed
@@ -26,16 +28,17 @@ _FLAGS = [
     *("-Werror=return-type", "-Werror=int-conversion"),
     # Installed, ROOT holds other people's packages too, which must not shadow the system's headers.
     f"-idirafter{ROOT}",
+    *("-MMD", "-MF", "plugin.d"),  # lists the headers that are not the system's or ours
 ]
 
 
-def compiled(source: Source) -> Path:
+def compiled(source: Source) -> tuple[Path, set[Path]]:
+    """The library, and the user's own headers. With any of those, it is compiled each time."""
     compiler = shlex.split(os.environ.get("CC") or "cc")
     recipe = [source.text, compiler, _FLAGS, HEADERS_DIGEST, str(LIBRARY)]
     folder = cache_folder("plugins")
-    library = folder / f"{hashlib.sha256(json.dumps(recipe).encode()).hexdigest()[:32]}.so"
-    if library.exists():
-        return library
+    if (library := folder / _name_of(recipe)).exists():
+        return library, set()
     if headers_digest() != HEADERS_DIGEST:
         raise RunFailed("flowgap was built with another version of its headers; install it again")
     try:
@@ -46,8 +49,21 @@ def compiled(source: Source) -> Path:
             f"{folder}: {error.strerror}; set XDG_CACHE_HOME to another place"
         ) from None
     with work:
-        _compile(compiler, source, Path(work.name)).replace(library)
-    return library
+        made = _compile(compiler, source, Path(work.name))
+        headers = _headers_in(made.with_suffix(".d"))
+        texts = [header.read_bytes().hex() for header in sorted(headers)]
+        return made.replace(folder / _name_of([*recipe, *texts])), headers
+
+
+def _name_of(recipe: Sequence[object]) -> str:
+    return f"{hashlib.sha256(json.dumps(recipe).encode()).hexdigest()[:32]}.so"
+
+
+def _headers_in(rule: Path) -> set[Path]:
+    """The compiler lists them as a rule for make, after the target and the plug-in itself."""
+    text = os.fsdecode(rule.read_bytes()).replace("\\\n", " ").replace("$$", "$")
+    names = [re.sub(r"\\([ #])", r"\1", word) for word in re.findall(r"(?:\\ |\S)+", text)]
+    return own_files(rule.parent / name for name in names[2:])
 
 
 def _compile(compiler: list[str], source: Source, work: Path) -> Path:

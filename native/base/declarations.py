@@ -80,6 +80,10 @@ class Source:
     text: str
     sha256: str  # of its bytes
 
+    @property
+    def is_python(self) -> bool:
+        return not self.path.lower().endswith(".c")
+
 
 @dataclass(frozen=True, eq=False)
 class Algorithm:

@@ -106,19 +106,24 @@ def descriptor_of(path: Path) -> int | None:
 
 
 @contextmanager
-def noting_reads() -> Iterator[None]:
-    """For a user's own code: the files that it opens to read, or imports, are inputs too."""
+def noting_reads() -> Iterator[list[str]]:
+    """For a user's own code: the files that it opens to read, or imports, are inputs too.
+
+    The list has their names when the block has ended.
+    """
     _watch_opens()
     names: list[str] = []
     imported = set(sys.modules)
     _watchers.append(names)
     try:
-        yield
+        yield names
     finally:
         _watchers.pop()
     # An import may open only the cached bytecode.
-    names += [getattr(sys.modules[at], "__file__", "") for at in sys.modules.keys() - imported]
-    for name in filter(None, names):
+    names += filter(
+        None, (getattr(sys.modules[at], "__file__", "") for at in sys.modules.keys() - imported)
+    )
+    for name in names:
         note_input(Path(name))
 
 

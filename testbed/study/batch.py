@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
-from native.algorithms.plugins import portable
+from native.algorithms.plugins import portable, version_of
 from native.base.errors import BadInput
 from native.base.headers import PACKAGES, ROOT
 from native.binding.algorithms import LIBRARY
@@ -95,16 +95,16 @@ class Batch:
                 problem = "each run reads it, so save it" if path.exists() else "check the path"
                 raise BadInput(f"{path}: is not a file; {problem}")
         resolved, inputs, code = scenario.resolved(), digests(scenario), _code_identity()
-        hashes, plugins = [at.sha256 for at in scenario.plugins], portable(scenario.plugins)
+        versions, plugins = list(map(version_of, scenario.plugins)), portable(scenario.plugins)
         jobs = {}
         for seed in range(scenario.seed, scenario.seed + self.seeds):
             settings = resolved | {"seed": seed}
-            recipe = json.dumps([settings, inputs, code, hashes], sort_keys=True)
+            recipe = json.dumps([settings, inputs, code, versions], sort_keys=True)
             digest = hashlib.sha256(recipe.encode()).hexdigest()
             kept = self.folder is not None  # or else only the figures are read
             traces = kept and seed == scenario.seed  # a report plots one seed
             jobs[f"{RUNS}/{digest[:16]}.json.gz"] = Job(
-                settings, inputs, code[0], traces, kept, plugins
+                settings, inputs, code[0], traces, kept, plugins, reusable=None not in versions
             )
         return jobs
 
@@ -114,6 +114,8 @@ class Batch:
         prepare_folder(self.folder, jobs)
         runs = {}
         for name, job in jobs.items():
+            if not job.reusable:
+                continue
             with suppress(BadInput, KeyError, TypeError):  # missing or damaged, so it runs again
                 result = load_result(self.folder / name)
                 if result.traces or not job.traces:  # it may have been saved without traces

@@ -32,6 +32,7 @@ class Job:
     traces: bool
     findings: bool
     plugins: Sequence[Portable] = ()
+    reusable: bool = True  # a saved result of it is sure to be of the same code
 
 
 def run_job(job: Job, parent: int | None = None) -> Outcome:

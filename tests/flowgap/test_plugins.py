@@ -2,16 +2,20 @@
 
 import hashlib
 import json
+import os
 import re
 import subprocess
 import sys
+import time
 
 import pytest
 
 import flowgap as api
 from native.base.errors import BadInput, RunFailed
+from testbed.study.batch import Batch
 from tests.examples import KINDS, SMALL, TRIED, plugins_in
 from tests.hostagent.agent_support import agent_with, flow
+from tests.studies import tiny
 from tests.support import EXAMPLES, FIXTURES, ROOT, US, drive, flowgap, flowgap_json
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("forget_plugins"), pytest.mark.tool("cc")]
@@ -266,6 +270,66 @@ def test_a_sweep_runs_again_when_its_plugin_has_changed(tmp_path):
         return len(list((tmp_path / "out" / "runs").iterdir()))
 
     assert [shares("ports[0]"), shares("ports[0]"), shares("ports[1]")] == [1, 1, 2]
+
+
+def spines_of_a_sweep(folder):
+    """Those that carried data, and whether the run was one that had been saved."""
+    tallies = []
+    scenario = api.load_scenario(
+        tiny(folder), {"balancer": "mine", "workload.flows[*].size": "1KB"}
+    )
+    [[found]] = Batch(1, folder=folder / "out", progress=tallies.append).run([scenario])
+    paths = api.load_result(folder / "out" / found.file).summary["paths"]
+    return [at["via"] for at in paths if at["bytes"]], bool(tallies[0].reused)
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "other", "its_text"),
+    [
+        (
+            "a.c",
+            '#include "HERE/my header.h"\n' + C_BALANCER % "transit->group->ports[N]",
+            "my header.h",
+            "#define N %d",
+        ),
+        ("a.py", "N = int(open('HERE/n').read())\n" + PYTHON_BALANCER % "ports[N]", "n", "%d"),
+        (
+            "a.py",
+            PYTHON_BALANCER.replace("return", "import outer; return") % "ports[outer.N]",
+            "inner.py",
+            "N = %d",
+        ),
+    ],
+    ids=["header", "data", "import"],
+)
+def test_a_sweep_runs_again_when_a_file_of_its_plugin_has_changed(
+    name, text, other, its_text, tmp_path, monkeypatch
+):
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    os.utime(saved(tmp_path, "outer.py", "from inner import N"), (0, 0))
+    plugin = saved(tmp_path, name, text.replace("HERE", str(tmp_path)))
+
+    def sweep(index, saved_at=0):
+        os.utime(saved(tmp_path, other, its_text % index), (saved_at, saved_at))
+        api.load_plugin(plugin)
+        return spines_of_a_sweep(tmp_path)
+
+    assert [sweep(0), sweep(1), sweep(1)] == [
+        (["spine0"], False),
+        (["spine1"], False),
+        (["spine1"], True),
+    ]
+    assert sweep(1, saved_at=time.time()) == (["spine1"], False)
+
+
+def test_a_sweep_reuses_no_run_of_a_class_without_a_file(tmp_path):
+    class Mine(api.Balancer):
+        def choose(self, packet, ports):
+            return ports[index]
+
+    for index in 0, 1:
+        assert spines_of_a_sweep(tmp_path) == ([f"spine{index}"], False)
 
 
 ON_DASK = """
