@@ -66,6 +66,9 @@ def tune(
     goal: Goal = None,
     jobs: Jobs = None,
     dask: Dask = None,
+    everything: Annotated[
+        bool, typer.Option("--all", help="Add more measures to the tables, which makes them wide.")
+    ] = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Find the easiest change that speeds up a scenario.
@@ -98,12 +101,12 @@ def tune(
     if as_json:
         print_json(advice.document())
     else:
-        _print_advice(advice)
+        _print_advice(advice, everything)
     check_runs(advice.search)
     check_runs(advice.check)
 
 
-def _print_advice(advice: "Advice") -> None:
+def _print_advice(advice: "Advice", everything: bool) -> None:
     """The recommendation comes first, and then the two rounds that led to it."""
     from testbed.study.ranking import ranked_table
     from testbed.study.terminal import print_study
@@ -113,10 +116,10 @@ def _print_advice(advice: "Advice") -> None:
     print("\nRecommendation among everything that was tried:")
     print(*(wrapped(finding, "  ") for finding in advice.check.findings), "", sep="\n")
     search = replace(advice.search, title=f"Round 1: every change tried on {advice.search.title}")
-    print_study(search, ranked_table(search, advice.tried, advice.goal))
+    print_study(search, ranked_table(search, advice.tried, advice.goal, everything))
     print()
     check = replace(advice.check, findings=[])
-    print_study(check, ranked_table(check, advice.ranking, advice.goal))
+    print_study(check, ranked_table(check, advice.ranking, advice.goal, everything))
 
 
 def _counts(text: str) -> list[int]:

@@ -25,7 +25,7 @@ import typer
 from native.base.errors import FlowgapError
 
 JSON_FORMAT = 1
-_TEXT_WIDTH = 100
+TEXT_WIDTH = 100
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 
@@ -68,7 +68,7 @@ def say(*lines: str) -> None:
 def wrapped(text: str, lead: str = "") -> str:
     """A paragraph. Its lines do not break inside a name, a link's ends or a figure's margin."""
     lines = TextWrapper(
-        _TEXT_WIDTH, lead, " " * len(lead), break_long_words=False, break_on_hyphens=False
+        TEXT_WIDTH, lead, " " * len(lead), break_long_words=False, break_on_hyphens=False
     )
     joined = printable(text).replace(" → ", "\0→\0").replace(" ±", "\0±")
     return lines.fill(joined).replace("\0", " ")

@@ -1,20 +1,28 @@
 """The settings that `tune` has tried, in order, with what each needs and reaches."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
+from textwrap import TextWrapper, wrap
 from typing import Any
 
+from native.base.console import TEXT_WIDTH
+from native.base.units import counted
 from native.binding.algorithms import stripes
 from testbed.study.comparison import OFF
 from testbed.study.estimates import Estimate, ratio_of
 from testbed.study.goals import more_is_better
+from testbed.study.measures import measure_of
 from testbed.study.remedies import NEEDS, PINNING, SWITCH, Options, Setting
 from testbed.study.study import Configuration, Study
 from testbed.study.tables import Table, by_configuration, of_groups, of_jobs
 
 Values = Sequence[float | None]  # one for each seed
+Columns = dict[str, Sequence[str]]  # the cells under each heading
 
 _OF_FLOWS, _HARMS = ("slowdown.p99", "added_delay_us.mean"), ("naks", "pfc_pauses")
+_GUTTER = 2  # spaces between two columns
+_LEAST_LABEL = 24  # characters
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,44 +88,71 @@ class Entry:
         }
 
 
-def ranked_table(study: Study, entries: Sequence[Entry], goal: str) -> Table:
-    """The rows that need an agent come last."""
-    entries = sorted(entries, key=lambda entry: entry.setting.has_agent)
+def ranked_table(
+    study: Study, entries: Sequence[Entry], goal: str, everything: bool = False
+) -> Table:
+    """Rows are grouped by what they need, the easiest first. `everything` adds further measures.
+
+    A change that does not fit its column goes on in the rows below.
+    """
+    entries = sorted(entries, key=lambda entry: sum(entry.needs))
+    columns, legend = _figures(study, entries, goal, everything)
+    width = TEXT_WIDTH if everything else max(_room_beside(columns), _LEAST_LABEL)
+    rows, blank, needs = [], [""] * len(columns), ""
+    for entry, *cells in zip(entries, *columns.values(), strict=True):
+        if needs != (needs := ", ".join(map(NEEDS.__getitem__, entry.needs)) or "nothing"):
+            rows += [[line, *blank] for line in wrap(f"Needs {needs}:", width)]
+        label = TextWrapper(width, "  ", "    ", break_on_hyphens=False).wrap(_label(entry))
+        first, *rest = (line.replace("\0", " ") for line in label)
+        rows += [[first, *cells], *([line, *blank] for line in rest)]
+    return Table(["Balancer; QPs; policy", *columns], rows, 1, legend)
+
+
+def _figures(
+    study: Study, entries: Sequence[Entry], goal: str, everything: bool
+) -> tuple[Columns, str]:
+    """The columns of figures, and their legend."""
     ranked = replace(study, configurations=[entry.configuration for entry in entries])
-    table = by_configuration(
-        ranked, [goal, *(of_jobs(study) or _OF_FLOWS), *_HARMS, *of_groups(study)]
-    )
-    seeds = [entry.seeds for entry in entries]
-    shares = [entry.share(goal) for entry in entries]
-    added = {"Speed vs. one switch": list(map(_share_text, shares))} if any(shares) else {}
-    legend = table.legend
-    if added:
+    others = [*(of_jobs(study) or _OF_FLOWS), *_HARMS, *of_groups(study)]
+    table = by_configuration(ranked, [goal, *others * everything])
+    first, *rest = [(at[0], at[1:]) for at in zip(table.columns, *table.rows, strict=True)][1:]
+    columns, legend = dict([first]), table.legend
+    if any(shares := [entry.share(goal) for entry in entries]):
+        columns["Vs. one switch"] = list(map(_share_text, shares))
         legend += (
-            " 'Speed vs. one switch' is 100% if a row is as fast as with all hosts on one switch."
+            " 'Vs. one switch' is a row's speed as a share of the speed "
+            "with all hosts on one switch."
         )
-    if min(seeds) < max(seeds):
-        added["Seeds"] = list(map(str, seeds))
+    if len({entry.seeds for entry in entries}) > 1:
+        columns["Seeds"] = [str(entry.seeds) for entry in entries]
         legend += (
             " A row with fewer seeds was dropped early, because it clearly lost to another row "
             "with the same needs."
         )
-    if any(entry.setting.has_agent for entry in entries):
-        legend += " The last rows need an agent in the cable between each NIC and its switch."
-    varied = any(entry.setting.variables for entry in entries)
-    labels = {
-        "Switch balancer": [entry.setting.switching for entry in entries],
-        **({"QPs per connection": [_qps(entry.setting) for entry in entries]} if varied else {}),
-        "Policy": [_policy(entry) for entry in entries],
-        "Needs": [", ".join(map(NEEDS.__getitem__, at.needs)) or "nothing" for at in entries],
-    }
-    first, *rest = [(at[0], at[1:]) for at in zip(table.columns, *table.rows, strict=True)][1:]
-    columns = [*labels.items(), first, *added.items(), *rest]
-    rows = [list(row) for row in zip(*(cells for _, cells in columns), strict=True)]
-    return Table([title for title, _ in columns], rows, len(labels), legend)
+    columns |= dict(rest)
+    for key in _HARMS:  # each if it occurred, and if there is room
+        means, measure = [at.mean(key) for at in ranked.configurations], measure_of(key)
+        harm = {measure.title: [measure.write(at.mean) if at else "-" for at in means]}
+        if (
+            not everything
+            and any(at and at.mean for at in means)
+            and _room_beside(columns | harm) >= _LEAST_LABEL
+        ):
+            columns |= harm
+    return columns, legend
 
 
-def _qps(setting: Setting) -> str:
-    return str(setting.qps or "as now") + ", split" * setting.split
+def _room_beside(columns: Columns) -> int:
+    taken = (max(map(len, [title, *cells])) + _GUTTER for title, cells in columns.items())
+    return TEXT_WIDTH - sum(taken)
+
+
+def _label(entry: Entry) -> str:
+    """Such as "letflow, 16us timeout; 4 QPs, split; drain". NULs join what must share a line."""
+    setting = entry.setting
+    qps = [counted(setting.qps, "QP")] if setting.qps else []
+    parts = [setting.switching, ", ".join(qps + ["split"] * setting.split), _policy(entry)]
+    return "; ".join(re.sub("(?<!,) ", "\0", part) for part in parts if part)
 
 
 def _policy(entry: Entry) -> str:

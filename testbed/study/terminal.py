@@ -37,7 +37,7 @@ def _state(tally: Tally) -> str:
 
 def print_study(study: Study, table: Table) -> None:
     """The conclusions come first, and then the figures behind them."""
-    print(f"{study.title}\n")
+    print(f"{wrapped(study.title)}\n")
     if study.findings:
         print(*map(wrapped, study.findings), "", sep="\n")
     print_table(table.columns, table.rows, labels=table.labels)

@@ -52,9 +52,10 @@ def test_a_pinned_row_is_what_its_options_give_when_run(cluster):
 
 def test_the_tables_say_what_each_needs(cluster):
     printed = flowgap("tune", cluster, *CHOICES).stdout
-    for words in "quality, 16us", "switch setting", "NCCL variable", "agents", "vs. one switch":
+    for words in "quality, 16us", "switch setting", "NCCL variable", "agents", "Vs. one switch  ":
         assert printed.count(words) >= 2  # in the search, and on the new seeds
     assert printed.startswith(("On today's hardware", "Without agents in the cable"))
+    assert max(map(len, printed.splitlines())) <= 100
 
 
 @pytest.mark.parametrize(
