@@ -123,7 +123,7 @@ class Tasks:
         waits, thresholds = self._waits.rows, self._thresholds.rows
         per, lacking = thresholds["per"], thresholds["every"] - thresholds["shift"]
         free_runs = np.where(per, -(-lacking // np.maximum(per, 1)), NEVER * (lacking > 0))
-        self._waits.keep(self.rows["count"][waits["task"]] > free_runs[waits["threshold"]])
+        self._waits.keep(self.rows["count"][waits["task"]] > free_runs.clip(0)[waits["threshold"]])
 
     def renumber_flows(self, numbers: Rows) -> None:
         """Flow i becomes numbers[i]."""

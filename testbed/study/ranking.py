@@ -127,7 +127,7 @@ def _figures(
         columns["Seeds"] = [str(entry.seeds) for entry in entries]
         legend += (
             " A row with fewer seeds was dropped early, because it clearly lost to another row "
-            "with the same needs."
+            "that is no harder to set up."
         )
     columns |= dict(rest)
     for key in _HARMS:  # each if it occurred, and if there is room

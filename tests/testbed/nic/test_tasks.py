@@ -36,3 +36,15 @@ def test_a_run_begins_when_its_wait_is_met_and_few_enough_are_in_progress(seed):
         added.append(task)
         expected.append((before := ends)[-1])
     assert last_ends(tasks, added) == expected
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_exactly_the_waits_that_can_hold_a_task_are_kept(seed):
+    draw, tasks, needed = random.Random(seed), Tasks(), []
+    for counter in range(200):
+        count, per = draw.randrange(5), draw.randrange(3)
+        shift, every = draw.randrange(-6, 6), draw.randrange(1, 5)
+        tasks.wait(tasks.add(0, count=count), counter, per, shift, every)
+        needed += [counter] * any((run * per + shift) // every > 0 for run in range(count))
+    tasks.drop_needless_waits()
+    assert tasks._waits.rows["counter"].tolist() == needed

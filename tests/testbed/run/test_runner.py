@@ -19,6 +19,14 @@ def event(at, a, b, **change):
     return {"at": at, "link": [a, b], **change}
 
 
+def test_leaving_out_the_findings_changes_nothing_else():
+    flows = [ACROSS | {"size": "200KB"}, {"src": "h1", "dst": "h2", "size": "200KB"}]
+    full, bare = (run(*flows, watch=Watch(findings=wanted)) for wanted in (True, False))
+    assert full.summary["findings"] and full.summary["links"]
+    assert bare.summary == full.summary | {"findings": [], "links": []}
+    assert bare.flows.tolist() == full.flows.tolist()
+
+
 def test_a_lone_flow_takes_the_time_worked_out_by_hand():
     # At 8 Gb/s a byte takes 1 ns. A frame has 58 bytes of headers, the first 16 more; an ACK 62.
     result = run(ACROSS | {"size": "100KiB"}, topology={"rate": "8Gbps"})
