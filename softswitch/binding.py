@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from ipaddress import IPv4Address, IPv6Address
 from mmap import MAP_PRIVATE, mmap
+from socket import AF_INET6, inet_ntop
 from typing import Any, NamedTuple
 
 from native.base.errors import BadInput
@@ -23,11 +24,12 @@ BY_BYTES: int = lib.FG_BY_BYTES
 BY_WAITING: int = lib.FG_BY_WAITING
 STATS = read_counters(lib.fg_switch_stats_declared)
 PORT_STATS = read_counters(lib.fg_switch_port_stats_declared)
+_FIRST_IPV4, _FIRST_IPV6 = IPv4Address("198.19.0.1"), IPv6Address("2001:db8::1:1")
 
 
 def switch_addresses(number: int) -> tuple[str, str]:
     """What a switch answers traceroute from. They lie in a lab's subnets, above all its hosts."""
-    return str(IPv4Address("198.19.0.1") + number), str(IPv6Address("2001:db8::1:1") + number)
+    return str(_FIRST_IPV4 + number), inet_ntop(AF_INET6, (_FIRST_IPV6 + number).packed)
 
 
 class Host(NamedTuple):
