@@ -21,6 +21,7 @@ SOURCES = [
     "native/drivers/live/program.c",
     "native/drivers/live/xdp.c",
     "native/drivers/live/xsk.c",
+    "native/drivers/live/xsk_setup.c",
     "native/drivers/live/umem.c",
     "native/packet/parse.c",
 ]
