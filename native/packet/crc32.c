@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "native/include/icrc.h"
+#include "native/packet/util.h"
 
 /* The CRC-32 polynomial of IEEE 802.3, which the ICRC also uses. */
 #define POLYNOMIAL 0xedb88320
@@ -36,11 +37,24 @@ static uint32_t portable_multiply(uint32_t a, uint32_t b)
     return product;
 }
 
-static inline __attribute__((always_inline)) uint32_t add_zeros(uint32_t crc, uint64_t count,
-                                                                uint32_t (*multiply)(uint32_t,
-                                                                                     uint32_t))
+/* x^(8 * i): the effect of i zero bytes. With these, a field of any RoCEv2 packet is rewritten with
+ * one multiplication. They are constants, but too many to list. */
+static uint32_t few_zero_bytes[8192];
+
+__attribute__((constructor)) static void tabulate_few_zero_bytes(void)
 {
-    for (; count; count &= count - 1)
+    const uint8_t zero = 0;
+    few_zero_bytes[0] = UINT32_C(1) << 31;
+    for (size_t count = 1; count < FG_COUNT(few_zero_bytes); count++)
+        few_zero_bytes[count] = fg_crc32_portable(few_zero_bytes[count - 1], &zero, 1);
+}
+
+FG_ALWAYS_INLINE uint32_t add_zeros(uint32_t crc, uint64_t count,
+                                    uint32_t (*multiply)(uint32_t, uint32_t))
+{
+    uint64_t few = count % FG_COUNT(few_zero_bytes);
+    crc = multiply(crc, few_zero_bytes[few]);
+    for (count -= few; count; count &= count - 1)
         crc = multiply(crc, ZERO_BYTES[__builtin_ctzll(count) % 32]);
     return crc;
 }

@@ -39,17 +39,21 @@ void fg_icrc_seal(uint8_t *frame, const fg_headers *headers)
     fg_put32(frame + headers->end - FG_ICRC_BYTES, __builtin_bswap32(compute(frame, headers)));
 }
 
+static void mend_udp_checksum(uint8_t *checksum, uint16_t old_word, uint16_t new_word)
+{
+    fg_checksum_replace(checksum, old_word, new_word);
+    if (!fg_get16(checksum))
+        fg_put16(checksum, 0xffff); /* zero would mean "none" (RFC 768) */
+}
+
 /* Flips bits in the 16-bit word at `offset`, and mends the UDP checksum if there is one. */
-static void flip_word(fg_packet *packet, uint32_t offset, uint16_t bits)
+FG_ALWAYS_INLINE void flip_word(fg_packet *packet, uint32_t offset, uint16_t bits)
 {
     uint8_t *checksum = packet->data + packet->headers.transport + FG_UDP_CHECKSUM;
     uint16_t old_word = fg_get16(packet->data + offset);
     fg_put16(packet->data + offset, old_word ^ bits);
-    if (!fg_get16(checksum))
-        return;
-    fg_checksum_replace(checksum, old_word, old_word ^ bits);
-    if (!fg_get16(checksum))
-        fg_put16(checksum, 0xffff); /* zero would mean "none" (RFC 768) */
+    if (fg_get16(checksum))
+        mend_udp_checksum(checksum, old_word, old_word ^ bits);
 }
 
 /* Flips bits in a word and updates the ICRC without reading the payload. A CRC is linear, so it

@@ -24,8 +24,9 @@ static enum fg_kind parse_roce(const uint8_t *frame, uint32_t stored, fg_headers
     const uint8_t *bth = frame + body - FG_BTH_BYTES;
     headers->opcode = bth[0];
     headers->qp = fg_get32(bth + 4) & FG_PSN_MASK;
-    headers->ack_request = bth[8] >> 7;
-    headers->psn = fg_get32(bth + 8) & FG_PSN_MASK;
+    uint32_t sequence = fg_get32(bth + 8);
+    headers->ack_request = sequence >> 31;
+    headers->psn = sequence & FG_PSN_MASK;
 
     /* A datagram with the invalid partition key is no QP's. It is a probe of a QP's path (see
      * hostagent/pin/probe.c), which agents must leave alone. A switch may still hash its QP. */

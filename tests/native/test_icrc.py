@@ -62,7 +62,7 @@ def test_crc_matches_zlib_at_every_length(portable):
 
 @both_forms
 def test_zeros_match_zlib(portable):
-    for count in [*range(70), 1063, 4096, *(2**bit + 1 for bit in range(7, 23))]:
+    for count in [*range(70), 1063, 4096, 8191, 8192, *(2**bit + 1 for bit in range(7, 23))]:
         assert crc32(b"x", zeros=count, portable=portable) == zlib.crc32(b"x" + bytes(count))
 
 
