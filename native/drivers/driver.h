@@ -68,6 +68,7 @@ static inline bool fg_link_loses(fg_port *port, uint64_t *random)
 {
     bool lost =
         port->link.down || (port->link.loss > 0 && fg_random_unit(random) < port->link.loss);
-    port->lost += lost;
+    if (lost)
+        port->lost++;
     return lost;
 }

@@ -70,8 +70,9 @@ static inline void fg_prefetch_packet(const fg_packet *packet)
 /* Starts to fetch what fg_lend writes, and the headers. */
 static inline void fg_prefetch_lent(const uint8_t *frame)
 {
-    for (int line = -2; line <= 0; line++)
-        __builtin_prefetch(frame + line * FG_CACHE_LINE, 1);
+    fg_prefetch_to_write(frame - 2 * FG_CACHE_LINE);
+    fg_prefetch_to_write(frame - FG_CACHE_LINE);
+    fg_prefetch_to_write(frame);
 }
 
 /* An uninitialised packet, or NULL if the pool is empty. */

@@ -22,6 +22,17 @@ static inline void fg_prefetch(const void *start, size_t size)
         __builtin_prefetch((const char *)start + at);
 }
 
+/* Also takes the line away from the core that wrote it last. On x86 the builtin would do that only
+ * with -mprfchw, although a CPU that lacks the instruction ignores it. */
+static inline void fg_prefetch_to_write(const void *at)
+{
+#ifdef __x86_64__
+    __asm__("prefetchw (%0)" : : "r"(at));
+#else
+    __builtin_prefetch(at, 1);
+#endif
+}
+
 static inline void fg_prefetch_between(const void *start, const void *end)
 {
     fg_prefetch(start, (size_t)((const char *)end - (const char *)start) + FG_CACHE_LINE - 1);

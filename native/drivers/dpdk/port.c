@@ -75,6 +75,20 @@ unsigned fg_dpdk_mtu(const fg_dpdk *port)
     return port->mtu;
 }
 
+/* A stack hands out the mbufs that were freed last, whose lines and pages the CPU still has at
+ * hand, while a ring goes through all of the pool in turn. Some installations have only the ring.
+ * Returns a negative errno on failure. */
+static int fill_with_mbufs(struct rte_mempool *pool)
+{
+    if (rte_mempool_set_ops_byname(pool, "stack", NULL))
+        rte_mempool_set_ops_byname(pool, "ring_mp_mc", NULL);
+    rte_pktmbuf_pool_init(pool, NULL);
+    int filled = rte_mempool_populate_default(pool);
+    if (filled >= 0)
+        rte_mempool_obj_iter(pool, rte_pktmbuf_init, NULL);
+    return filled;
+}
+
 fg_mbufs *fg_mbufs_new(fg_dpdk **ports, unsigned count)
 {
     unsigned mbufs = 0, longest = 0, flags = 0;
@@ -95,12 +109,15 @@ fg_mbufs *fg_mbufs_new(fg_dpdk **ports, unsigned count)
         size = RTE_ALIGN_CEIL(header + size, PAGE) - header;
     char name[RTE_MEMPOOL_NAMESIZE];
     snprintf(name, sizeof name, "flowgap%u", ports[0]->id);
-    struct rte_mempool *pool =
-        rte_mempool_create(name, mbufs, size, CACHED_MBUFS, sizeof(struct rte_pktmbuf_pool_private),
-                           rte_pktmbuf_pool_init, NULL, rte_pktmbuf_init, NULL,
-                           rte_eth_dev_socket_id(ports[0]->id), flags);
-    errno = rte_errno;
-    return pool;
+    struct rte_mempool *pool = rte_mempool_create_empty(name, mbufs, size, CACHED_MBUFS,
+                                                        sizeof(struct rte_pktmbuf_pool_private),
+                                                        rte_eth_dev_socket_id(ports[0]->id), flags);
+    int error = pool ? fill_with_mbufs(pool) : -rte_errno;
+    if (error >= 0)
+        return pool;
+    rte_mempool_free(pool);
+    errno = -error;
+    return NULL;
 }
 
 void fg_mbufs_free(fg_mbufs *mbufs)

@@ -6,7 +6,7 @@
 #include <rte_ethdev.h>
 #include <string.h>
 
-#define PREFETCH_AHEAD 8
+#define PREFETCH_AHEAD 16
 
 static void take_back(fg_lender *lender, void *mbuf)
 {

@@ -5,7 +5,8 @@
 #include "native/drivers/dpdk/port.h"
 #include "native/packet/packet.h"
 
-#define FG_DPDK_BURST 64
+/* Twice the loop's batch, so that a turn's frames mostly leave in one call. */
+#define FG_DPDK_BURST 128
 
 typedef struct {
     fg_device device;

@@ -16,7 +16,7 @@ typedef struct {
 typedef struct {
     fg_device *device;
     fg_queue leaving;       /* frames that wait out the emulated link's delay */
-    unsigned burst;         /* frames taken from the node in this turn */
+    unsigned burst;         /* frames taken from the node in this turn; the limit while `stalled` */
     bool unflushed;         /* the device has frames that have not left */
     bool stalled;           /* the device would take or send no more */
     bool unreported;        /* the node has yet to be told that its frames have left */
