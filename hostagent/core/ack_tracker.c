@@ -17,7 +17,7 @@ void fg_ack_tracker_forget(fg_flow_record *flow)
 }
 
 /* Follows the flow afresh from this PSN. False if there is no room. */
-static bool start(fg_ack_tracker *tracker, fg_flow_record *flow, uint32_t psn, fg_time now)
+FG_COLD static bool start(fg_ack_tracker *tracker, fg_flow_record *flow, uint32_t psn, fg_time now)
 {
     fg_flow_acks *acks = flow->acks;
     fg_ack_tracker_forget(flow);

@@ -8,7 +8,8 @@ _Static_assert(FG_HOST_GAP_BUCKETS == FG_HISTOGRAM_BUCKETS(FG_HOST_GAP_BITS), "a
 _Static_assert(FG_FLOW_GAP_BUCKETS == FG_HISTOGRAM_BUCKETS(FG_FLOW_GAP_BITS), "as Python reads it");
 
 enum {
-    MAX_WARM_FLOWS = 8
+    MAX_WARM_FLOWS = 8,
+    MAX_CACHED_FLOWS = 128, /* whose records take about a quarter of a small L2 cache */
 };
 
 static fg_agent_core *core_of(const fg_node *node)
@@ -19,7 +20,7 @@ static fg_agent_core *core_of(const fg_node *node)
 /* Tells the driver which ports have a packet, and when to call again. Every entry point ends so. */
 static inline void publish(fg_agent_core *core, fg_time now)
 {
-    fg_time next_turn = core->queues.packets ? fg_flow_queues_next_turn(&core->queues) : FG_NEVER;
+    fg_time next_turn = fg_flow_queues_next_turn(&core->queues);
     bool to_fabric = next_turn <= now || fg_port_queue_is_ready(&core->to_fabric);
     bool to_host =
         fg_resequencer_has_backlog(&core->resequencer) || fg_port_queue_is_ready(&core->to_host);
@@ -87,14 +88,18 @@ static void advance(fg_node *node, fg_time now)
 static void prefetch(const fg_node *node, unsigned port, fg_packet *const *packets, unsigned count)
 {
     const fg_agent_core *core = core_of(node);
-    if (port == FG_AGENT_FABRIC) {
-        fg_table_prefetch(&core->acks.pairings.sending_qps, fg_qp_key, FG_KIND_ACK, packets, count);
+    bool live = fg_pool_has_payloads(node->pool);
+    /* A new source port or a request for an ACK changes the ICRC, at the frame's far end. */
+    if (live && port == FG_AGENT_HOST && (core->rewrites_ports || core->acks.asks_for_acks))
+        for (unsigned index = 0; index < count; index++)
+            fg_prefetch_to_write(packets[index]->data + packets[index]->stored - FG_ICRC_BYTES);
+    /* A live agent has a core to itself, whose cache keeps a small table. */
+    if (live && core->flows.count <= MAX_CACHED_FLOWS)
         return;
-    }
-    fg_table_prefetch(&core->flows, fg_qp_key, FG_KIND_DATA, packets, count);
-    /* A new source port changes the ICRC, at the frame's far end. */
-    for (unsigned index = 0; core->rewrites_ports && index < count; index++)
-        __builtin_prefetch(packets[index]->data + packets[index]->stored - FG_ICRC_BYTES, 1);
+    if (port == FG_AGENT_HOST)
+        fg_table_prefetch(&core->flows, fg_qp_key, FG_KIND_DATA, packets, count);
+    else
+        fg_table_prefetch(&core->acks.pairings.sending_qps, fg_qp_key, FG_KIND_ACK, packets, count);
 }
 
 static void warm(const fg_node *node)

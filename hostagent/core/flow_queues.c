@@ -51,51 +51,38 @@ static void await_turn(fg_flow_queues *queues, fg_flow_queue *flow, fg_time now)
         fg_list_append(yields ? &class->catching_up : &class->on_time, &flow->turn);
 }
 
-static void note_age(fg_flow_queues *queues, fg_flow_queue *flow)
+static unsigned priority_of(const fg_flow_queues *queues, const fg_flow_queue *flow)
 {
-    fg_timers_set(&queues->classes[flow->priority].by_age, &flow->oldest,
-                  flow->packets->head->time);
+    return fg_priority_of(&queues->agent->settings.priorities, flow->packets->head);
 }
 
-static void set_priority(fg_flow_queues *queues, fg_flow_queue *flow)
+/* Enters the flow in the class of its first packet, by that packet's age. */
+static void classify(fg_flow_queues *queues, fg_flow_queue *flow)
 {
-    unsigned priority = fg_priority_of(&queues->agent->settings.priorities, flow->packets->head);
+    unsigned priority = priority_of(queues, flow);
     if (priority != flow->priority)
         fg_timers_cancel(&queues->classes[flow->priority].by_age, &flow->oldest);
     flow->priority = (uint8_t)priority;
     queues->classes_used |= 1u << priority;
+    fg_timers_set(&queues->classes[priority].by_age, &flow->oldest, flow->packets->head->time);
 }
 
-/* For a flow whose queue has a new first packet. */
-static void schedule(fg_flow_queues *queues, fg_flow_queue *flow, fg_time now)
+/* For a flow whose queue has a new first packet, or that is `lone` no more. */
+void fg_flow_queues_schedule(fg_flow_queues *queues, fg_flow_queue *flow, fg_time now)
 {
     fg_list_remove(&flow->turn);
-    set_priority(queues, flow);
-    note_age(queues, flow);
+    classify(queues, flow);
     await_turn(queues, flow, now);
 }
 
-void fg_flow_queues_push(fg_flow_queues *queues, fg_flow_queue *flow, fg_packet *packet,
-                         fg_time now)
+/* For a flow that has just queued a packet, while others wait too. */
+void fg_flow_queues_schedule_arrival(fg_flow_queues *queues, fg_flow_queue *flow, fg_time now)
 {
-    if (queues->lone) {
-        assert(queues->packets == 1);
-        note_age(queues, queues->lone);
-        await_turn(queues, queues->lone, now);
-        queues->lone = NULL;
-    }
-    packet->time = now;
-    fg_queue_push(flow->packets, packet);
-    queues->bytes += packet->length;
-    if (++queues->packets == 1) {
-        queues->lone = flow;
-        set_priority(queues, flow);
-    } else if (flow->packets->packets == 1) {
-        schedule(queues, flow, now);
-    } else if (flow->behind && !fg_list_is_linked(&flow->turn) &&
-               fg_holds_too_much(queues->agent, queues->bytes)) {
+    if (flow->packets->packets == 1)
+        fg_flow_queues_schedule(queues, flow, now);
+    else if (flow->behind && !fg_list_is_linked(&flow->turn) &&
+             fg_holds_too_much(queues->agent, queues->bytes))
         await_turn(queues, flow, now);
-    }
 }
 
 static unsigned unpaused_classes(const fg_flow_queues *queues)
@@ -105,7 +92,7 @@ static unsigned unpaused_classes(const fg_flow_queues *queues)
 
 static fg_flow_queue *lone_unless_paused(const fg_flow_queues *queues)
 {
-    return queues->link->paused >> queues->lone->priority & 1 ? NULL : queues->lone;
+    return queues->link->paused >> priority_of(queues, queues->lone) & 1 ? NULL : queues->lone;
 }
 
 /* The flow whose first packet came first, or NULL. */
@@ -144,7 +131,7 @@ static inline fg_flow_queue *next_in_turn(const fg_flow_queues *queues)
     return NULL;
 }
 
-fg_flow_queue *fg_flow_queues_begin_turn(fg_flow_queues *queues, fg_time now)
+fg_flow_queue *fg_flow_queues_choose(fg_flow_queues *queues, fg_time now)
 {
     fg_flow_queue *flow = longest_waiting(queues);
     /* After a PFC pause the overdue cannot all leave in time, and would only starve the others. */
@@ -164,22 +151,10 @@ void fg_flow_queues_park(fg_flow_queues *queues, fg_flow_queue *flow, fg_time un
     assert(until <= fg_flow_queue_deadline(queues, flow));
     flow->behind = true;
     if (!flow->oldest.slot)
-        note_age(queues, flow);
+        classify(queues, flow);
     /* A timer that is already set for sooner stays: waking early only means looking again. */
     if (until < fg_timers_when(&queues->wakes, &flow->wake))
         fg_timers_set(&queues->wakes, &flow->wake, until);
-}
-
-void fg_flow_queues_end_turn(fg_flow_queues *queues, fg_flow_queue *flow, fg_time now)
-{
-    if (flow->packets->head) {
-        schedule(queues, flow, now);
-        return;
-    }
-    assert(!fg_list_is_linked(&flow->turn));
-    flow->behind = false;
-    fg_timers_cancel(&queues->wakes, &flow->wake);
-    fg_timers_cancel(&queues->classes[flow->priority].by_age, &flow->oldest);
 }
 
 void fg_flow_queues_wake(fg_flow_queues *queues, fg_flow_queue *flow, fg_time now)
@@ -194,7 +169,7 @@ void fg_flow_queues_advance(fg_flow_queues *queues, fg_time now)
         fg_flow_queues_wake(queues, FG_CONTAINER(timer, fg_flow_queue, wake), now);
 }
 
-fg_time fg_flow_queues_next_turn(const fg_flow_queues *queues)
+fg_time fg_flow_queues_find_next_turn(const fg_flow_queues *queues)
 {
     if (next_in_turn(queues))
         return FG_LONG_AGO;
@@ -212,7 +187,7 @@ bool fg_flow_queues_are_urgent(const fg_flow_queues *queues, fg_time now)
 
 unsigned fg_flow_queues_priorities(const fg_flow_queues *queues)
 {
-    unsigned priorities = queues->lone ? 1u << queues->lone->priority : 0;
+    unsigned priorities = queues->lone ? 1u << priority_of(queues, queues->lone) : 0;
     for (unsigned priority = 0; priority < FG_PRIORITIES; priority++)
         priorities |= (unsigned)(queues->classes[priority].by_age.count > 0) << priority;
     return priorities;

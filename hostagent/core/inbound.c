@@ -48,14 +48,15 @@ void fg_inbound_undo_pairing(fg_pairings *pairings, fg_pairing *pairing, fg_time
     fg_flow_queues_wake(&core->queues, &flow->queue, now);
 }
 
-static void read_ack(fg_agent_core *core, const fg_packet *ack, fg_time now)
+/* Returns the peer that it came from, or NULL if it belongs to no flow. */
+static fg_peer *read_ack(fg_agent_core *core, const fg_packet *ack, fg_time now)
 {
     const fg_policy *policy = core->policy;
     fg_flow_record *flow =
         fg_flow_of_pairing(fg_pairing_find(&core->acks.pairings, &ack->headers, now));
     if (!flow) {
         core->stats.acks_unpaired++;
-        return;
+        return NULL;
     }
     if (policy->answered)
         policy->answered(&core->view, &flow->view, ack, now);
@@ -75,6 +76,7 @@ static void read_ack(fg_agent_core *core, const fg_packet *ack, fg_time now)
         hook(&core->view, &flow->view, &answer, now);
     }
     fg_flow_queues_wake(&core->queues, &flow->queue, now);
+    return flow->acks->peer;
 }
 
 /* Returns whether the policy keeps it from the NIC. */
@@ -222,17 +224,24 @@ static void take_message(fg_agent_core *core, fg_packet *packet, fg_time now)
     fg_node_consume(&core->view.node, packet);
 }
 
-/* Reads and clears the bits that agents set for each other, and resequences the packet. */
-static void resequence(fg_agent_core *core, fg_packet *packet, fg_time now)
+/* Reads and clears the bits that agents set for each other, and resequences the packet. `peer` is
+ * its sender if that is known already, as looking it up mostly costs two cache misses. */
+static void resequence(fg_agent_core *core, fg_packet *packet, fg_peer *peer, fg_time now)
 {
     uint8_t flags = fg_bth_flags(packet);
-    if (core->policy->stripes && fg_carries_announcement(&packet->headers)) {
-        fg_peer *peer = fg_peer_from(&core->peers, &packet->headers, now);
-        if (peer)
-            peer->partner.resequences = flags & FG_BTH_RESEQUENCES;
-    }
+    bool announces = core->policy->stripes && fg_carries_announcement(&packet->headers);
+    fg_key back = fg_key_back(fg_qp_key(&packet->headers), 0);
     fg_roce_set_flags(packet, flags & ~(FG_BTH_RESEQUENCES | FG_BTH_WANTS_REPORT));
-    fg_resequencer_take(&core->resequencer, packet, flags & FG_BTH_WANTS_REPORT, now);
+    fg_peer *of_stream =
+        fg_resequencer_take(&core->resequencer, packet, flags & FG_BTH_WANTS_REPORT, now);
+    if (!announces)
+        return;
+    if (!peer)
+        peer = of_stream ? of_stream : fg_peer_to(&core->peers, back, now);
+    if (peer) {
+        peer->addresses.entry.used = now;
+        peer->partner.resequences = flags & FG_BTH_RESEQUENCES;
+    }
 }
 
 void fg_inbound_receive(fg_agent_core *core, fg_packet *packet, fg_time now)
@@ -250,10 +259,11 @@ void fg_inbound_receive(fg_agent_core *core, fg_packet *packet, fg_time now)
         fg_node_consume(&core->view.node, packet);
         return;
     }
+    fg_peer *peer = NULL;
     if (headers->kind == FG_KIND_ACK) {
         core->stats.naks += fg_is_nak(headers);
         if (core->policy->reads_acks)
-            read_ack(core, packet, now);
+            peer = read_ack(core, packet, now);
     } else if (fg_is_cnp(packet)) {
         core->stats.cnps++;
         if (core->policy->reads_acks && absorb_cnp(core, packet, now)) {
@@ -262,7 +272,7 @@ void fg_inbound_receive(fg_agent_core *core, fg_packet *packet, fg_time now)
         }
     }
     if (core->view.settings.resequence && fg_is_roce(headers))
-        resequence(core, packet, now);
+        resequence(core, packet, peer, now);
     else
         fg_port_queue_push(&core->to_host, packet);
 }

@@ -19,8 +19,8 @@ static void count_gap(fg_agent_core *core, fg_flow_record *flow, fg_time gap)
     fg_gap_histogram_add(&core->gaps, gap);
 }
 
-static void enqueue(fg_agent_core *core, fg_flow_record *flow, fg_packet *packet, bool cut,
-                    fg_time now)
+static inline void enqueue(fg_agent_core *core, fg_flow_record *flow, fg_packet *packet, bool cut,
+                           fg_time now)
 {
     if (fg_overflows(&core->view, core->queues.bytes)) {
         fg_node_drop(&core->view.node, packet, FG_DROP_QUEUE_FULL);
@@ -36,7 +36,7 @@ static void enqueue(fg_agent_core *core, fg_flow_record *flow, fg_packet *packet
 }
 
 /* NULL if the table is full. */
-static fg_flow_record *add_flow(fg_agent_core *core, const fg_key *key, fg_time now)
+FG_COLD static fg_flow_record *add_flow(fg_agent_core *core, const fg_key *key, fg_time now)
 {
     fg_flow_record *flow = fg_table_add(&core->flows, key, now);
     if (!flow)
@@ -114,7 +114,7 @@ void fg_outbound_receive(fg_agent_core *core, fg_packet *packet, fg_time now)
 
 /* The pause is over, so the next packet begins a flowlet. With `repath = "gap"` the switch gives it
  * a path, and with "port" its new source port does. */
-static void complete_cut(fg_agent_core *core, fg_flow_record *flow, fg_time now)
+FG_COLD static void complete_cut(fg_agent_core *core, fg_flow_record *flow, fg_time now)
 {
     const fg_packet *packet = flow->view.queue.head;
     flow->view.cutting = false;
@@ -273,6 +273,7 @@ static bool is_superseded(const fg_flow_record *flow, const fg_packet *packet)
            packet->headers.kind == FG_KIND_DATA;
 }
 
+/* Takes the flow's first packet, and ends its turn. */
 static fg_packet *dequeue(fg_agent_core *core, fg_flow_record *flow, bool sending, fg_time now)
 {
     fg_packet *packet = fg_flow_queues_pop(&core->queues, &flow->queue);
@@ -291,21 +292,27 @@ static fg_packet *dequeue(fg_agent_core *core, fg_flow_record *flow, bool sendin
     return packet;
 }
 
+static void park(fg_agent_core *core, fg_flow_queue *queue, fg_time until)
+{
+    fg_flow_queues_park(&core->queues, queue, until);
+    if (core->nic.is_part_of_nic && !queue->sender_stopped)
+        queue->sender_stopped = fg_nic_signal_qp(&core->nic, queue->packets->head, FG_KIND_STOP);
+}
+
 static fg_packet *next_of_flows(fg_agent_core *core, fg_time now)
 {
     for (fg_flow_queue *queue; (queue = fg_flow_queues_begin_turn(&core->queues, now));) {
         fg_flow_record *flow = FG_CONTAINER(queue, fg_flow_record, queue);
-        if (is_superseded(flow, queue->packets->head)) {
-            fg_node_drop(&core->view.node, dequeue(core, flow, false, now), FG_DROP_SUPERSEDED);
+        bool sending = !is_superseded(flow, queue->packets->head);
+        fg_time at = sending ? decide_departure(core, flow, now) : now;
+        if (at > now) {
+            park(core, queue, at);
             continue;
         }
-        fg_time at = decide_departure(core, flow, now);
-        if (at <= now)
-            return dequeue(core, flow, true, now);
-        fg_flow_queues_park(&core->queues, queue, at);
-        if (core->nic.is_part_of_nic && !queue->sender_stopped)
-            queue->sender_stopped =
-                fg_nic_signal_qp(&core->nic, queue->packets->head, FG_KIND_STOP);
+        fg_packet *packet = dequeue(core, flow, sending, now);
+        if (sending)
+            return packet;
+        fg_node_drop(&core->view.node, packet, FG_DROP_SUPERSEDED);
     }
     return NULL;
 }

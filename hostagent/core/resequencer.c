@@ -73,8 +73,10 @@ static void serve_backlog(fg_resequencer *resequencer, stream_entry *stream, fg_
     fg_port_queue_push(resequencer->to_host, packet);
     stream->last_served = now;
     fg_list_remove(&stream->turn);
-    if (stream->backlog.head)
+    if (stream->backlog.head) {
+        fg_prefetch_packet(stream->backlog.head);
         fg_list_append(&resequencer->backlogs, &stream->turn);
+    }
 }
 
 static void release_early(fg_resequencer *resequencer, stream_entry *stream, fg_time now)
@@ -258,13 +260,13 @@ static void pass(fg_resequencer *resequencer, stream_entry *stream, fg_packet *p
     add_to_backlog(resequencer, stream, packet, now);
 }
 
-void fg_resequencer_take(fg_resequencer *resequencer, fg_packet *packet, bool wants_report,
-                         fg_time now)
+fg_peer *fg_resequencer_take(fg_resequencer *resequencer, fg_packet *packet, bool wants_report,
+                             fg_time now)
 {
     stream_entry *stream = stream_of(resequencer, &packet->headers, now);
     if (!stream) {
         fg_port_queue_push(resequencer->to_host, packet);
-        return;
+        return NULL;
     }
     stream->striped |= packet->new_port = wants_report;
     locate_stream(resequencer, stream, packet, now);
@@ -294,6 +296,7 @@ void fg_resequencer_take(fg_resequencer *resequencer, fg_packet *packet, bool wa
         order->early.packets > FG_MOST_EARLY)
         flush(resequencer, stream, now);
     set_timer(resequencer, stream, now);
+    return stream->peer;
 }
 
 /* A response names the requester's QP, so it is tied to its READ by the addresses and the PSN. */

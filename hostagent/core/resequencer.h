@@ -36,9 +36,10 @@ typedef struct {
 bool fg_resequencer_init(fg_resequencer *resequencer, uint32_t flows, fg_time keep);
 void fg_resequencer_destroy(fg_resequencer *resequencer);
 
-/* Takes a RoCEv2 packet from the fabric. `wants_report` is its sender's FG_BTH_WANTS_REPORT. */
-void fg_resequencer_take(fg_resequencer *resequencer, fg_packet *packet, bool wants_report,
-                         fg_time now);
+/* Takes a RoCEv2 packet from the fabric. `wants_report` is its sender's FG_BTH_WANTS_REPORT.
+ * Returns the peer that it came from, or NULL if it belongs to no stream. */
+fg_peer *fg_resequencer_take(fg_resequencer *resequencer, fg_packet *packet, bool wants_report,
+                             fg_time now);
 /* Our NIC sends an ACK, a NAK or a READ response. */
 void fg_resequencer_on_answer(fg_resequencer *resequencer, const fg_headers *answer, fg_time now);
 /* A marker has come. If the packet that it follows has not, that packet is lost. */

@@ -113,27 +113,41 @@ void fg_stream_pass(fg_stream *stream, const fg_packet *packet, fg_time now)
     expect_next(stream, packet);
 }
 
-/* Packets with one source port come in order, so the search for a place starts at the last one. */
-static fg_packet **hint_for(fg_stream *stream, const fg_packet *packet)
+static unsigned hint_of(const fg_packet *packet)
 {
-    return &stream->hints[packet->headers.source_port % FG_STREAM_HINTS];
+    return packet->headers.psn / FG_PSNS_PER_HINT % FG_STREAM_HINTS;
+}
+
+/* Early packets have mostly left the cache, so the search for a packet's place among them starts at
+ * the nearest hint before it. */
+static fg_packet **find_place(fg_stream *stream, const fg_packet *packet)
+{
+    fg_packet **link = &stream->early.head;
+    int32_t runs = fg_psn_ahead(packet->headers.psn, (*link)->headers.psn) / FG_PSNS_PER_HINT;
+    for (int32_t back = 0; back < fg_min(runs, FG_STREAM_HINTS); back++) {
+        fg_packet *hint = stream->hints[(hint_of(packet) - (unsigned)back) % FG_STREAM_HINTS];
+        if (hint && !goes_before(packet, hint)) {
+            link = &hint->next;
+            break;
+        }
+    }
+    while (!goes_before(packet, *link))
+        link = &(*link)->next;
+    return link;
 }
 
 void fg_stream_hold(fg_stream *stream, fg_packet *packet, fg_time now)
 {
     fg_queue *early = &stream->early;
-    fg_packet **hint = hint_for(stream, packet);
     packet->time = now;
     if (!early->head || !goes_before(packet, early->tail)) {
         fg_queue_push(early, packet);
     } else {
-        fg_packet **link = *hint && !goes_before(packet, *hint) ? &(*hint)->next : &early->head;
-        while (!goes_before(packet, *link))
-            link = &(*link)->next;
+        fg_packet **link = find_place(stream, packet);
         packet->time = (*link)->time;
         fg_queue_insert(early, link, packet);
     }
-    *hint = packet;
+    stream->hints[hint_of(packet)] = packet;
 }
 
 fg_packet *fg_stream_release(fg_stream *stream)
@@ -141,8 +155,8 @@ fg_packet *fg_stream_release(fg_stream *stream)
     if (!stream->early.head || !is_due(stream, stream->early.head))
         return NULL;
     fg_packet *packet = fg_queue_pop(&stream->early);
-    if (*hint_for(stream, packet) == packet)
-        *hint_for(stream, packet) = NULL;
+    if (stream->hints[hint_of(packet)] == packet)
+        stream->hints[hint_of(packet)] = NULL;
     expect_next(stream, packet);
     return packet;
 }

@@ -19,7 +19,8 @@
 
 enum {
     FG_MOST_EARLY = 1 << 14, /* PSNs, which bounds the work for one packet */
-    FG_STREAM_HINTS = 16,
+    FG_STREAM_HINTS = 64,
+    FG_PSNS_PER_HINT = 4,
 };
 
 typedef struct {
@@ -46,7 +47,9 @@ typedef struct {
         fg_time opened, filled;
     } skipped_hole;
 
-    fg_packet *hints[FG_STREAM_HINTS]; /* by source port: where in `early` its last packet went */
+    /* For each run of a few PSNs, the packet that joined `early` last, or NULL if that has left.
+     * Runs that are far apart share a hint. */
+    fg_packet *hints[FG_STREAM_HINTS];
     fg_marks skipped_psns;
 } fg_stream;
 

@@ -116,15 +116,13 @@ fg_time fg_drain_next_departure(const fg_agent *agent, const fg_flow *flow, cons
     const fg_drain_state *state = FG_STATE(fg_drain_state, flow);
     const fg_control_decision *decision = &state->decision;
     const fg_flow_acks *acks = fg_acks_of(flow);
-    /* A PFC pause adds to any silence of ours, and the two together could make a gap. */
-    if (fg_was_paused(agent, now))
-        return now;
     /* A receiver may stay silent until asked, so the flow stops only behind a packet that asks. */
     if (!decision->window || !acks->ack_due || !fg_is_tracked(flow, now) ||
         fg_psn_ahead(packet->headers.psn, acks->pairing.acked) <= decision->window ||
         (decision->follows_nic && flow->queue.packets > state->backlog_limit))
         return now;
-    return fg_keep_flowlet(agent, flow, now);
+    /* A PFC pause adds to any silence of ours, and the two together could make a gap. */
+    return fg_was_paused(agent, now) ? now : fg_keep_flowlet(agent, flow, now);
 }
 
 static void follow_burst(const fg_agent *agent, const fg_flow *flow, fg_burst *burst,
@@ -153,7 +151,7 @@ static void follow_burst(const fg_agent *agent, const fg_flow *flow, fg_burst *b
 }
 
 /* After a timeout nothing in flight is worth keeping, and the path may have failed. */
-static void on_retransmission(fg_agent *agent, fg_flow *flow, uint32_t psn, fg_time now)
+FG_COLD static void on_retransmission(fg_agent *agent, fg_flow *flow, uint32_t psn, fg_time now)
 {
     fg_drain_state *state = FG_STATE(fg_drain_state, flow);
     const fg_flow_acks *acks = fg_acks_of(flow);
@@ -175,7 +173,7 @@ void fg_drain_departs(fg_agent *agent, fg_flow *flow, fg_packet *packet, fg_time
     const fg_flow_acks *acks = fg_acks_of(flow);
     follow_burst(agent, flow, &state->burst, packet);
     state->bulk =
-        fmax(state->burst.sent, state->burst.size) > FG_PARAMETER(agent, FG_SMALL_MESSAGE);
+        fg_max(state->burst.sent, state->burst.size) > FG_PARAMETER(agent, FG_SMALL_MESSAGE);
     end_move(flow, state, now);
     flow->activity = activities[state->controller.state];
     if (!fg_is_acknowledged(packet->headers.opcode))

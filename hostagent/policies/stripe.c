@@ -57,11 +57,12 @@ enum {
 
 /* What is known of the paths to one far agent. */
 typedef struct {
-    uint16_t ports[PORTS];  /* a ring of those that were on time */
-    uint32_t count, credit; /* how many ever were, and how many of the last are unused */
     fg_time rtt, base_rtt;
     fg_time lateness, lateness_expires;
     fg_time last_loss, wary_until, lossy_until;
+    uint32_t count,
+        credit; /* how many ports were ever on time, and how many of the last are unused */
+    uint16_t ports[PORTS]; /* a ring of them; it comes last, to keep the rest in few cache lines */
 } stripe_paths;
 
 /* A QP's requests, or its responses, which have PSNs of their own. */
@@ -116,7 +117,8 @@ static uint16_t next_port(fg_agent *agent, stripe_paths *paths, fg_time now)
 /* READ responses draw no ACKs, so they go by the round trip of the partner check. */
 static void update_rtts(stripe_paths *paths, const fg_partner *partner, const fg_flow *flow)
 {
-    paths->base_rtt = fg_base_rtt(flow) ? fg_base_rtt(flow) : partner->rtt;
+    fg_time base_rtt = fg_base_rtt(flow);
+    paths->base_rtt = base_rtt ? base_rtt : partner->rtt;
     paths->rtt = fg_max(flow->progress.rtt, paths->base_rtt);
 }
 
@@ -192,11 +194,12 @@ static void await_check(const fg_agent *agent, stripe_state *state, const stripe
     bool unchecked = reason == UNCHECKED_PACKETS;
     state->drain.striped = reason != NO_PARTNER_PACKETS &&
                            (!unchecked || now - state->last_unable < CHECK_GRACE * paths->base_rtt);
+    if (!unchecked || state->waits_until || !paths->base_rtt)
+        return;
     const fg_burst *burst = &state->drain.burst;
     double time_left =
         ((double)burst->size - (double)burst->sent) * agent->node.ports[FG_AGENT_FABRIC].byte_time;
-    if (unchecked && !state->waits_until && paths->base_rtt &&
-        time_left > WORTH_WAITING * paths->base_rtt)
+    if (time_left > WORTH_WAITING * paths->base_rtt)
         state->waits_until = now + (fg_time)(LONGEST_WAIT * paths->base_rtt);
 }
 
@@ -242,8 +245,9 @@ static uint16_t port_of(fg_agent *agent, fg_flow *flow, fg_packet *packet, fg_ti
     if (reason != NO_REASON || now < stream->own_port_until || guessed) {
         stream->port = 0;
     } else if ((changes = !stream->port || stream->flowlet_left <= 0)) {
+        double flowlet = FG_PARAMETER(agent, FLOWLET);
         stream->port = next_port(agent, paths, now);
-        stream->flowlet_left = (int32_t)fmin(FG_PARAMETER(agent, FLOWLET), INT32_MAX);
+        stream->flowlet_left = flowlet < INT32_MAX ? (int32_t)flowlet : INT32_MAX;
         FG_COUNTER(agent, FLOWLETS)++;
     }
     if (changes)
