@@ -81,6 +81,14 @@ def forward(
     only: Annotated[
         Medium | None, typer.Option(help="Measure only on veths, or only in shared memory (memif).")
     ] = None,
+    against: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="PROGRAM",
+            help="The flowgap command of another release, to compare with in place of "
+            "dpdk-testpmd. Only memif is then measured.",
+        ),
+    ] = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Measure the agent's packet rate. Needs root.
@@ -89,7 +97,7 @@ def forward(
     """
     from testbed.bench.forward import measure_agent
 
-    measure_agent(rounds, only).show(as_json)
+    measure_agent(rounds, only, against).show(as_json)
 
 
 @bench.command()

@@ -9,14 +9,16 @@ on a harness of its own, and take turns burst by burst. They swap harnesses afte
 """
 
 import os
+import shutil
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
+from pathlib import Path
 from statistics import median
 
 from native.base.console import note
-from native.base.errors import RunFailed
+from native.base.errors import BadInput, RunFailed
 from native.daemon.ports import has_dpdk
 from testbed.bench import shared_memory, testpmd
 from testbed.bench.contest import Row, Spread
@@ -35,6 +37,7 @@ _POLL_SECONDS = 0.005  # seconds; seldom, so as not to disturb the forwarder
 
 Forwarder = Callable[[Harness], AbstractContextManager[Process]]
 
+_SUBJECT = "The agent, with a rate set."
 _METHOD = (
     f"The forwarder has one CPU, and is stopped while {BURST:,} data packets of {QPS:,} QPs and "
     "each QP's ACK for the burst before are put in its rings. It is timed from "
@@ -44,8 +47,12 @@ _METHOD = (
 )
 
 
-def measure_agent(rounds: int, only: str | None = None) -> Report:
-    """`only` is "veth" or "memif"."""
+def measure_agent(rounds: int, only: str | None = None, against: Path | None = None) -> Report:
+    """`only` is "veth" or "memif". `against` is the command of a release that replaces testpmd."""
+    if against:
+        if only == "veth":
+            raise BadInput("--against measures only on memif; leave out --only veth")
+        return _compare_with_release(rounds, against)
     testpmd.find()
     lack = _memif_lack()
     if lack and only == "memif":
@@ -54,7 +61,7 @@ def measure_agent(rounds: int, only: str | None = None) -> Report:
         note(f"{lack}, so some rows are left out")
     rows: list[Row] = []
     extra: dict[str, float] = {}
-    method = "The agent, with a rate set."
+    method = _SUBJECT
     with new_harnesses(2) as harnesses:
         if only != "memif":
             rows += _compare_with_testpmd(harnesses, "AF_XDP", partial(_agent, "af_xdp"), rounds)
@@ -68,6 +75,16 @@ def measure_agent(rounds: int, only: str | None = None) -> Report:
             extra |= ratios
             method += f" {shared_memory.METHOD}"
     return Report("forward", method, rows, testpmd.NAME, extra)
+
+
+def _compare_with_release(rounds: int, program: Path) -> Report:
+    if not (found := shutil.which(program)):
+        raise BadInput(f"--against: {program} is not a program that can be run")
+    if lack := _memif_lack():
+        raise RunFailed(lack)
+    with new_harnesses(2) as harnesses:
+        rows, _ = shared_memory.measure(harnesses, rounds, Path(found).absolute())
+    return Report("forward", f"{_SUBJECT} {shared_memory.METHOD}", rows, "Other release")
 
 
 def _memif_lack() -> str | None:

@@ -111,10 +111,16 @@ class Harness:
             _end(process)
 
     @contextmanager
-    def daemon(self, name: str, table: Mapping[str, Any]) -> Iterator[Running]:
+    def daemon(
+        self, name: str, table: Mapping[str, Any], program: Path | None = None
+    ) -> Iterator[Running]:
+        """`program` is the flowgap command of another release, to run in place of this one."""
         config, control = self.folder / "config.json", Control(self.folder / "control")
         config.write_text(json.dumps(table))
-        command = python_module("flowgap", name, "--config", config, "--control", control.path)
+        arguments = (name, "--config", config, "--control", control.path)
+        command = python_module("flowgap", *arguments)
+        if program:
+            command |= {"args": [program, *arguments], "env": os.environ}
         with self.process(f"the {name}", **command) as process:
             control.wait_until_ready(process, timeout=PATIENCE)
             yield Running(process, control)

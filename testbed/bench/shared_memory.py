@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, wait
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
 from statistics import median
 
 from hostagent.config import AgentConfig, make_agent
@@ -12,11 +14,11 @@ from native.base.console import note
 from native.base.errors import RunFailed
 from native.binding.packet import Pool
 from native.daemon.config import DpdkConfig
-from native.daemon.control import Document
+from native.daemon.control import Control, Document
 from testbed.bench import memif, testpmd
 from testbed.bench.bursts import Bursts, Load, Rings
 from testbed.bench.contest import Row, Spread
-from testbed.bench.harness import LOST_AFTER, PATIENCE, Harness, Process, Running, resumed, stop
+from testbed.bench.harness import LOST_AFTER, PATIENCE, Harness, Process, resumed, stop
 
 QPS, BURST = 64, 1920
 PAYLOADS = {"1 KiB": 1024, "4 KiB": 4096}
@@ -62,6 +64,18 @@ JOBS = {
 class _Forwarder:
     process: Process
     rings: list[Rings]  # toward the host, and toward the fabric
+    control: Control | None = None  # testpmd has none
+
+    def begin(self, job: Job) -> None:
+        if self.control:
+            with resumed(self.process):
+                self.control.change({"agent.policy": job.policy})
+
+    def has_done(self, job: Job) -> bool:
+        if not self.control:
+            return True
+        with resumed(self.process):
+            return job.done(self.control.status(cuts=0))
 
     def bursts(self, load: Load, case: int) -> Bursts:
         """Each case has addresses of its own, so that the agent meets its QPs afresh."""
@@ -70,15 +84,19 @@ class _Forwarder:
         return Bursts(reporter, near, far, f"198.18.{case}.1", f"198.18.{case}.2", load)
 
 
-def measure(harnesses: list[Harness], rounds: int) -> tuple[list[Row], Mapping[str, float]]:
-    """The rows, and the keys that they add to the JSON."""
+def measure(
+    harnesses: list[Harness], rounds: int, against: Path | None = None
+) -> tuple[list[Row], Mapping[str, float]]:
+    """The rows, and the keys that they add to the JSON. `against` is a release to be the peer."""
     rows = {}
     for mode, zero_copy in MODES.items():
         note(f"{mode}: {rounds} rounds")
-        results = [_round(harnesses, zero_copy) for _ in range(rounds)]
+        results = [_round(harnesses, zero_copy, against) for _ in range(rounds)]
         for job, size in results[0]:
             spreads = map(Spread.of, zip(*(result[job, size] for result in results), strict=True))
             rows[zero_copy, job, size] = Row(f"{mode}, {job}, {size}", "Gb/s", *spreads)
+    if against:
+        return list(rows.values()), {}
 
     def worst(zero_copy: bool, *jobs: str) -> float:
         ratios = (rows[zero_copy, job, size].ratio for job in jobs for size in PAYLOADS)
@@ -91,27 +109,29 @@ def measure(harnesses: list[Harness], rounds: int) -> tuple[list[Row], Mapping[s
     }
 
 
-def _round(harnesses: list[Harness], zero_copy: bool) -> dict[tuple[str, str], list[float]]:
+def _round(
+    harnesses: list[Harness], zero_copy: bool, against: Path | None
+) -> dict[tuple[str, str], list[float]]:
     """For each job and size, the medians of our rate, of the peer's, and of their ratio."""
     results: dict[tuple[str, str], list[float]] = {}
     with ExitStack() as stack:
-        peer = stack.enter_context(_testpmd(harnesses[0], zero_copy))
+        other = partial(_agent, program=against) if against else _testpmd
+        peer = stack.enter_context(other(harnesses[0], zero_copy))
         stop(peer.process)
-        ours, agent = stack.enter_context(_agent(harnesses[1], zero_copy))
+        ours = stack.enter_context(_agent(harnesses[1], zero_copy))
         stop(ours.process)
         for name, job in JOBS.items():
-            with resumed(agent.process):
-                agent.control.change({"agent.policy": job.policy})
+            ours.begin(job)
+            peer.begin(job)
             for size, payload in PAYLOADS.items():
                 load = Load(QPS, payload, BURST, job.striped, job.resequencing)
-                results[name, size] = _compare_with_testpmd(ours, peer, load, len(results))
-            with resumed(agent.process):
-                if not job.done(agent.control.status(cuts=0)):
-                    raise RunFailed(f"the agent did not {name}, so its rate means nothing")
+                results[name, size] = _compare(ours, peer, load, len(results))
+            if not (ours.has_done(job) and peer.has_done(job)):
+                raise RunFailed(f"the agent did not {name}, so its rate means nothing")
     return results
 
 
-def _compare_with_testpmd(ours: _Forwarder, peer: _Forwarder, load: Load, case: int) -> list[float]:
+def _compare(ours: _Forwarder, peer: _Forwarder, load: Load, case: int) -> list[float]:
     our_bursts, peer_bursts = ours.bursts(load, case), peer.bursts(load, case)
     turns = [
         (_turn(ours.process, our_bursts), _turn(peer.process, peer_bursts)) for _ in range(TURNS)
@@ -146,11 +166,11 @@ def _real_time_priority() -> Iterator[None]:
         os.sched_setscheduler(0, *before)
 
 
-def _connected(process: Process, rings: Future[list[Rings]]) -> _Forwarder:
+def _connected(process: Process, rings: Future[list[Rings]]) -> list[Rings]:
     while not wait([rings], timeout=0.05).done:  # the server's own timeout bounds this loop
         if process.poll() is not None:
             raise RunFailed("a memif client did not connect")
-    return _Forwarder(process, rings.result())
+    return rings.result()
 
 
 @contextmanager
@@ -161,11 +181,11 @@ def _testpmd(harness: Harness, zero_copy: bool) -> Iterator[_Forwarder]:
         memif.serving(path, PATIENCE) as rings,
         testpmd.between(harness, devices, *_PEER_OPTIONS) as process,
     ):
-        yield _connected(process, rings)
+        yield _Forwarder(process, _connected(process, rings))
 
 
 @contextmanager
-def _agent(harness: Harness, zero_copy: bool) -> Iterator[tuple[_Forwarder, Running]]:
+def _agent(harness: Harness, zero_copy: bool, program: Path | None = None) -> Iterator[_Forwarder]:
     path = harness.folder / "memif"
     host, fabric = memif.devices(path, zero_copy)
     table = {
@@ -177,5 +197,5 @@ def _agent(harness: Harness, zero_copy: bool) -> Iterator[tuple[_Forwarder, Runn
         "fabric_link": _LINK,
         "agent": _LONG_WAITS,
     }
-    with memif.serving(path, PATIENCE) as rings, harness.daemon("agent", table) as agent:
-        yield _connected(agent.process, rings), agent
+    with memif.serving(path, PATIENCE) as rings, harness.daemon("agent", table, program) as agent:
+        yield _Forwarder(agent.process, _connected(agent.process, rings), agent.control)

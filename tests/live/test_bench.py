@@ -1,13 +1,14 @@
 """The live benchmarks run and agree with themselves. Nothing here asserts a speed."""
 
 import os
+import sys
 import time
 from functools import partial
 from statistics import median
 
 import pytest
 
-from native.base.errors import RunFailed
+from native.base.errors import BadInput, RunFailed
 from native.daemon.ports import has_dpdk
 from testbed.bench import forward, harness, shared_memory
 from testbed.bench.traffic import Traffic, TrafficCounts
@@ -60,6 +61,24 @@ def test_every_job_is_done_whole_and_in_order_on_memif(monkeypatch):
         assert ratios[row.case] == pytest.approx(row.ours.median / row.peer.median)
     drain = [ratios[f"memif, drain, {size} KiB"] for size in (1, 4)]
     assert report.extra["ratio_to_testpmd_memif"] == min(drain)
+
+
+@pytest.mark.skipif(not has_dpdk(), reason="built without libdpdk")
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two CPUs")
+def test_another_release_can_be_the_peer(monkeypatch, tmp_path):
+    program, called = tmp_path / "flowgap", tmp_path / "called"
+    command = f'PYTHONPATH="{ROOT}" exec "{sys.executable}" -m flowgap "$@"'
+    program.write_text(f'#!/bin/sh\ntouch "{called}"\n{command}\n')
+    program.chmod(0o755)
+    short = {"TURNS": 1, "BURSTS": 1, "WARM_UP": 1, "MODES": {"memif": False}}
+    for name, value in short.items():
+        monkeypatch.setattr(shared_memory, name, value)
+    report = forward.measure_agent(rounds=1, against=program)
+    assert called.exists()
+    assert len(report.rows) == 6
+    assert not report.extra  # its keys are ratios to testpmd
+    with pytest.raises(BadInput, match="not a program"):
+        forward.measure_agent(rounds=1, against=called)
 
 
 def test_a_missing_peer_is_named():
