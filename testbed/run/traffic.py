@@ -1,5 +1,6 @@
 """A scenario's flows as connections between endpoints, and what became of them."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -135,6 +136,25 @@ class Traffic:
         if not self._training:
             return {}
         return {"training": self._training.figures(self.connections.tasks)}
+
+    def communication_times(self, now: int) -> Iterator[tuple[str, float]]:
+        """Each job's name, and for how long it has waited for the network, finished or not."""
+        for job, figures in zip(self._jobs, self.jobs(), strict=True):
+            config, ends = job.config, self.connections.tasks.results(job.ends)
+            if figures["time_us"] is not None:
+                yield config.name, figures["time_us"] * 1e3 * config.iterations
+                continue
+            # A rank computes after each iteration but the last, and may be doing so now.
+            runs = ends["runs"].astype(int)
+            latest = np.minimum(now - ends["ended"], config.compute) * (runs < config.iterations)
+            computed = np.where(runs, (runs - 1) * config.compute + latest, 0)
+            yield config.name, max(now - config.start - int(computed.max()), 0)
+        if training := self._training:
+            parts, layout = training.parts(self.connections.tasks, now), training.layout
+            crossing = ["ep", "pp", "dp"] + ["tp"] * (
+                layout.tp > self.scenario.network.servers.gpus
+            )
+            yield "training", sum(parts[part] for part in crossing) / layout.gpus
 
     def rows(self, fabric: Fabric, outcomes: Rows) -> Rows:
         flows = self.flows

@@ -48,30 +48,37 @@ class Training:
         if completed < config.iterations:
             return figures
         whole = int(results["ended"].max()) - config.start
-        parts = self._parts(run)
+        parts = self.parts(run, config.start + whole)
         parts["idle"] = whole * self.layout.gpus - sum(parts.values())
         each = 1e3 * config.iterations
         means = {part: time / self.layout.gpus / each for part, time in parts.items()}
         return figures | {"time_us": whole / each, "parts_us": means}
 
-    def _parts(self, run: TasksByHost) -> dict[str, int]:
-        """The time in each part but `idle`, summed over the GPUs."""
+    def parts(self, run: TasksByHost, now: int) -> dict[str, int]:
+        """The time so far in each part but `idle`, summed over the GPUs."""
+
+        def ends(tasks: Rows) -> Rows:
+            results = run.results(tasks)
+            return np.where(results["runs"], results["ended"], now)
+
         parts = dict.fromkeys(PARTS, 0)
         for number, (stage, tasks) in enumerate(zip(self.stages, self.tasks, strict=True)):
-            ended = run.results(tasks)["ended"]
+            ended, done = ends(tasks), np.count_nonzero(run.results(tasks)["runs"], axis=1).tolist()
             free = ended[:-1]
             waited = np.zeros(tasks.shape, np.int64)
-            waited[1:] = ended[1:] - run.durations(tasks[1:]) - free
+            waited[1:] = np.maximum(ended[1:] - run.durations(tasks[1:]) - free, 0)
             # Until the neighbour is ready too, the wait is the pipeline's bubble and no transfer.
             for neighbour, own in stage.meetings.items():
                 theirs = np.array(self.stages[neighbour].meetings[number])
-                ready = run.results(self.tasks[neighbour][theirs - 1])["ended"]
+                ready = ends(self.tasks[neighbour][theirs - 1])
                 early = ready - free[np.array(own) - 1]
                 waited[own] -= np.clip(early, 0, waited[own])
-            for stint, time in zip(stage.stints, waited.sum(axis=1).tolist(), strict=True):
+            for stint, time, gpus in zip(
+                stage.stints, waited.sum(axis=1).tolist(), done, strict=True
+            ):
                 parts[stint.waits_for] += time
                 for part, busy in stint.busy.items():
-                    parts[part] += busy * tasks.shape[1]
+                    parts[part] += busy * gpus
         return parts | {"idle": 0}
 
 

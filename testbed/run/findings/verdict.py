@@ -28,7 +28,7 @@ def verdict_on(
 ) -> Verdict:
     transfers = Transfers(traffic, links, rows, now)
     blame = Blame(links, transfers, traffic.scenario.endpoint.retransmit_timeout)
-    victims = transfers.victims(summary)
+    victims = transfers.victims()
     charges = [charge for victim in victims for charge in blame.charges(victim) if charge.lost > 0]
     felt = _were_felt(charges, transfers)
     matters = _matters([charge for charge in charges if felt or _is_broken(charge, links)])

@@ -1,8 +1,7 @@
 """The jobs and flows that took much longer than their own NICs need."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -39,7 +38,7 @@ class Transfers:
     """Each flow's data: between which hosts it went, when, and how many bytes on the wire."""
 
     def __init__(self, traffic: Traffic, links: Links, rows: Rows, now: int) -> None:
-        self.rows, self._traffic = rows, traffic
+        self.rows, self._traffic, self._now = rows, traffic, now
         self.sender = traffic.senders
         self.receiver = rows["src"] + rows["dst"] - self.sender
         self.start = np.minimum(rows["start_ns"], now)
@@ -85,8 +84,8 @@ class Transfers:
     def span(self, flows: Rows) -> tuple[int, int]:
         return int(self.start[flows].min()), int(self.end[flows].max())
 
-    def victims(self, summary: Mapping[str, Any]) -> list[Victim]:
-        together = list(self._jobs(summary))
+    def victims(self) -> list[Victim]:
+        together = list(self._jobs())
         single = np.ones(len(self.rows), bool)
         for job in together:
             single[job.flows] = False
@@ -104,22 +103,12 @@ class Transfers:
         needed = self.alone[flow] + max(others, 0) * 8e9 / self.usual_rate[host]
         return Victim(np.array([flow]), end - start, float(needed))
 
-    def _jobs(self, summary: Mapping[str, Any]) -> Iterator[Victim]:
-        times = [
-            (job["name"], job["time_us"], job["iterations"]) for job in summary.get("jobs", ())
-        ]
-        if training := summary.get("training"):
-            times.append(("training", self._exposed_us(training), training["iterations"]))
-        for (name, each, count), flows in zip(times, self._traffic.job_flows, strict=True):
-            yield self._job(name, flows, each and each * 1e3 * count)
+    def _jobs(self) -> Iterator[Victim]:
+        times = self._traffic.communication_times(self._now)
+        for (name, took), flows in zip(times, self._traffic.job_flows, strict=True):
+            yield self._job(name, flows, took)
         if len(ring := np.flatnonzero(self._traffic.flows["after"] != NOTHING)):
             yield self._job(self._traffic.scenario.workload.kind, ring, None)
-
-    def _exposed_us(self, training: Mapping[str, Any]) -> float | None:
-        """For how long in an iteration a GPU waits for collectives that cross the network."""
-        crossing = ["ep", "pp", "dp"]
-        crossing += ["tp"] * (training["tp"] > self._traffic.scenario.network.servers.gpus)
-        return training["parts_us"] and sum(training["parts_us"][part] for part in crossing)
 
     def _job(self, name: str, flows: Rows, took: float | None) -> Victim:
         """A job needs the time that its busiest NIC takes to send or to receive its data."""

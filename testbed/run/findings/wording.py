@@ -237,7 +237,7 @@ class Wording:
         victim, transfers = matter.worst.victim, self._transfers
         took, needed = (DURATION.approximate(at) for at in (victim.took, victim.needed))
         if (transfers.rows["fct_ns"][victim.flows] < 0).any():
-            outcome = f"had not finished after {took}"
+            outcome = f"had not finished after {'communicating for ' * bool(victim.job)}{took}"
         elif victim.job:
             outcome = (
                 f"communicated for {took} in total, where {needed} would do at its NICs' full rate"

@@ -73,6 +73,28 @@ def test_an_avoided_link_gives_no_room(avoid):
     assert "can carry 300Gbps with 1 avoided" in findings["uplink_capacity"]
 
 
+RANKS = {"hosts": ["h0", "h4", "h1", "h5"], "iterations": 3}
+SHORT_OF_UPLINKS = {
+    "jobs": [RANKS | {"size": "1MiB", "compute": "10ms"}],
+    "training": RANKS | {"dp_bytes": "1MiB", "layers": 1, "forward": "3ms", "dp_overlap": False},
+}
+
+
+@pytest.mark.parametrize("kind", SHORT_OF_UPLINKS)
+def test_a_job_that_is_cut_short_is_not_charged_for_its_computing(kind):
+    def findings(iterations, **more):
+        job = SHORT_OF_UPLINKS[kind]
+        job = [job[0] | iterations] if kind == "jobs" else job | iterations
+        topology = {"leaves": 2, "spines": 1, "hosts_per_leaf": 4}
+        table = {"topology": topology, "agent": {"policy": "off"}, "workload": {kind: job}}
+        return api.run(scenario_from(table | more, "test")).summary["findings"]
+
+    whole = findings({"iterations": 2})
+    cut = findings({}, time_limit="19ms" if kind == "jobs" else "25ms")
+    assert [at["cause"] for at in cut] == [at["cause"] for at in whole] != ["healthy"]
+    assert cut[0]["weight_us"] == pytest.approx(whole[0]["weight_us"], rel=0.1)
+
+
 def test_links_count_what_crossed_them_at_the_rates_that_they_had():
     halved = [{"at": "0us", "link": ["leaf0", "h1"], "rate": "50Gbps"}]
     result = run([flow(0, 1, "4MB"), flow(2, 3, "1MB")], events=halved, cc="none")
