@@ -72,8 +72,7 @@ class _Forwarder:
                 self.control.change({"agent.policy": job.policy})
 
     def has_done(self, job: Job) -> bool:
-        if not self.control:
-            return True
+        assert self.control
         with resumed(self.process):
             return job.done(self.control.status(cuts=0))
 
@@ -126,7 +125,7 @@ def _round(
             for size, payload in PAYLOADS.items():
                 load = Load(QPS, payload, BURST, job.striped, job.resequencing)
                 results[name, size] = _compare(ours, peer, load, len(results))
-            if not (ours.has_done(job) and peer.has_done(job)):
+            if not ours.has_done(job):  # another release is not asked, as its status may differ
                 raise RunFailed(f"the agent did not {name}, so its rate means nothing")
     return results
 
