@@ -145,7 +145,7 @@ class Switch(Node):
             pool.c, self._directory.c, routes.number, ports, len(ports), seed % 2**64
         )
         super().__init__(pool, pointer)
-        self._switch = ffi.cast("fg_switch *", self.c)
+        self.c_switch = ffi.cast("fg_switch *", self.c)
         self._watches: dict[tuple[str, int], list[CData]] = {}
         self._hops: CData = None
         self._samplers: CData = None
@@ -157,12 +157,7 @@ class Switch(Node):
     def set_addresses(self, addresses: Sequence[str]) -> None:
         """Each replaces the source of its ICMP errors for one version of IP."""
         for address in addresses:
-            lib.fg_switch_set_address(self._switch, [{"bytes": address_bytes(address)}])
-
-    @property
-    def c_switch(self) -> CData:
-        """The fg_switch, for C that asks it about its routes."""
-        return self._switch
+            lib.fg_switch_set_address(self.c_switch, [{"bytes": address_bytes(address)}])
 
     def configure(self, settings: dict[str, Any]) -> None:
         """`settings` are the fields of fg_switch_config."""
@@ -170,7 +165,7 @@ class Switch(Node):
         self._choose(choice, choice.into("fg_switch_config", settings))
 
     def _choose(self, choice: Choice, struct: CData) -> None:
-        configured = lib.fg_switch_configure(self._switch, struct)
+        configured = lib.fg_switch_configure(self.c_switch, struct)
         self.choice = choice
         if not configured:
             raise MemoryError
@@ -184,14 +179,14 @@ class Switch(Node):
         groups = [{self.checked(port) for port in hops} for hops in routes.groups]
         sizes = [len(group) for group in groups]
         ports = [port for group in groups for port in group]
-        if not lib.fg_switch_set_routes(self._switch, group_of, sizes, len(groups), ports, reach):
+        if not lib.fg_switch_set_routes(self.c_switch, group_of, sizes, len(groups), ports, reach):
             raise MemoryError
 
     def watch(self, ingress: int, dst: str, qp: int) -> None:
         """Records a flow's first 512 bursts. Each slows the packets from `ingress` a little."""
         watch = ffi.new("fg_watch *", {"dst": {"bytes": address_bytes(dst)}, "qp": qp})
         self._watches.setdefault((dst, qp), []).append(watch)
-        lib.fg_switch_watch(self._switch, self.checked(ingress), watch)
+        lib.fg_switch_watch(self.c_switch, self.checked(ingress), watch)
 
     def bursts(self, dst: str, qp: int) -> list[Burst]:
         watches = self._watches[dst, qp]
@@ -202,7 +197,7 @@ class Switch(Node):
         size = self.port_count * lib.FG_WEIGHINGS * ffi.sizeof("fg_sampler")
         # Fresh pages take no memory until they are written, and most ports may stay idle.
         self._samplers = ffi.from_buffer("fg_sampler[]", mmap(-1, size, MAP_PRIVATE))
-        lib.fg_switch_sample(self._switch, self._samplers)
+        lib.fg_switch_sample(self.c_switch, self._samplers)
 
     def samples(self, port: int, weighing: int) -> tuple[bytes, float]:
         """An array of fg_sample, and the weight that each stands for."""
@@ -212,7 +207,7 @@ class Switch(Node):
     def log_hops(self) -> None:
         """Starts the log that `qp_paths` reads."""
         self._hops = ffi.new("fg_hop_log *")
-        lib.fg_switch_log_hops(self._switch, self._hops)
+        lib.fg_switch_log_hops(self.c_switch, self._hops)
 
     def qp_paths(self, limit: int) -> list[QpPaths]:
         """The QPs among the last 4,096 data packets of its own hosts, the latest first.
@@ -233,11 +228,11 @@ class Switch(Node):
         ]
 
     def stats(self) -> Stats:
-        return Stats(**fields(lib.fg_switch_read_stats(self._switch)))
+        return Stats(**fields(lib.fg_switch_read_stats(self.c_switch)))
 
     def port_stats(self, port: int, now: int = 0) -> Stats:
         """Without `now`, `paused_ns` is counted up to the last PFC frame that came."""
-        return Stats(**fields(lib.fg_switch_read_port(self._switch, self.checked(port), now)))
+        return Stats(**fields(lib.fg_switch_read_port(self.c_switch, self.checked(port), now)))
 
     def queue_histogram(self, port: int, now: int = 0) -> dict[int, int]:
         """The nanoseconds that the port's queue spent at each depth, by each bucket's least bytes.
@@ -245,5 +240,5 @@ class Switch(Node):
         It covers the time from 0 to `now`, or else to the queue's last change.
         """
         times = ffi.new("uint64_t[]", lib.FG_QUEUE_BUCKETS)
-        lib.fg_switch_read_queue(self._switch, self.checked(port), now, times)
+        lib.fg_switch_read_queue(self.c_switch, self.checked(port), now, times)
         return by_floor(times, lib.FG_QUEUE_BITS, lib.FG_QUEUE_BUCKETS)

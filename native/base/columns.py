@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 from native.base.console import warn
 from native.base.errors import BadInput
-from native.base.files import read_text
 
 COMMENT = re.compile(r"(#(?![A-Z/0]+[!?,;])|//|```).*")  # but not a spreadsheet's #N/A or #REF!
 _STARTS_WITH_NUMBER = re.compile(r"""[\s"+.-]*\d""")
@@ -56,10 +55,6 @@ def is_number(text: str) -> bool:
 
 def _starts_with_number(line: str) -> bool:
     return bool(_STARTS_WITH_NUMBER.match(line))
-
-
-def read_lines(path: Path, max_bytes: int) -> list[str]:
-    return lines_of(path, read_text(path, max_bytes))
 
 
 def lines_of(path: Path, text: str) -> list[str]:

@@ -23,7 +23,7 @@ def check_runs_live(scenario: Scenario) -> None:
             f"{scenario.name}: agent.placement: a live agent is outside the NIC and cannot stop a "
             'QP; use "wire", or run it in virtual time, with `flowgap run`'
         )
-    check_size(scenario)
+    _check_size(scenario)
     network = scenario.network
     longest = max([*(host.name for host in network.hosts), *network.switches], key=_bytes)
     if _bytes(longest) > MAX_NAME_BYTES:
@@ -37,7 +37,7 @@ def _bytes(name: str) -> int:
     return len(name.encode())
 
 
-def check_size(scenario: Scenario) -> None:
+def _check_size(scenario: Scenario) -> None:
     topology = scenario.network
     if topology.bonded:
         raise BadInput(

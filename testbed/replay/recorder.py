@@ -11,6 +11,7 @@ from native.binding.packet import MAX_FRAME
 
 ROCE_PORT = 4791
 BUFFER_BYTES = 2**29  # a limit; only what waits takes memory
+_BATCH = 20_000  # frames, so that a busy host does not keep the others from being recorded
 
 # From the kernel's headers, as the socket module lacks them.
 _ETH_P_ALL = 3
@@ -44,9 +45,9 @@ class Recorder:
         family = socket.AF_INET6 if socket.has_dualstack_ipv6() else socket.AF_INET
         stack.enter_context(socket.socket(family, socket.SOCK_DGRAM)).bind(("", ROCE_PORT))
 
-    def collect(self, most: int = 20_000) -> int:
+    def collect(self) -> int:
         """Writes the frames that wait, and returns how many there were."""
-        for count in range(most):
+        for count in range(_BATCH):
             try:
                 frame, ancillary, _, address = self._socket.recvmsg(MAX_FRAME, _ANCILLARY_BYTES)
             except BlockingIOError:
@@ -58,7 +59,7 @@ class Recorder:
                 frame = frame[:12] + struct.pack("!HH", kind, control) + frame[12:]
             file = self._outgoing if address[2] == socket.PACKET_OUTGOING else self._incoming
             write_record(file, seconds * 10**9 + nanoseconds, frame)
-        return most
+        return _BATCH
 
     def missed(self) -> int:
         return frames_missed(self._socket)

@@ -8,12 +8,12 @@ from native.daemon.control import Document
 from testbed.lab.lab import temporary_lab
 from testbed.scenario.scenario import load_scenario
 from testbed.vm.benchmark import Benchmark
-from testbed.vm.collision import SCENARIO, SECONDS, colliding_round, perftest
+from testbed.vm.collision import SCENARIO, colliding_round, perftest
 
 POLICIES = ("off", "drain", "stripe")
 
 
-def run_guest_demo(seconds: int = SECONDS) -> Document:
+def run_guest_demo() -> Document:
     """Gives the document that `demo --guests --json` prints."""
     Benchmark.from_words(perftest()).require_programs()
     scenario, rounds = load_scenario(SCENARIO), {}
@@ -21,13 +21,13 @@ def run_guest_demo(seconds: int = SECONDS) -> Document:
         assert lab.guest_plan
         for policy in POLICIES:
             note(f"Running the flows with policy {policy}")
-            rounds[policy] = colliding_round(lab, {"agent.policy": policy}, seconds)
+            rounds[policy] = colliding_round(lab, {"agent.policy": policy})
     return {
         "mode": "guests",
         "scenario": scenario.resolved(),
         "kernel": lab.guest_plan.kernel.release,
         "accelerator": lab.guest_plan.accelerator,
-        "command": shlex.join(perftest(seconds)),
+        "command": shlex.join(perftest()),
         "runs": [{"policy": policy, **asdict(each)} for policy, each in rounds.items()],
     }
 

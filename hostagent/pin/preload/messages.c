@@ -56,7 +56,7 @@ bool fg_pin_is_news(const fg_pin_reason *why)
     return false;
 }
 
-bool fg_pin_is_ipv4(const fg_deal_address *address)
+static bool is_ipv4(const fg_deal_address *address)
 {
     static const uint8_t mapped[12] = {[10] = 0xff, [11] = 0xff};
     return !memcmp(address->bytes, mapped, sizeof mapped);
@@ -66,7 +66,7 @@ fg_pin_address_text fg_pin_describe(const fg_deal_address *address)
 {
     static const fg_deal_address silent;
     fg_pin_address_text written = {"*"};
-    if (fg_pin_is_ipv4(address))
+    if (is_ipv4(address))
         inet_ntop(AF_INET, address->bytes + 12, written.text, sizeof written.text);
     else if (memcmp(address, &silent, sizeof silent))
         inet_ntop(AF_INET6, address->bytes, written.text, sizeof written.text);

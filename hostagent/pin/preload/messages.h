@@ -26,7 +26,5 @@ bool fg_pin_verbose(void);
 /* True the first time that a process meets this reason, so a job with many peers says it once. */
 bool fg_pin_is_news(const fg_pin_reason *why);
 
-bool fg_pin_is_ipv4(const fg_deal_address *address);
-
 /* An address of all zeros is a hop that did not answer, and is written "*". */
 fg_pin_address_text fg_pin_describe(const fg_deal_address *address);
