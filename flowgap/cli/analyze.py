@@ -15,7 +15,7 @@ from flowgap.cli.options import Plugins, comma_separated, gather, text_option
 from flowgap.cli.policy_trials import agent_configs, print_trials, try_policies
 from native.base.console import JsonFlag, print_json, print_table, printable, warn
 from native.base.errors import BadInput, RunFailed
-from native.base.files import IMAGE_FORMATS, write_atomically
+from native.base.files import image_format_of, write_atomically
 from native.base.guard import check_output
 from native.base.progress import showing_progress
 from native.base.units import DURATION, RATE, counted, readable
@@ -105,7 +105,7 @@ def analyze(
     if plot and len(captures) > analysis.MAX_PLOTTED:
         raise BadInput(f"--plot draws at most {analysis.MAX_PLOTTED} captures; name fewer")
     if plot:
-        _image_format(plot)
+        image_format = image_format_of(plot, "--plot")
         check_output(plot)
     analysed = [_analyse(path, limit, check_icrc, configs, timeouts) for path in captures]
     surveys = [each.survey for each in analysed]
@@ -121,7 +121,7 @@ def analyze(
         from testbed.capture.gap_plot import plot_gaps
 
         with write_atomically(plot) as file:
-            plot_gaps(surveys, file, _image_format(plot))
+            plot_gaps(surveys, file, image_format)
     for survey in surveys:
         if survey.totals.icrc_bad:
             raise RunFailed(
@@ -167,13 +167,6 @@ def _following() -> Iterator[Callable[[int], None]]:
         signal.alarm(0)
         for number, handler in handlers.items():
             signal.signal(number, handler)
-
-
-def _image_format(path: Path) -> str:
-    suffix = path.suffix.lower().removeprefix(".")
-    if suffix not in IMAGE_FORMATS:
-        raise BadInput(f"--plot {path}: end the name in .png, .svg or .pdf")
-    return suffix
 
 
 def _percent(share: float | None) -> str:

@@ -6,10 +6,9 @@ from typing import Annotated
 import typer
 
 from flowgap.cli.options import Plugins
-from flowgap.cli.report import check_format
 from native.base.console import JsonFlag, note, print_json
 from native.base.errors import BadInput, blaming
-from native.base.files import kept_apart, write_atomically
+from native.base.files import image_format_of, kept_apart, write_atomically
 from native.base.guard import check_output
 
 app = typer.Typer()
@@ -57,9 +56,7 @@ def explain(
 
     if not saved.is_file() and (saved.is_dir() or not saved.suffix):
         raise BadInput(f"{saved}: not a result; save one with `flowgap run SCENARIO --output FILE`")
-    image_format = plot.suffix[1:].lower() if plot else ""
-    if plot:
-        check_format(image_format, f"--plot {plot}")
+    image_format = image_format_of(plot, "--plot") if plot else ""
     outputs = [path for path in (perfetto, plot) if path]
     for path in outputs:
         check_output(path)

@@ -7,7 +7,7 @@ import typer
 
 from flowgap.cli.options import Measures, listed_values
 from native.base.console import JsonFlag, print_json
-from native.base.errors import BadInput, suggestion
+from native.base.errors import BadInput, blaming, known_name
 from native.base.files import IMAGE_FORMATS, write_atomically, write_folder
 from native.base.guard import check_ours, check_output
 from native.base.progress import report_progress, showing_progress
@@ -85,8 +85,8 @@ def report(
     from testbed.report.sections import sections_of
     from testbed.report.style import rendered, settle
 
-    image_format = image_format.lower()
-    check_format(image_format, f"--format {image_format}")
+    with blaming("--format"):
+        image_format = known_name(image_format, IMAGE_FORMATS)
     wanted = dict(listed_values(text, "--only") for text in only or ())
     if len(wanted) < len(only or ()):
         raise BadInput("--only names one key twice; list its values in one --only")
@@ -118,8 +118,3 @@ def report(
     else:
         beside = f", with their data and the table in {figures}" if figures else ""
         print(f"Wrote {', '.join(map(str, [page, *images]))}{beside}")
-
-
-def check_format(image_format: str, given: str) -> None:
-    if image_format not in IMAGE_FORMATS:
-        raise BadInput(f"{given}: {suggestion(image_format, IMAGE_FORMATS)}")

@@ -6,10 +6,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from flowgap.cli.options import Dask, Jobs, Measures, listed_values, scenario_options
-from flowgap.cli.report import check_format
 from native.base.console import JsonFlag, note, print_json
 from native.base.errors import BadInput
-from native.base.files import kept_apart, write_atomically
+from native.base.files import image_format_of, kept_apart, write_atomically
 from native.base.guard import check_output
 from native.base.overrides import parse_assignment
 from testbed.scenario.shorthands import Overrides, option_keys
@@ -96,8 +95,7 @@ def sweep(
     plan.measures = measures or plan.measures
     for path in filter(None, (markdown, figure)):
         check_output(path)
-    if figure:
-        check_format(figure.suffix[1:].lower(), f"--figure {figure}")
+    image_format = image_format_of(figure, "--figure") if figure else ""
     try:
         with run_counter(plan.name) as progress:
             batch = Batch(plan.seeds if seeds is None else seeds, jobs, dask, folder, progress)
@@ -115,17 +113,17 @@ def sweep(
             with write_atomically(markdown) as file:
                 file.write(table_of(study).markdown().encode(errors="replace"))
         if figure:
-            _save_figure(study, figure)
+            _save_figure(study, figure, image_format)
     note(f"The results are saved in {folder}. To plot them, give that folder to `flowgap report`.")
     check_runs(study)
 
 
-def _save_figure(study: "Study", path: Path) -> None:
+def _save_figure(study: "Study", path: Path, image_format: str) -> None:
     from testbed.report.figures import SWEEP, Figures
     from testbed.report.layout import Choices
     from testbed.report.style import rendered
 
-    image = rendered(Figures(study, Choices()).plot(SWEEP).figure, path.suffix[1:].lower())
+    image = rendered(Figures(study, Choices()).plot(SWEEP).figure, image_format)
     with write_atomically(path) as file:
         file.write(image)
 

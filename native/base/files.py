@@ -37,6 +37,13 @@ def cache_folder(name: str) -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "flowgap" / name
 
 
+def image_format_of(path: Path, option: str) -> str:
+    """The format that the name of a figure's file asks for. `option` is the flag that named it."""
+    if (suffix := path.suffix[1:].lower()) not in IMAGE_FORMATS:
+        raise BadInput(f"{option} {path}: end the name in .png, .svg or .pdf")
+    return suffix
+
+
 def read_text(path: Path, max_bytes: int) -> str:
     """UTF-8, with or without a byte-order mark, and with any kind of line ending."""
     note_input(path)
