@@ -55,7 +55,7 @@ class Lab:
         return Links(self._lab).change(a, b, **changes)
 
     def status(self) -> dict[str, Any]:
-        return next(reports(self._lab, first_wait=0.25, wait=0))
+        return next(reports(self._lab))
 
     @contextmanager
     def capture(self, link: str, path: str | Path) -> Iterator[LinkCapture]:

@@ -147,7 +147,7 @@ def status(
     if watch:
         keep_printing(record, as_json)
         return
-    report = next(reports(Daemons(record), first_wait=0.25, wait=0))
+    report = next(reports(Daemons(record)))
     if as_json:
         print_json(report)
     else:

@@ -8,15 +8,16 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-import psutil
-
 from native.base.errors import BadInput, RunFailed
+from native.base.overrides import flattened
 from native.daemon.control import Control, Document
 from testbed.lab.namespace import Namespace
-from testbed.lab.state import Record, find_process
+from testbed.lab.state import Record, find_process, process_fault
 from testbed.topology.network import agent_name
 
 _EXIT_SECONDS = 10
+# A message of ours without its "error: ", or the last line of a traceback.
+_ERROR_LINE = r"(?im)^(?=.*error: )(?:error: )?(.*)"
 
 
 class Daemons:
@@ -89,8 +90,6 @@ class Daemons:
 
         Hosts without an agent stay off. A bad value changes nothing anywhere.
         """
-        from native.base.overrides import flattened
-
         self.check()
         changes = dict(flattened(overrides))
         if "agent.repath" in changes:
@@ -132,16 +131,7 @@ class Daemons:
         return fault or "has died or hangs"
 
     def _fault(self, node: str) -> str | None:
-        with suppress(psutil.NoSuchProcess):
-            if process := find_process(self.record.daemons[node]):
-                if process.status() == psutil.STATUS_STOPPED:
-                    return f"is stopped (resume it with `kill -CONT {process.pid}`)"
-                return None
-        with suppress(FileNotFoundError):  # the whole lab may have gone
-            lines = self.file(node, "log").read_text(errors="replace").splitlines()
-            if errors := [line for line in lines if "error: " in line.lower()]:
-                return f"has died ({errors[-1].removeprefix('error: ')})"
-        return "has died"
+        return process_fault(self.record.daemons[node], self.file(node, "log"), _ERROR_LINE)
 
 
 def describe(faults: Mapping[str, str]) -> str:

@@ -7,7 +7,7 @@ from native.base.console import warn
 from native.base.errors import BadInput, RunFailed, suggestion
 from native.base.launch import replace_process, starting_environment
 from testbed.lab.daemons import Daemons, describe
-from testbed.lab.guests.hosts import describe_guest_faults, guest_fault, guest_of
+from testbed.lab.guests.hosts import describe_guest_fault, guest_fault, guest_of
 from testbed.lab.namespace import Namespace, mount_own_view
 from testbed.lab.removal import open_published
 from testbed.lab.state import Record
@@ -37,10 +37,11 @@ def become(record: Record, node: str, command: list[str]) -> NoReturn:
         warn(describe(faults))
     command = command or [os.environ.get("SHELL", "sh")]
     for name in record.guests:
-        for fault in describe_guest_faults([(name, guest_fault(record, name))]):
+        if fault := guest_fault(record, name):
+            said = describe_guest_fault(name, fault)
             if name == node:
-                raise RunFailed(f"{fault}; its console is in {guest_of(record, name).console}")
-            warn(fault)
+                raise RunFailed(f"{said}; its console is in {guest_of(record, name).console}")
+            warn(said)
     if node in record.guests:
         command = guest_of(record, node).command(command)
     enter(record, namespace)

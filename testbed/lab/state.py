@@ -34,13 +34,33 @@ def identify(pid: int) -> str:
         return f"{pid}@gone"
 
 
+def pid_of(identity: str) -> int:
+    return int(identity.partition("@")[0])
+
+
 def find_process(identity: str) -> psutil.Process | None:
     """None if it has ended, even if another process now has its number."""
     with suppress(psutil.NoSuchProcess):
-        process = psutil.Process(int(identity.partition("@")[0]))
+        process = psutil.Process(pid_of(identity))
         if identify(process.pid) == identity and process.status() != psutil.STATUS_ZOMBIE:
             return process
     return None
+
+
+def process_fault(identity: str, log: Path, cause: str) -> str | None:
+    """Why a daemon or a guest cannot work, or None if it can.
+
+    `cause` is a pattern for the words in its log that say why it ended.
+    """
+    with suppress(psutil.NoSuchProcess):
+        if process := find_process(identity):
+            if process.status() == psutil.STATUS_STOPPED:
+                return f"is stopped (resume it with `kill -CONT {process.pid}`)"
+            return None
+    with suppress(FileNotFoundError):  # the whole lab may have gone
+        if causes := re.findall(cause, log.read_text(errors="replace")):
+            return f"has died ({causes[-1].strip()})"
+    return "has died"
 
 
 @dataclass

@@ -13,9 +13,9 @@ from native.base.units import RATE, SIZE, format_us
 from native.daemon.control import Document
 from native.daemon.report import GAP_COLUMNS, describe_activity, describe_ports, print_activities
 from testbed.lab.daemons import Daemons, describe, drops_of
-from testbed.lab.guests.hosts import describe_guest_faults, guest_fault
+from testbed.lab.guests.hosts import describe_guest_fault, guest_fault
 from testbed.lab.links import Links, describe_link
-from testbed.lab.state import Record, read_record
+from testbed.lab.state import Record, pid_of, read_record
 from testbed.topology.network import agent_name
 
 _FLOWS_PER_AGENT = 4096
@@ -23,8 +23,8 @@ _FLOW_ROWS = 20
 _CLEAR_SCREEN = b"\x1b[H\x1b[J"
 
 
-def reports(daemons: Daemons, first_wait: float, wait: float) -> Iterator[Document]:
-    """Yields status reports without end. The waits before the first and between them are in s."""
+def reports(daemons: Daemons, first_wait: float = 0.25, wait: float = 1) -> Iterator[Document]:
+    """Yields status reports without end. The waits, before and between them, are in seconds."""
     look = partial(daemons.look, flows=_FLOWS_PER_AGENT, cuts=0)
     links, after = Links(daemons), look()
     time.sleep(first_wait)
@@ -52,16 +52,12 @@ def _report(record: Record, before: Document, after: Document) -> Document:
         "agent": next((status["config"]["agent"] for status in equipped or agents.values()), None),
         "switch": next((status["config"]["switch"] for status in switches.values()), None),
         "daemons": [
-            {"node": node, "pid": int(identity.partition("@")[0])}
+            {"node": node, "pid": pid_of(identity)}
             | {"fault": after["faults"].get(node), "drops": drops.get(node, {})}
             for node, identity in record.daemons.items()
         ],
         "guests": [
-            {
-                "host": name,
-                "pid": int(identity.partition("@")[0]),
-                "fault": guest_fault(record, name),
-            }
+            {"host": name, "pid": pid_of(identity), "fault": guest_fault(record, name)}
             for name, identity in record.guests.items()
         ],
         "bypassed": sum(port["bypassed"] for each in agents.values() for port in each["ports"]),
@@ -161,13 +157,15 @@ def describe_settings(agent: Mapping[str, Any], switch: Mapping[str, Any]) -> st
 
 def describe_faults(report: Document) -> str:
     daemons = describe({each["node"]: each["fault"] for each in report["daemons"] if each["fault"]})
-    guests = describe_guest_faults((each["host"], each["fault"]) for each in report["guests"])
+    guests = (
+        describe_guest_fault(at["host"], at["fault"]) for at in report["guests"] if at["fault"]
+    )
     return "; ".join(filter(None, [daemons, *guests]))
 
 
 def keep_printing(record: Record, as_json: bool = False) -> None:
     """Prints the lab's status every second, until the lab is removed."""
-    for report in reports(Daemons(record), first_wait=0.25, wait=1):
+    for report in reports(Daemons(record)):
         present = read_record(record.name)
         if not present or present.token != record.token:
             note(f"Lab '{record.name}' is down")

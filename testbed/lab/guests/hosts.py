@@ -1,8 +1,7 @@
 """Guests as hosts of a lab: choosing them, booting them, and what has become of them."""
 
-import re
 from collections.abc import Collection, Iterable
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from functools import partial
 from ipaddress import IPv6Address
@@ -19,7 +18,7 @@ from testbed.lab.guests.packages import find_program, require_packages
 from testbed.lab.guests.qemu import KVM, MEMORY_MIB, choose_accelerator, qemu_command, require_x86
 from testbed.lab.layout import GUEST_TAP, IPV4_PREFIX, IPV6_PREFIX
 from testbed.lab.sandbox import Sandbox
-from testbed.lab.state import LABS, Record, find_process, identify
+from testbed.lab.state import LABS, Record, identify, process_fault
 from testbed.topology.names import Names
 from testbed.topology.network import Host
 
@@ -43,7 +42,9 @@ echo 0 >disable_ipv6
 ip address add {ipv6} dev eth0
 await_gid {ipv6_gid}
 """
-# The guest has its own, which a shared folder must not hide.
+# What the console shows when the guest's kernel or QEMU ends.
+_LAST_WORDS = r"(?:Kernel panic|reboot: |terminating on signal).*"
+# The guest has its own copies of these folders, which a shared folder must not hide.
 _SYSTEM_FOLDERS = (Path("/dev"), Path("/proc"), Path("/sys"), LABS)
 
 
@@ -129,17 +130,8 @@ def guest_of(record: Record, name: str) -> Guest:
 
 def guest_fault(record: Record, name: str) -> str | None:
     """Why a guest cannot run commands, or None if it can."""
-    with suppress(psutil.NoSuchProcess):
-        if process := find_process(record.guests[name]):
-            if process.status() == psutil.STATUS_STOPPED:
-                return f"is stopped (resume it with `kill -CONT {process.pid}`)"
-            return None
-    with suppress(FileNotFoundError):  # the whole lab may have gone
-        console = guest_of(record, name).console.read_text(errors="replace")
-        if causes := re.findall(r"(?:Kernel panic|reboot: |terminating on signal).*", console):
-            return f"has died ({causes[-1].strip()})"
-    return "has died"
+    return process_fault(record.guests[name], guest_of(record, name).console, _LAST_WORDS)
 
 
-def describe_guest_faults(faults: Iterable[tuple[str, str | None]]) -> list[str]:
-    return [f"the guest {name} {fault}" for name, fault in faults if fault]
+def describe_guest_fault(name: str, fault: str) -> str:
+    return f"the guest {name} {fault}"
