@@ -14,6 +14,7 @@ from typing import Annotated, Any
 
 import typer
 
+from native.base.console import joined
 from native.base.errors import BadInput
 from native.base.overrides import parse_assignment, parse_value
 from native.binding.algorithms import names
@@ -110,8 +111,7 @@ def listed_values(text: str, option: str) -> tuple[str, list[Any]]:
 
 def listed(kind: str) -> str:
     """The built-in algorithms of a kind, for help. `pin` is left out, as no agent runs it."""
-    *others, last = (name for name in names(kind) if name != "pin")
-    return f"{', '.join(others)} or {last}"
+    return joined([name for name in names(kind) if name != "pin"], "or")
 
 
 def _load_plugins(paths: list[str] | None) -> list[str] | None:

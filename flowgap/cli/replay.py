@@ -9,7 +9,15 @@ from flowgap.cli.agent_tables import print_agent_summary, print_cuts
 from flowgap.cli.capture_options import CaptureArgument, TrainFlag
 from flowgap.cli.daemon_options import PortKind
 from flowgap.cli.options import scenario_options
-from native.base.console import JsonFlag, describe_counts, note, print_json, print_table, warn
+from native.base.console import (
+    JsonFlag,
+    describe_counts,
+    describe_shares,
+    note,
+    print_json,
+    print_table,
+    warn,
+)
 from native.base.errors import BadInput, RunFailed
 from native.base.guard import check_output
 from native.base.progress import showing_progress
@@ -157,8 +165,8 @@ def _print(document: dict[str, Any]) -> None:
         f"{summary['flowlets_sent']:,} as sent, {summary['flowlets']:,} at the first switch, "
         f"{summary['flowlets_arrived']:,} on arrival"
     )
-    used = [f"{path['via']} {path['share']:.0%}" for path in summary["paths"] if path["bytes"]]
-    print(f"Share of the bytes on each path: {', '.join(used) or 'no data left its leaf'}")
+    used = describe_shares(path for path in summary["paths"] if path["bytes"])
+    print(f"Share of the bytes on each path: {used or 'no data left its leaf'}")
     print_agent_summary(summary)
     for label, key in (
         ("Time from host to host", "transit_us"),

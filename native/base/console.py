@@ -120,6 +120,16 @@ def describe_counts(counts: Mapping[str, int]) -> str:
     return ", ".join(f"{count:,} {name.replace('_', ' ')}" for name, count in counts.items())
 
 
+def describe_shares(paths: Iterable[Mapping[str, Any]]) -> str:
+    """Such as "spine0 75%, spine1 25%"."""
+    return ", ".join(f"{path['via']} {path['share']:.0%}" for path in paths)
+
+
+def joined(words: Sequence[str], conjunction: str = "and") -> str:
+    """Such as "a, b and c"."""
+    return f" {conjunction} ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+
+
 def print_table(
     columns: Sequence[str], rows: Iterable[Sequence[object]], title: str = "", labels: int = 1
 ) -> None:

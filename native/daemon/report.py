@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from native.base.console import describe_counts, print_table, printable
-from native.base.units import DURATION, SIZE
+from native.base.units import DURATION, SIZE, counted
 
 _MAX_FLOW_ROWS = 20
 
@@ -33,9 +33,9 @@ def print_status(status: Mapping[str, Any]) -> None:
     print("Packets:", describe_counts({key: counters[key] for key in ("received", "sent", "held")}))
     print("Drops:", _nonzero(counters["drops"]))
     print("Counters above zero:", _nonzero(status["stats"], status.get("units")))
-    if counted := status.get("algorithm", {}).get("counters"):
+    if own := status.get("algorithm", {}).get("counters"):
         units = status["algorithm"].get("units")
-        print(f"Counters of {settings[kind]} above zero:", _nonzero(counted, units))
+        print(f"Counters of {settings[kind]} above zero:", _nonzero(own, units))
     for warning in status.get("warnings", ()):
         print(f"{printable(warning)}.")
     print()
@@ -99,7 +99,7 @@ def describe_activity(flow: Mapping[str, Any]) -> str:
 
 def describe_ports(flow: Mapping[str, Any]) -> str:
     port, changes = flow.get("source_port") or "", flow.get("port_changes")
-    return f"{port}, after {changes:,} change{'s' * (changes > 1)}" if changes else str(port)
+    return f"{port}, after {counted(changes, 'change')}" if changes else str(port)
 
 
 def _nonzero(counts: Mapping[str, int], units: Mapping[str, str] | None = None) -> str:

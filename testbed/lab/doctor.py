@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+from hostagent.pin.ends import RDMA_DEVICES
 from native.base.errors import BadInput, FlowgapError, suggestion
 from native.base.interfaces import find_interface, netlink
 from native.base.units import DURATION
@@ -22,7 +23,6 @@ from testbed.scenario.scenario import load_scenario
 from testbed.topology.network import IPV6_NETWORK
 
 _WAKE_UPS = 200
-_RDMA_DEVICES = Path("/sys/class/infiniband")
 
 
 @dataclass(frozen=True)
@@ -157,7 +157,7 @@ def _timers() -> Finding:
 
 def _rdma_nics() -> Iterator[Finding]:
     """Soft-RoCE's devices are virtual, and only hardware has a driver on a bus."""
-    for driver in sorted(_RDMA_DEVICES.glob("*/device/driver")):
+    for driver in sorted(RDMA_DEVICES.glob("*/device/driver")):
         yield Finding(
             driver.parent.parent.name,
             "agent",

@@ -8,7 +8,15 @@ from typing import Any
 
 from hostagent.config import describe_agent
 from hostagent.standing_aside import daemons_aside_warnings
-from native.base.console import describe_counts, note, print_json_line, print_table, printable, warn
+from native.base.console import (
+    describe_counts,
+    describe_shares,
+    note,
+    print_json_line,
+    print_table,
+    printable,
+    warn,
+)
 from native.base.units import RATE, SIZE, format_us
 from native.daemon.control import Document
 from native.daemon.report import GAP_COLUMNS, describe_activity, describe_ports, print_activities
@@ -234,7 +242,7 @@ def _print_flows(flows: list[Document], count: int) -> None:
 
 
 def _treatment_row(flow: Document) -> list[str]:
-    paths = ", ".join(f"{path['via']} {path['share']:.0%}" for path in flow["paths"])
+    paths = describe_shares(flow["paths"])
     activity = describe_activity(flow)
     return [flow["host"], flow["dst"], flow["qp"], paths, describe_ports(flow), activity]
 

@@ -1,11 +1,10 @@
 """Real nccl-tests output, beside the same test in the simulated fabric and on one big switch."""
 
-import textwrap
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from native.base.console import note, print_table, printable, say, warn
+from native.base.console import note, print_table, printable, say, warn, wrapped
 from native.base.errors import BadInput
 from native.base.units import SIZE, format_us, readable
 from native.binding.node import MAX_PORTS
@@ -194,4 +193,4 @@ def print_comparison(document: Mapping[str, Any]) -> None:
         f"{printable(title)}\nThe rates are bus bandwidth (busbw).\n",
         labels=0,
     )
-    say(f"\n{textwrap.fill(document['verdict']['text'], 100)}")
+    say(f"\n{wrapped(document['verdict']['text'])}")

@@ -4,7 +4,7 @@ from dataclasses import asdict
 
 import numpy as np
 
-from native.base.console import describe_counts, print_table
+from native.base.console import describe_counts, describe_shares, print_table
 from native.base.units import DURATION
 from native.daemon.control import Document
 from testbed.lab.figures import fabric_figures
@@ -90,7 +90,7 @@ def print_report(document: Document) -> None:
     if summary["resequenced"]:
         print(f"Receivers {describe_resequencing(summary)}")
     print(f"Drops     {dropped or 'none'}")
-    if shares := ", ".join(f"{path['via']} {path['share']:.0%}" for path in summary["paths"]):
+    if shares := describe_shares(summary["paths"]):
         print(f"Paths     {shares} of the bytes")
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import psutil
 
-from native.base.console import note, warn
+from native.base.console import joined, note, warn
 from native.base.errors import BadInput, blaming, known_name
 from testbed.lab.guests.guest import Guest
 from testbed.lab.guests.kernel import Kernel, guest_kernel
@@ -81,8 +81,7 @@ class GuestPlan:
         """Returns when each guest has its addresses and its Soft-RoCE device."""
         record, qemu = sandbox.record, qemu_command(self.kernel, self.accelerator)
         how = "KVM" if self.accelerator == KVM else "emulation, as KVM does not work here"
-        listed = " and ".join(filter(None, [", ".join(self.names[:-1]), self.names[-1]]))
-        note(f"Booting Linux {self.kernel.release} on {listed}, under {how}")
+        note(f"Booting Linux {self.kernel.release} on {joined(self.names)}, under {how}")
         record.guest_folder = str(self.folder or "")
         (record.directory / "guests").mkdir()
         with ExitStack() as stack:
