@@ -11,7 +11,7 @@ from testbed.explain.journeys import NICS, NONE, Journeys
 from testbed.explain.paths import Path
 from testbed.explain.recording import DATA, PAYLOAD, QpState, Rows
 from testbed.explain.rerun import Rerun
-from testbed.explain.stations import Station, far_end, link_name
+from testbed.explain.stations import Station, far_end
 
 DECISION = np.dtype([("time_ns", np.int64), ("kind", object), ("node", object), ("text", object)])
 Line = tuple[int, str, str, str]
@@ -88,7 +88,7 @@ def _pauses(rerun: Rerun) -> Iterator[Line]:
 def _link_losses(rerun: Rerun, journeys: Journeys) -> Iterator[Line]:
     lost = journeys.hops[journeys.hops["lost"]]
     for hop in lost[np.argsort(lost["journey"])]:
-        link = link_name(rerun.scenario.network, *rerun.stations[hop["node"]].links[hop["port"]])
+        link = rerun.link_at(hop["node"], hop["port"])
         what = "with" if hop["flags"] & DATA else "that answers"
         psn = journeys.rows["psn"][hop["journey"]]
         yield int(hop["leaves"]), "link", link, f"The link loses the packet {what} PSN {psn}."

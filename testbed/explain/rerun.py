@@ -9,7 +9,7 @@ from native.algorithms.registry import plugins
 from native.base.errors import BadInput, RunFailed
 from native.binding.node import NEVER
 from testbed.explain.recording import Recording
-from testbed.explain.stations import Station, stations_between
+from testbed.explain.stations import Station, link_name, stations_between
 from testbed.run.fabric import Fabric
 from testbed.run.results import Result
 from testbed.run.runner import Progress, Watch, digests, drive, own_version
@@ -30,6 +30,10 @@ class Rerun:
     stations: list[Station]  # by their numbers in the recording
     start: int
     end: int  # when the flow completed or failed, or else when the run ended
+
+    def link_at(self, station: int, port: int) -> str:
+        """The name of the link that this port of a station serves."""
+        return link_name(self.scenario.network, *self.stations[station].links[port])
 
 
 def run_again(

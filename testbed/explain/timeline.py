@@ -14,7 +14,6 @@ from testbed.explain.parts import Part, Parts
 from testbed.explain.recording import DATA, NAK, RESENT, QpState, Rows
 from testbed.explain.rerun import Rerun
 from testbed.explain.spans import Labelled, Spans, covered, distinct, pause_spans, until_next
-from testbed.explain.stations import link_name
 from testbed.explain.waits import waits_at
 
 # The labels of stalls, until they are blamed on parts, whose numbers are not negative.
@@ -54,7 +53,7 @@ class Timeline:
         if state in (QpState.ANSWER, QpState.WINDOW):
             return _AWAITS_ANSWER if state == QpState.ANSWER else _AWAITS_WINDOW
         station = self._rerun.stations[nic]
-        link = link_name(self._rerun.scenario.network, *station.links[port])
+        link = self._rerun.link_at(nic, port)
         part = {
             QpState.APPLICATION: named.NOT_POSTED,
             QpState.PACING: named.PACING,

@@ -13,7 +13,6 @@ from testbed.explain.parts import Part, Parts
 from testbed.explain.recording import HELD, PAUSABLE, PAYLOAD, Rows
 from testbed.explain.rerun import Rerun
 from testbed.explain.spans import Labelled, pause_spans
-from testbed.explain.stations import link_name
 
 _PAUSED, _HELD, _QUEUED, _SERVED = range(4)
 CAUSES_OF_WAITS = 3  # all of those but the last
@@ -84,7 +83,7 @@ def _split(history: Labelled, hops: Rows, waited: Rows) -> Rows:
 
 def _parts_at(rerun: Rerun, node: int, port: int) -> list[Part]:
     station = rerun.stations[node]
-    link = link_name(rerun.scenario.network, *station.links[port])
+    link = rerun.link_at(node, port)
     hold = "agent" if station.sends_to_fabric(port) else "resequencing"
     return [Part("pfc", link), Part(hold, station.name), Part("queue", link)]
 
@@ -102,7 +101,7 @@ def waits_on_the_way(rerun: Rerun, journeys: Journeys) -> Rows:
     for index in np.argsort(np.bincount(place, steps, len(keys)) / packets, kind="stable"):
         node, port = node_and_port(keys[index])
         station = rerun.stations[node]
-        link = link_name(rerun.scenario.network, *station.links[port])
+        link = rerun.link_at(node, port)
         where = link if station.role == "switch" else f"{station.name} {station.role}"
         rows.append((where, packets[index], round(means[index]), longest[index]))
     return np.array(rows, WAIT)
