@@ -141,7 +141,7 @@ def _figures(
 
 
 def _values(given: Any) -> list[Any]:
-    """Of one value, or of any collection of them, numpy's included."""
+    """A list, made from one value or from any collection of values, numpy's included."""
     several = isinstance(given, Iterable) and not isinstance(given, str)
     return [
         at.item() if isinstance(at, np.generic) else at for at in (given if several else [given])

@@ -90,7 +90,7 @@ def analyze(
         ),
     ] = None,
     plugin: Plugins = None,
-    json: JsonFlag = False,
+    as_json: JsonFlag = False,
 ) -> None:
     """Show the rates, gaps and retransmissions in a capture, and what an agent would change.
 
@@ -109,11 +109,11 @@ def analyze(
         check_output(plot)
     analysed = [_analyse(path, limit, check_icrc, configs, timeouts) for path in captures]
     surveys = [each.survey for each in analysed]
-    if len(analysed) == 1 and json:
+    if len(analysed) == 1 and as_json:
         print_json(analysed[0].document())
     elif len(analysed) == 1:
         _print(analysed[0])
-    elif json:
+    elif as_json:
         print_json({"captures": [{"capture": at.survey.name, **at.document()} for at in analysed]})
     else:
         _print_several(analysed)

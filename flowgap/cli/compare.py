@@ -32,8 +32,7 @@ def compare(
         typer.Option(
             metavar="N",
             help="How many seeds to run, counting up from --seed. By default, the scenario's "
-            "`seeds` "
-            "setting, or else 10.",
+            "`seeds` setting, or else 10.",
         ),
     ] = None,
     goal: Goal = None,

@@ -71,9 +71,8 @@ Goal = Annotated[
     typer.Option(
         metavar="MEASURE",
         help="The measure to judge by, such as slowdown.p99 or groups.NAME.job_time_us. By "
-        "default, "
-        "the time of a job or collective, the goodput of flows that send without end, or else the "
-        "mean flow completion time.",
+        "default, the time of a job or collective, the goodput of flows that send without end, or "
+        "else the mean flow completion time.",
     ),
 ]
 

@@ -64,7 +64,7 @@ def replay(
             "pcap file. Needs no root.",
         ),
     ] = None,
-    json: JsonFlag = False,
+    as_json: JsonFlag = False,
 ) -> None:
     """Send a capture through the agents and the fabric of a lab, with tcpreplay. Needs root."""
     from native.binding.capture import open_capture
@@ -106,7 +106,7 @@ def replay(
                 )
     for warning in document["warnings"]:
         warn(warning)
-    (print_json if json else _print_fitted if fit_only else _print)(document)
+    (print_json if as_json else _print_fitted if fit_only else _print)(document)
 
 
 def _send(

@@ -52,8 +52,7 @@ def run(
         typer.Option(
             metavar="A:B=FILE",
             help="Capture both directions of a link in a pcap file, such as "
-            "leaf0:spine1=up.pcap, or "
-            "h0=h0.pcap for a host's link. May be repeated.",
+            "leaf0:spine1=up.pcap, or h0=h0.pcap for a host's link. May be repeated.",
         ),
     ] = None,
     trace: Annotated[

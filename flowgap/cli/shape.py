@@ -57,7 +57,7 @@ def shape(
     ] = None,
     plugin: Plugins = None,
     train: TrainFlag = False,
-    json: JsonFlag = False,
+    as_json: JsonFlag = False,
 ) -> None:
     """Write a copy of a capture with the timing that an agent would have given it."""
     from hostagent.config import read_agent_config
@@ -81,7 +81,7 @@ def shape(
     summary = shaped.summary()
     cuts = [shaping.cut_report(cut) for cut in shaped.cuts]
     thresholds = {host: stats.threshold for host, stats in shaped.agents.items() if stats.threshold}
-    if json:
+    if as_json:
         print_json(
             {
                 "agent": config.model_dump(mode="json"),

@@ -58,8 +58,7 @@ def tune(
         typer.Option(
             metavar="N,...",
             help="The numbers of QPs per connection to try for jobs. By default, 1, 2, 4, 8 and "
-            "16; "
-            "with pin, one QP for each path.",
+            "16; with pin, one QP for each path.",
         ),
     ] = "",
     seeds: Seeds = 3,
@@ -129,7 +128,7 @@ def _counts(text: str) -> list[int]:
     return sorted(set(map(int, comma_separated(text))))
 
 
-def _is_not_the_agents(key: str) -> bool:
+def _needs_a_scenario(key: str) -> bool:
     return key == "seed" or ("." in key and not key.startswith("agent."))
 
 
@@ -139,7 +138,7 @@ def _tune_capture(
     """The same as the table of `analyze --try-policy`, which is where the manual teaches it."""
     from native.binding.capture import open_capture
 
-    if other := next((key for key in overrides if _is_not_the_agents(key)), None):
+    if other := next((key for key in overrides if _needs_a_scenario(key)), None):
         raise BadInput(f"{other} applies only to a scenario, and {path} is read as a capture")
     configs = agent_configs(policies, overrides)
     with open_capture(path) as capture, showing_progress(capture.name):

@@ -82,5 +82,5 @@ typedef struct {
 
 /* Blocks for at most the timeout. Where switches answer every probe, it takes a few round trips. */
 enum fg_probe_status fg_probe_paths(const fg_probe_request *request, fg_probe_result *result);
-/* The reason for a status, as a phrase such as "the switches send no ICMP errors". */
+/* The reason for a status, as a phrase such as "probes could not be sent". */
 const char *fg_probe_status_text(enum fg_probe_status status);

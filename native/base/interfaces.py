@@ -128,13 +128,13 @@ def promiscuous(interface: Interface) -> socket.socket:
 
 
 def frames_missed(packet_socket: socket.socket) -> int:
-    """Those that found its buffer full, since the last call."""
+    """How many frames found the socket's buffer full since the last call."""
     _, dropped = struct.unpack("II", packet_socket.getsockopt(SOL_PACKET, _PACKET_STATISTICS, 8))
     return int(dropped)
 
 
 def harmful_offloads(name: str) -> list[str]:
-    """Those that are on, and would alter or hide frames."""
+    """The interface's offloads that are on, and would alter or hide frames."""
     find_interface(name)
     with closing(IoctlEthtool(name)) as ethtool:
         return [

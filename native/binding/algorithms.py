@@ -32,7 +32,7 @@ def _parameter(declared: CData) -> Parameter:
 
 
 def read_counters(entries: Iterable[CData]) -> tuple[Counter, ...]:
-    """An algorithm's or a node's, from its fg_counter entries."""
+    """The counters of an algorithm or a node, from its fg_counter entries."""
     return tuple(
         Counter(_text(at.name), UNITS[at.unit], _COUNTER_TYPES[at.type], _text(at.about))
         for at in entries

@@ -94,8 +94,8 @@ void fg_balancer_release(fg_switch *sw, fg_switch_flow *flow)
 /* Clears the flows for a change of balancer. Held packets are released, so none is lost. */
 static void forget_flows(fg_switch *sw)
 {
-    for (uint32_t queue_index = 0; queue_index < sw->balancer_flows.count; queue_index++)
-        fg_balancer_release(sw, fg_table_at(&sw->balancer_flows, queue_index));
+    for (uint32_t at = 0; at < sw->balancer_flows.count; at++)
+        fg_balancer_release(sw, fg_table_at(&sw->balancer_flows, at));
     fg_table_destroy(&sw->balancer_flows);
     fg_timers_destroy(&sw->balancer_timers);
     sw->balancer_flows = (fg_table){0};

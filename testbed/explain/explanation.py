@@ -175,7 +175,7 @@ def _packets(journeys: Journeys, paths: Rows) -> Rows:
 
 
 def _limits(rerun: Rerun, journeys: Journeys) -> Rows:
-    """Those of the NIC that sent the most payload, which for READs is the destination's."""
+    """The rate and window of the NIC that sent most payload: for READs, the destination's."""
     senders = journeys.rows["origin"][journeys.from_nic & journeys.having(PAYLOAD)]
     limits = rerun.recording.of_type("limits")
     limits = limits[limits["node"] == np.bincount(senders, minlength=1).argmax()]

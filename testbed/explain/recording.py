@@ -46,7 +46,7 @@ def _reserved(count: int, kind: np.dtype[Any]) -> Rows:
 
 
 class Recording:
-    """Of the flow between two addresses and their QPs. It must outlive the nodes' run."""
+    """The records of the flow between two QPs. The recording must outlive the nodes' run."""
 
     def __init__(self, addresses: list[str], qps: list[int], priority: int) -> None:
         self._records = _reserved(MAX_RECORDS, RECORD)

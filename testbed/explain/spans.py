@@ -27,7 +27,7 @@ def until_next(times: Rows, end: int) -> Rows:
 
 
 def pause_spans(pauses: Rows, end: int) -> Spans:
-    """Of one port's records, each of which replaces the one before."""
+    """When a port was paused, from its records. Each record replaces the one before."""
     ends = np.minimum(pauses["value"], until_next(pauses["time"], end))
     return pauses["time"], np.maximum(ends, pauses["time"])
 

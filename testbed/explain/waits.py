@@ -30,7 +30,7 @@ class Waits:
 
 
 def waits_at(rerun: Rerun, journeys: Journeys, pauses: Rows, chosen: Rows, parts: Parts) -> Waits:
-    """Of the `chosen` hops."""
+    """How long the packets waited at the `chosen` hops, by cause."""
     hops, rows = journeys.hops, journeys.rows
     shape = len(chosen), CAUSES_OF_WAITS
     waits = Waits(np.zeros(shape, np.int64), np.zeros(shape, np.int32))

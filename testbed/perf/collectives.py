@@ -85,9 +85,7 @@ class Series:
         self._about: dict[str, Any] = {}
 
     def processes_of(self, gpus: int) -> int | None:
-        """How many processes of `gpus` GPUs each make up the job's ranks, or None if no number
-        does.
-        """
+        """How many processes of `gpus` GPUs each make up the job. None if that does not fit."""
         network = self.scenario.network
         servers = Counter(network.server_of[rank] for rank in self.job.ranks(network))
         return None if any(ranks % gpus for ranks in servers.values()) else self.ranks // gpus

@@ -73,9 +73,7 @@ class Layout:
         )
 
     def after(self, schemes: Sequence[str]) -> "Layout":
-        """This layout, with the given schemes keeping the colours that they have in earlier
-        figures.
-        """
+        """This layout, in which the given schemes keep their colours from earlier figures."""
         return replace(self, schemes=list(dict.fromkeys([*schemes, *self.schemes])))
 
 

@@ -100,8 +100,7 @@ def _section(figures: Figures, names: Sequence[str], single_runs: bool) -> Secti
     else:
         notes.append(
             "The table and the figures `sweep`, `slowdown` and `fct-cdf` cover all seeds. The "
-            "other "
-            "figures show the first seed."
+            "other figures show the first seed."
         )
     plots, left_out = figures.plots(names)
     for name, reason in left_out.items():

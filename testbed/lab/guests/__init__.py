@@ -1,1 +1,1 @@
-"""Linux guests under QEMU as hosts of a lab. machine.py boots one, and frames.py talks to it."""
+"""Linux guests under QEMU as hosts of a lab. machine.py boots one, and guest.py talks to it."""
