@@ -14,6 +14,10 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 
+PORT_HELP = (
+    "How agents and switches send and receive frames: af_xdp, scapy (far slower), "
+    "or auto, which takes af_xdp if it works."
+)
 LabName = Annotated[
     str | None,
     typer.Option(
@@ -38,14 +42,7 @@ def up(
             "--name", metavar="NAME", help="A name for the lab. By default, the scenario's name."
         ),
     ] = None,
-    port: Annotated[
-        str,
-        typer.Option(
-            metavar="KIND",
-            help="How agents and switches send and receive frames: af_xdp, scapy (far slower), "
-            "or auto, which takes af_xdp if it works.",
-        ),
-    ] = "auto",
+    port: Annotated[str, typer.Option(metavar="KIND", help=PORT_HELP)] = "auto",
     events: Annotated[
         bool,
         typer.Option(

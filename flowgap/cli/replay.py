@@ -7,8 +7,8 @@ import typer
 
 from flowgap.cli.agent_tables import print_agent_summary, print_cuts
 from flowgap.cli.capture_options import CaptureArgument, TrainFlag
-from flowgap.cli.daemon_options import PortKind
-from flowgap.cli.options import scenario_options
+from flowgap.cli.lab import PORT_HELP
+from flowgap.cli.options import scenario_options, text_option
 from native.base.console import (
     JsonFlag,
     describe_counts,
@@ -51,7 +51,7 @@ def replay(
         ),
     ] = None,
     train: TrainFlag = False,
-    port: PortKind = None,
+    port: Annotated[str | None, text_option("KIND", PORT_HELP)] = None,
     save: Annotated[
         Path | None,
         typer.Option(metavar="FILE", help="Save the packets that arrive, as a pcap file."),
