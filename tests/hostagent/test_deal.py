@@ -7,9 +7,23 @@ from itertools import product
 
 import pytest
 
-from hostagent.pin.deal import MAX_PATHS, order_of, turn_of
+from native.binding.extension import ffi, lib
 
+MAX_PATHS = lib.FG_DEAL_MAX_PATHS
 SILENT = bytes(16)
+
+
+def order_of(paths, avoided=()):
+    """The indices of the paths to use, in the order of their turns. An address is 16 bytes."""
+    listed = [{"hops": [[hop] for hop in path[: lib.FG_DEAL_MAX_HOPS]]} for path in paths]
+    order = ffi.new("uint16_t[]", len(paths))
+    usable = lib.fg_deal_order(listed, len(paths), [[at] for at in avoided], len(avoided), order)
+    return list(order[0:usable])
+
+
+def turn_of(count, own, peer, dealt):
+    """The place, in an order of `count` paths, of the QP that follows `dealt` others to a peer."""
+    return lib.fg_deal_turn(count, [[own]], [[peer]], dealt)
 
 
 def address(number):
