@@ -23,9 +23,7 @@ def daemons_aside_warnings(statuses: Iterable[Mapping[str, Any]]) -> list[str]:
     reasons: dict[str, Counter[str]] = {}
     packets: Counter[str] = Counter()
     for status in statuses:
-        # A lab that was started before an upgrade still runs the older daemons.
-        if counted := status.get("stood_aside"):
-            policy = status["algorithm"]["name"]
-            reasons.setdefault(policy, Counter()).update(counted["reasons"])
-            packets[policy] += counted["data_packets"]
+        policy, counted = status["algorithm"]["name"], status["stood_aside"]
+        reasons.setdefault(policy, Counter()).update(counted["reasons"])
+        packets[policy] += counted["data_packets"]
     return [text for at in reasons for text in aside_warnings(at, reasons[at], packets[at])]

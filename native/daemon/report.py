@@ -32,9 +32,9 @@ def print_status(status: Mapping[str, Any]) -> None:
     )
     print("Packets:", describe_counts({key: counters[key] for key in ("received", "sent", "held")}))
     print("Drops:", _nonzero(counters["drops"]))
-    print("Counters above zero:", _nonzero(status["stats"], status.get("units")))
-    if own := status.get("algorithm", {}).get("counters"):
-        units = status["algorithm"].get("units")
+    print("Counters above zero:", _nonzero(status["stats"], status["units"]))
+    if own := status["algorithm"]["counters"]:
+        units = status["algorithm"]["units"]
         print(f"Counters of {settings[kind]} above zero:", _nonzero(own, units))
     for warning in status.get("warnings", ()):
         print(f"{printable(warning)}.")
@@ -86,19 +86,18 @@ def _print_flows(flows: list[Mapping[str, Any]], count: int) -> None:
 
 def print_activities(flows: Iterable[Mapping[str, Any]]) -> None:
     """Explains each word that a table of these flows has under "The agent is"."""
-    shown = {flow.get("activity") for flow in flows}
+    shown = {flow["activity"] for flow in flows}
     for word, meaning in _ACTIVITIES.items():
         if word in shown:
             print(f'"{word}" means that the agent is {meaning}.')
 
 
-# A daemon that was started before an upgrade gives none of the keys that these two read.
 def describe_activity(flow: Mapping[str, Any]) -> str:
-    return ": ".join(filter(None, [flow.get("activity"), flow.get("reason")]))
+    return ": ".join(filter(None, [flow["activity"], flow["reason"]]))
 
 
 def describe_ports(flow: Mapping[str, Any]) -> str:
-    port, changes = flow.get("source_port") or "", flow.get("port_changes")
+    port, changes = flow["source_port"] or "", flow["port_changes"]
     return f"{port}, after {counted(changes, 'change')}" if changes else str(port)
 
 

@@ -76,7 +76,7 @@ class Daemons:
         for node in self.record.daemons.keys() - faults - statuses.keys():
             faults[node] = self._why_silent(node, deadline)
         for node, status in statuses.items():
-            if fault := status.get("algorithm", {}).get("fault"):  # it is about to stop
+            if fault := status["algorithm"]["fault"]:  # it is about to stop
                 faults[node] = f"has failed ({fault})"
         agents = {host: agent_name(host) for host in self.record.hosts}
         return {

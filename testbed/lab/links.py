@@ -68,7 +68,7 @@ class Links:
     def report(self, switches: Mapping[str, Document]) -> list[Document]:
         """Each cable that ends at one of these switches, given their statuses."""
         if not switches or not (self._record.directory / _NETWORK).exists():
-            return []  # it is starting or going, or an earlier release started it
+            return []  # the lab is starting, or is being removed
         found = []
         for cable in self.network.cables:
             if link := self._setting(cable, switches):

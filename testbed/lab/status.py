@@ -112,7 +112,7 @@ def _flows(host: str, before: Document, after: Document) -> Iterator[Document]:
             "rate_bps": _rate(max(sent, 0), before, after),
             "flowlets": flow["flowlets"],
             "gaps_injected": flow["gaps_injected"],
-            **{key: flow.get(key) for key in ("source_port", "port_changes", "activity", "reason")},
+            **{key: flow[key] for key in ("source_port", "port_changes", "activity", "reason")},
             "gap_us": {"p50": flow["gap_p50"] / 1e3, "p99": flow["gap_p99"] / 1e3},
         }
 
@@ -126,7 +126,7 @@ def _path_shares(record: Record, switches: Document) -> dict[tuple[str, str, int
             if packets
         ]
         for name, status in switches.items()
-        for qp in status.get("qp_paths", ())
+        for qp in status["qp_paths"]
     }
 
 
