@@ -48,7 +48,7 @@ class Entry:
         parts = {
             "no agent" if setting.policy == OFF else f"policy {_policy(self)}": True,
             f"balancer {setting.switching}": True,
-            f"{setting.qps} QP{'s' * (setting.qps != 1)} per connection": setting.qps,
+            f"{counted(setting.qps or 0, 'QP')} per connection": setting.qps,
             "data split over the QPs": setting.split,
         }
         return "; ".join(text for text, applies in parts.items() if applies)

@@ -6,7 +6,7 @@ from itertools import product
 
 from hostagent.config import PIN, default_repath
 from native.base.errors import BadInput, blaming
-from native.base.units import DURATION
+from native.base.units import DURATION, counted
 from native.binding import algorithms
 from testbed.run.ideal import IdlePaths
 from testbed.scenario.scenario import Scenario
@@ -172,7 +172,7 @@ class Remedies:
         if setting.balancer != self.present.balancer:
             name += f" on {setting.balancer}"
         if setting.qps:
-            name += f" with {setting.qps} QP{'s' * (setting.qps > 1)}"
+            name += f" with {counted(setting.qps, 'QP')}"
         name += ", split" * setting.split
         return name + f", avoiding {setting.avoided}" * bool(setting.avoid)
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from native.base.console import joined
 from native.base.units import DURATION, RATE, SIZE, counted
 from testbed.run.findings.blame import Charge
 from testbed.run.findings.congestion import Congestion
@@ -294,4 +295,4 @@ def _listed(names: Iterable[str]) -> str:
     shown = list(dict.fromkeys(names))
     if len(shown) > _MAX_NAMED + 1:
         shown[_MAX_NAMED:] = [f"{len(shown) - _MAX_NAMED:,} more"]
-    return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
+    return joined(shown)
