@@ -5,7 +5,7 @@
 #include "native/drivers/dpdk/port.h"
 #include "native/packet/packet.h"
 
-/* Twice the loop's batch, so that a turn's frames mostly leave in one call. */
+/* As many as the live loop reads in a turn. */
 #define FG_DPDK_BURST 128
 
 typedef struct {

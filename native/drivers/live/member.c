@@ -3,7 +3,7 @@
 #include "native/drivers/driver.h"
 
 enum {
-    BATCH = 64, /* frames read from a device in one turn */
+    BATCH = 128, /* frames read from a device in one turn */
     /* A port sends no more than this in a turn, so one without a rate cannot starve the rest. */
     MAX_BURST = 256,
     MAX_INGRESS_BACKLOG = 4 << 20, /* bytes */
