@@ -1,8 +1,9 @@
 """`flowgap compare`."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -10,6 +11,9 @@ from flowgap.cli.options import Dask, Goal, Jobs, ScenarioName, scenario_options
 from native.base.console import JsonFlag, print_json
 from native.base.overrides import parse_assignment
 from testbed.scenario.shorthands import Overrides, expanded
+
+if TYPE_CHECKING:
+    from testbed.scenario.scenario import Scenario
 
 app = typer.Typer()
 
@@ -56,7 +60,8 @@ def compare(
 
     It runs the same traffic with the agent off, with the agent's policy, and as a control, over
     several seeds. The control holds packets back as the policy does, but never moves a flow to
-    another path, so it shows how much of a gain comes from throttling alone.
+    another path, so it shows how much of a gain comes from throttling alone. To compare switch
+    balancers or congestion controls with each other, use `flowgap sweep`.
     """
     from testbed.scenario.scenario import load_scenario
     from testbed.study import comparison
@@ -71,10 +76,25 @@ def compare(
     if as_json:
         print_json(study.document())
     else:
-        print_comparison(study, comparison.judge_of(scenario, goal), everything)
+        notes = _notes_on_what_is_judged(scenario, overrides)
+        told = replace(study, findings=[*notes, *study.findings])
+        print_comparison(told, comparison.judge_of(scenario, goal), everything)
     if output:
         study.save(output)
     check_runs(study)
+
+
+def _notes_on_what_is_judged(scenario: "Scenario", overrides: Overrides) -> list[str]:
+    """Someone who names a balancer and has no policy may expect a verdict on the balancer."""
+    if scenario.agent.policy != "off":
+        return []
+    notes = ["The scenario's policy is off, so this tests drain. --policy chooses another."]
+    if (balancer := scenario.switch.balancer) != "ecmp" and "switch.balancer" in overrides:
+        notes.append(
+            f"Every column uses the balancer {balancer}, so this is no verdict on {balancer}. "
+            f"For that, use 'flowgap sweep' with --vary balancer=ecmp,{balancer}."
+        )
+    return notes
 
 
 def _changes(text: str) -> Overrides:

@@ -17,7 +17,12 @@ app = typer.Typer()
 @app.command()
 def explain(
     saved: Annotated[
-        Path, typer.Argument(metavar="RESULT", help="A result that `flowgap run --output` saved.")
+        Path,
+        typer.Argument(
+            metavar="RESULT",
+            help="A result that `flowgap run --output` saved, or one from a sweep's folder "
+            "(see the column `file` of its runs.csv).",
+        ),
     ],
     flow: Annotated[
         int | None,
@@ -79,6 +84,6 @@ def explain(
     longest = int(result.flows["fct_ns"].argmax())
     if flow is None and not as_json and result.flows["fct_ns"][longest] > found.time_ns:
         note(
-            "\nThis flow is the slowest for its size. To see the flow that took longest, "
-            f"add --flow {longest}."
+            "\nThis flow has the greatest slowdown. The flow with the longest completion time is "
+            f"another: add --flow {longest} to see it."
         )

@@ -97,6 +97,10 @@ class PlainCommand(TyperCommand):
     def get_help(self, ctx: Any) -> str:
         return unmarked(super().get_help(ctx))
 
+    def collect_usage_pieces(self, ctx: Any) -> list[str]:
+        """Typer puts a required argument in braces, which reads as a template left unfilled."""
+        return [at.replace("{", "").replace("}", "") for at in super().collect_usage_pieces(ctx)]
+
     def format_options(self, ctx: Any, formatter: Any) -> None:
         """As Typer's, but with no Python type, such as <list[Path]>, after an argument's name."""
         for kind in "argument", "option":

@@ -136,7 +136,11 @@ RESEQUENCE_HELP = "Make the receiver's agent put packets back in order. stripe a
 
 # For each shorthand: its type, what stands for the value in the help, and the help.
 _OPTIONS: dict[str, tuple[type, str, str]] = {
-    "balancer": (str, "NAME", f"How switches choose a path: {listed('balancer')}."),
+    "balancer": (
+        str,
+        "NAME",
+        f"How switches choose a path: {listed('balancer')}; or a plug-in's name.",
+    ),
     "policy": (
         str,
         "NAME",
@@ -157,8 +161,18 @@ _OPTIONS: dict[str, tuple[type, str, str]] = {
         "Switches and links that the policy pin avoids, such as spine2 or leaf0:spine1.",
     ),
     "timeout": (str, "TIME", "The flowlet timeout of agents and switches, such as 16us."),
-    "recovery": (str, "NAME", "Loss recovery: pfc, go-back-n, lightning or selective."),
-    "scheduler": (str, "NAME", "How a host serves its QPs: round-robin or palos."),
+    "recovery": (
+        str,
+        "NAME",
+        "pfc for a lossless fabric. For a lossy one, how the NICs resend: go-back-n, selective "
+        "(selective repeat) or lightning (go-back-N with help from the switches).",
+    ),
+    "scheduler": (
+        str,
+        "NAME",
+        "How a NIC shares its link among its QPs: round-robin, or palos (by weight, with small "
+        "urgent messages first).",
+    ),
     "max_delay": (str, "TIME", "The longest that the agent may hold a packet, such as 200us."),
     "qps": (int, "N", "QPs per connection in every job, like NCCL_IB_QPS_PER_CONNECTION."),
     "split_data": (bool, "", "Split each message over all QPs, like NCCL_IB_SPLIT_DATA_ON_QPS."),

@@ -61,7 +61,8 @@ def report(
         list[str] | None,
         typer.Option(
             metavar="KEY=A,B,...",
-            help="Show only these values of a setting that was varied. May be repeated.",
+            help="Show only these values of a setting that was varied. The end of its name will "
+            "do, as in load=0.6 for workload.load. May be repeated.",
         ),
     ] = None,
     measures: Measures = None,
@@ -116,5 +117,5 @@ def report(
     if as_json:
         print_json({"page": str(page), "figures": [*map(str, images)], "data": [*map(str, data)]})
     else:
-        beside = f", with their data and the table in {figures}" if figures else ""
+        beside = f", with their data and the table in the folder {figures}" if figures else ""
         print(f"Wrote {', '.join(map(str, [page, *images]))}{beside}")

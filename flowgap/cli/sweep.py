@@ -43,7 +43,8 @@ def sweep(
         list[str] | None,
         typer.Option(
             metavar="KEY=VALUE",
-            help="Compare each row with the row that has this value. By default, policy=off.",
+            help="Compare each row with the row that has this value. By default, policy=off, "
+            "or else balancer=ecmp.",
         ),
     ] = None,
     seeds: Annotated[
@@ -114,6 +115,8 @@ def sweep(
                 file.write(table_of(study).markdown().encode(errors="replace"))
         if figure:
             _save_figure(study, figure, image_format)
+    if len(study.configurations) > 1 and not any(at.baseline for at in study.configurations):
+        note("To see each row's change from one of the rows, add --baseline KEY=VALUE.")
     note(f"The results are saved in {folder}. To plot them, give that folder to `flowgap report`.")
     check_runs(study)
 

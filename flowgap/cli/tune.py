@@ -10,7 +10,7 @@ import typer
 from flowgap.cli.capture_options import listed_timeouts
 from flowgap.cli.options import Dask, Goal, Jobs, Seeds, comma_separated, scenario_options
 from flowgap.cli.policy_trials import agent_configs, print_trials, try_policies
-from native.base.console import JsonFlag, print_json, wrapped
+from native.base.console import JsonFlag, print_json, say, wrapped
 from native.base.errors import BadInput
 from native.base.progress import showing_progress
 from testbed.scenario.shorthands import Overrides
@@ -42,15 +42,16 @@ def tune(
         str,
         typer.Option(
             metavar="TIME,...",
-            help="The flowlet timeouts to try, such as 16us,64us. By default, three that suit "
-            "the fabric.",
+            help="The flowlet timeouts to try, such as 16us,64us. By default, the scenario's "
+            "own, a quarter of it and four times it; on ECMP, three from the longest RTT up.",
         ),
     ] = "",
     mode: Annotated[
         str,
         typer.Option(
             metavar="NAME,...",
-            help="The switches' balancers to try. By default, ecmp, letflow and quality.",
+            help="The switch balancers to try, beside the present one (--balancer). By default, "
+            "ecmp, letflow (random flowlets) and quality (adaptive routing).",
         ),
     ] = "",
     qps: Annotated[
@@ -58,7 +59,7 @@ def tune(
         typer.Option(
             metavar="N,...",
             help="The numbers of QPs per connection to try for jobs. By default, 1, 2, 4, 8 and "
-            "16; with pin, one QP for each path.",
+            "16. With pin, the numbers that give every path equally many QPs.",
         ),
     ] = "",
     seeds: Seeds = 3,
@@ -66,7 +67,8 @@ def tune(
     jobs: Jobs = None,
     dask: Dask = None,
     everything: Annotated[
-        bool, typer.Option("--all", help="Add more measures to the tables, which makes them wide.")
+        bool,
+        typer.Option("--all", help="Also show every change that was tried, and more measures."),
     ] = False,
     as_json: JsonFlag = False,
 ) -> None:
@@ -106,19 +108,25 @@ def tune(
 
 
 def _print_advice(advice: "Advice", everything: bool) -> None:
-    """The recommendation comes first, and then the two rounds that led to it."""
-    from testbed.study.ranking import ranked_table
+    """The recommendation comes first. Round 1 only nominates, so it is shown on request."""
+    from testbed.study.ranking import glossary_of, ranked_table
     from testbed.study.terminal import print_study
 
     effect, *lines = advice.for_today()
     print(wrapped(effect), *lines, sep="\n")
-    print("\nRecommendation among everything that was tried:")
+    print("\nRecommendation among everything that was tried, agents included:")
     print(*(wrapped(finding, "  ") for finding in advice.check.findings), "", sep="\n")
-    search = replace(advice.search, title=f"Round 1: every change tried on {advice.search.title}")
-    print_study(search, ranked_table(search, advice.tried, advice.goal, everything))
-    print()
+    if everything:
+        search = replace(advice.search, title=f"Round 1: all changes to {advice.search.title}")
+        print_study(search, ranked_table(search, advice.tried, advice.goal, everything))
+        print()
     check = replace(advice.check, findings=[])
     print_study(check, ranked_table(check, advice.ranking, advice.goal, everything))
+    words = glossary_of(advice.tried if everything else advice.ranking)
+    width = max(map(len, words))
+    say("", *(wrapped(about, f"{word:<{width}}  ") for word, about in words.items()))
+    if not everything:
+        print(f"\nRound 1 tried {len(advice.tried) - 1:,} changes. Add --all to see them.")
 
 
 def _counts(text: str) -> list[int]:

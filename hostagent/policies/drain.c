@@ -233,8 +233,8 @@ FG_ALGORITHM(drain) = {
                                        "The messages are no larger than small_message, and would "
                                        "be over before a move could pay."},
             [UNPAIRED_PACKETS] = {"unpaired_packets", FG_INTEGER, FG_STOOD_ASIDE,
-                                  "No ACK has been matched to the QP. It has only just begun, or "
-                                  "other QPs to its host are at the same PSNs, as under NCCL."},
+                                  "The agent is waiting for the QP's first ACK, or cannot tell its "
+                                  "ACKs from those of other QPs at the same PSNs, as under NCCL."},
             [RESTING_PACKETS] =
                 {"resting_packets", FG_INTEGER, FG_STOOD_ASIDE,
                  "The policy found no better path, and left the congestion to the NICs."},

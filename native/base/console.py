@@ -66,11 +66,12 @@ def say(*lines: str) -> None:
 
 
 def wrapped(text: str, lead: str = "") -> str:
-    """A paragraph. Its lines do not break inside a name, a link's ends or a figure's margin."""
+    """A paragraph. Its lines do not break in a name, a link, a margin or after an option."""
     lines = TextWrapper(
         TEXT_WIDTH, lead, " " * len(lead), break_long_words=False, break_on_hyphens=False
     )
     joined = printable(text).replace(" → ", "\0→\0").replace(" ±", "\0±")
+    joined = re.sub(r"(--[a-z-]+) (?!-)", "\\1\0", joined)
     return lines.fill(joined).replace("\0", " ")
 
 

@@ -118,7 +118,7 @@ unsigned fg_flowlets_route(fg_switch *sw, const fg_transit *transit)
     if (FG_IS_WATCHED(sw, transit) && sw->balancer->per_flowlet && transit->group->count > 1)
         FG_NOTE(sw, transit, "The switch begins a flowlet on port %u, because %s.", flowlet->port,
                 active ? "the flow's previous port has failed"
-                       : "no packet came within the flowlet timeout");
+                       : "the flow is new or has been idle for the flowlet timeout");
     return flowlet->port;
 }
 

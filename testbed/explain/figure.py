@@ -5,6 +5,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from native.base.console import printable
+from native.base.units import readable
 from testbed.explain.display import headline
 from testbed.explain.explanation import Explanation
 from testbed.explain.journeys import NONE
@@ -73,13 +74,15 @@ def _steps(axes: Axes, found: Explanation, values: Rows, name: str) -> None:
 def _rate(axes: Axes, found: Explanation) -> None:
     bins, packets = _bins(found), found.packets
     accepted = np.histogram(packets["arrived_ns"], bins, weights=packets["accepted_bytes"])[0]
-    _steps(axes, found, found.limits["rate_bps"] / 1e9, "The NIC's limit")
+    rates = found.limits["rate_bps"] / 1e9
+    lowest = f" (lowest: {readable(rates.min())} Gb/s)" if len(rates) else ""
+    _steps(axes, found, rates, f"The NIC's limit{lowest}")
     goodput = 8 * accepted / np.diff(bins)
     axes.stairs(
         goodput, _since_start(found, bins), baseline=None, color=COLOURS[1], label="Goodput"
     )
     axes.set(ylim=(0, None), ylabel="Rate (Gb/s)")
-    axes.legend(loc="lower right", ncols=2)
+    axes.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=2, borderpad=0, borderaxespad=0)
 
 
 def _window(axes: Axes, found: Explanation) -> None:

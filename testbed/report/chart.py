@@ -152,6 +152,10 @@ class Chart:
             self.marks[name] = axes.axvline(time, color="black", marker=marker, **style)
 
     def finished(self) -> Figure:
+        for axes in self.figure.axes:
+            for axis, space in (axes.xaxis, " "), (axes.yaxis, "\n"):
+                if axis.get_scale() == "log" and (title := axis.get_label_text()):
+                    axis.set_label_text(f"{title}{space}(log)")
         if handles := self.handles | self.marks:
             add_legend(self.figure, handles)
         return self.figure

@@ -19,7 +19,10 @@ from testbed.study.measures import figures_of
 from testbed.study.study import Configuration, Study
 
 SWEEP, FABRIC = "sweep", "fabric"
-_SWEEP_CAPTION = "Each value is a mean over the seeds. Whiskers are 95% confidence intervals."
+_SWEEP_CAPTION = (
+    "Each value is a mean over the seeds. Whiskers are 95% confidence intervals. The points of "
+    "different lines are set slightly apart, so that their whiskers do not overlap."
+)
 OF_RUNS: dict[str, tuple[Callable[[Chart, Sequence[Shown]], None], str]] = {
     FABRIC: (
         fabric_plot.fabric,

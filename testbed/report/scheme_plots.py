@@ -121,7 +121,7 @@ def _space_evenly(axes: Axes, tops: Rows) -> None:
     places = np.array([-0.5, *range(len(tops)), len(tops) - 0.5])
     scale = lambda at: np.interp(at, sizes, places), lambda at: np.interp(at, places, sizes)
     axes.set_xscale("function", functions=scale)
-    axes.set(xlim=sizes[[0, -1]], xlabel="Flow size, bytes")
+    axes.set(xlim=sizes[[0, -1]], xlabel="Flow size, up to (bytes)")
     ticks = tops[:: -math.ceil(len(tops) / (9 * inches(axes)))][::-1]
     upright = len(ticks) > 3 * inches(axes)
     axes.set_xticks(ticks, [_short_size(at) for at in ticks], rotation=90 * upright)

@@ -48,7 +48,9 @@ def _figures(chart: Chart, line: Sequence[Configuration], key: str) -> tuple[Any
     for each, at in zip(line, estimates, strict=True):
         found = vars(at) if at else {"mean": None, "margin": None, "seeds": 0}
         troubles = {"flows_unfinished": each.unfinished, "failed_runs": each.failures}
-        chart.record(each.labels, measure=key, **found, **troubles)
+        ratio = each.ratio(key)
+        paired = {"ratio": ratio and ratio.mean, "ratio_margin": ratio and ratio.margin}
+        chart.record(each.labels, measure=key, **found, **troubles, **paired)
     means = np.array([at and at.mean for at in estimates], float)
     return means, np.array([(at and at.margin) or 0 for at in estimates], float)
 

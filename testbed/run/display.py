@@ -4,12 +4,13 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from hostagent.config import describe_agent
+from hostagent.config import PIN
 from native.base.console import describe_counts, print_table, printable, say, wrapped
 from native.base.progress import report_progress, showing_progress
-from native.base.units import DURATION, SIZE, format_us, readable
+from native.base.units import DURATION, SIZE, counted, format_us, readable
 from testbed.run.results import SIDES, Result
 from testbed.run.runner import Progress
+from testbed.run.setup_text import describe_setup, has_flowlets
 from testbed.run.training_display import print_training
 
 _MAX_PATHS_SHOWN = 16
@@ -17,12 +18,12 @@ _MAX_LINKS_SHOWN = 5
 LINK_COLUMNS = (
     "Link",
     "Rate, Gb/s",
-    "Load",
+    "Mean load",
     "Longest queue",
     "ECN marks",
     "PFC pauses",
     "Drops",
-    "Flows seen",
+    "Flows sampled",
 )
 _FLOW_COLUMNS = ("Flows completed", "Goodput, Gb/s", "Mean FCT", "p99 slowdown")
 
@@ -38,21 +39,16 @@ def progress_bar(title: str) -> Iterator[Callable[[Progress], None]]:
 
 def print_result(result: Result) -> None:
     scenario, summary = result.scenario, result.summary
-    agent, switch = scenario["agent"], scenario["switch"]
-    policy, *means = describe_agent(agent)
-    how = f" with {' and '.join(means)}" if means else ""
-    clock = "live" if result.mode == "live" else "in virtual time"
+    clock = "live" if result.mode == "live" else "simulated"
     print(
-        f"{scenario['name']}, {clock}, seed {scenario['seed']}: {policy}{how}, "
-        f"balancer {switch['balancer']}, timeout {switch['timeout']}, "
-        f"recovery {switch['recovery']}"
+        wrapped(f"{scenario['name']}, {clock}, seed {scenario['seed']}: {describe_setup(scenario)}")
     )
     print_training(summary)
     if "jobs" in summary:
         print()
         _print_jobs(summary["jobs"])
     print()
-    for label, text in _lines(summary).items():
+    for label, text in _lines(summary, scenario).items():
         print(printable(f"{label:<9} {text}"))
     # A job's QPs last through all its steps, so their completion times would only mislead.
     if summary.get("job_flows") != summary["flows"]:
@@ -101,21 +97,30 @@ def link_rows(summary: Mapping[str, Any]) -> list[list[str]]:
     ]
 
 
-def _lines(summary: Mapping[str, Any]) -> dict[str, str]:
+def _lines(summary: Mapping[str, Any], scenario: Mapping[str, Any]) -> dict[str, str]:
     dropped = describe_counts(summary["drops_by_reason"])
-    delay, job = summary["added_delay_us"], summary["job_time_us"]
+    delay, job, gaps = summary["added_delay_us"], summary["job_time_us"], summary["gaps_injected"]
     lines = {
         "Flows": f"{summary['flows_completed']:,} of {summary['flows']:,} completed"
         + (f" in {format_us(job)}" if job else ""),
         "Goodput": f"{readable(summary['goodput_gbps'], 4)} Gb/s in total",
-        "Agent": f"{summary['gaps_injected']:,} gaps injected; packets delayed by "
-        f"{format_us(delay['mean'])} on average and {format_us(delay['max'])} at most",
-        "Fabric": f"{summary['flowlets']:,} flowlets, {summary['ecn_marks']:,} ECN marks, "
-        f"{summary['pfc_pauses']:,} PFC pauses, {summary['drops']:,} drops"
+        "Agent": f"{counted(gaps, 'gap')} injected (pauses in a flow); "
+        * bool(gaps)
+        + f"packets held for {format_us(delay['mean'])} on average and "
+        f"{format_us(delay['max'])} at most",
+        "Fabric": f"{counted(summary['flowlets'], 'flowlet')}, "
+        * has_flowlets(scenario)
+        + f"{counted(summary['ecn_marks'], 'ECN mark')}, "
+        f"{counted(summary['pfc_pauses'], 'PFC pause')}, {counted(summary['drops'], 'drop')}"
         + (f" ({dropped})" if dropped else ""),
-        "Recovery": f"{summary['naks']:,} NAKs, {summary['timeouts']:,} timeouts, "
+        "Recovery": f"{counted(summary['naks'], 'NAK')}, "
+        f"{counted(summary['timeouts'], 'ACK timeout')}, "
         f"{SIZE.approximate(summary['wasted_bytes'])} sent again",
     }
+    if scenario["agent"]["policy"] in ("off", PIN) and not delay["max"]:
+        del lines["Agent"]
+    if queue := summary["queue_bytes"]:
+        lines["Queues"] = _describe_queues(queue, scenario["workload"])
     lines |= _measured(summary)
     paths = summary["paths"]
     if len(paths) <= _MAX_PATHS_SHOWN and any(path["bytes"] for path in paths):
@@ -126,12 +131,22 @@ def _lines(summary: Mapping[str, Any]) -> dict[str, str]:
     return lines
 
 
+def _describe_queues(queue: Mapping[str, float], workload: Mapping[str, Any]) -> str:
+    """Traffic that lasts a set time has its queues measured only until then."""
+    mean, p99, most = (SIZE.approximate(queue[key]) for key in ("mean", "p99", "max"))
+    backlogged = any(flow["backlogged"] for flow in workload["flows"])
+    timed = not workload["file"] and (backlogged or workload["kind"] == "poisson")
+    return (
+        f"in the first {workload['duration']}, "
+        * timed
+        + f"{mean} on average, {f'up to {p99}' if queue['p99'] else 'empty'} for 99% of the time, "
+        f"and {most} at most"
+    )
+
+
 def _measured(summary: Mapping[str, Any]) -> dict[str, str]:
     """A line for each of these that occurred."""
     lines = {}
-    if queue := summary["queue_bytes"]:
-        mean, p99, most = (SIZE.approximate(queue[key]) for key in ("mean", "p99", "max"))
-        lines["Queues"] = f"switch queues held {mean} on average, {p99} at p99 and {most} at most"
     if paused := summary["pfc_paused_us"]:
         lines["Paused"] = f"PFC paused hosts and switch ports for {format_us(paused)} in total"
     if storms := summary["pfc_storms"]:
@@ -141,24 +156,25 @@ def _measured(summary: Mapping[str, Any]) -> dict[str, str]:
     if reordered := summary["reordered_packets"]:
         distance = summary["reorder_distance"]
         lines["Order"] = (
-            f"{reordered:,} packets arrived out of order, late by {distance['p50']:,.0f} "
-            f"packets at the median and {distance['p99']:,.0f} at p99"
+            f"{counted(reordered, 'packet')} arrived out of order, late by "
+            f"{counted(round(distance['p50']), 'packet')} at the median and "
+            f"{distance['p99']:,.0f} at p99"
         )
     if summary["resequenced"]:
         lines["Receivers"] = describe_resequencing(summary)
     if (uneven := summary["uplink_imbalance"])["leaves"]:
         lines["Uplinks"] = (
-            f"a leaf's busiest and idlest uplinks differed by {uneven['mean']:.2f} times their "
-            f"mean load ({uneven['max']:.2f} at the worst leaf)"
+            f"imbalance {uneven['mean']:.2f} ({uneven['max']:.2f} at the worst leaf), as "
+            "(busiest - idlest) / mean load; 0 is even"
         )
     return lines
 
 
 def describe_resequencing(summary: Mapping[str, Any]) -> str:
     return (
-        f"{summary['resequenced']:,} packets put back in order, {summary['holes_given_up']:,} "
-        "taken "
-        f"for lost; an agent waited up to {format_us(summary['hole_wait_max_us'])} and held up to "
+        f"{summary['resequenced']:,} packets put back in order, "
+        + f"{summary['holes_given_up']:,} given up as lost, " * bool(summary["holes_given_up"])
+        + f"waiting up to {format_us(summary['hole_wait_max_us'])} and holding up to "
         f"{SIZE.approximate(summary['resequence_held_bytes_max'])}"
     )
 

@@ -44,6 +44,7 @@ class Tally:
     done: int  # includes the reused and the failed
     reused: int
     failed: int
+    stage: str = ""  # such as "round 1: ", in a study that has several
 
 
 @dataclass(frozen=True)

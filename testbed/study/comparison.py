@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from statistics import fmean
 from typing import Any
 
-from hostagent.config import describe_agent
 from native.base.errors import BadInput
 from native.binding.algorithms import stripes
+from testbed.run.setup_text import describe_setup
 from testbed.scenario.cautions import cautions, warn_of
 from testbed.scenario.scenario import Scenario
 from testbed.study.batch import Batch
@@ -36,14 +36,14 @@ def compare(
         scenario.agent.policy: scenario,
         CONTROL: scenario.changed({"agent.repath": "none"}),
     }
-    for name, changes in also.items():
+    for name, own in also.items():
         if name in scenarios:
             raise BadInput(f"'{name}' is the name of another configuration; choose a new one")
-        if any(key.partition(".")[0] in _KEYS_THAT_CHANGE_FLOWS for key in changes):
+        if any(key.partition(".")[0] in _KEYS_THAT_CHANGE_FLOWS for key in own):
             raise BadInput(
                 f"'{name}' would change the flows; use `flowgap sweep` to vary the traffic"
             )
-        scenarios[name] = scenario.changed(changes)
+        scenarios[name] = scenario.changed(own)
 
     goal = judge_of(scenario, goal)
     warn_of(list(scenarios.values()))
@@ -55,7 +55,7 @@ def compare(
         if each is not control:  # which would only repeat the policy's
             said = cautions([scenarios[each.name]])
             study.findings += [
-                f"A warning from {each.name}, seed {run.seed}: {text}."
+                f"A note on one of the runs ({each.name}, seed {run.seed}): {text}."
                 for text in run.warnings
                 if text not in said
             ]
@@ -85,11 +85,7 @@ def against_first(title: str, scenarios: Mapping[str, Scenario], batch: Batch) -
 
 
 def describe(scenario: Scenario) -> str:
-    settings = scenario.resolved()
-    agent, switch = settings["agent"], settings["switch"]
-    _, *means = describe_agent(agent)
-    words = [f"balancer {switch['balancer']}", f"timeout {switch['timeout']}", *means]
-    return f"{scenario.name}: {', '.join(words)}, recovery {switch['recovery']}"
+    return f"{scenario.name}: {describe_setup(scenario.resolved())}"
 
 
 def goal_of(scenario: Scenario) -> str:
@@ -123,17 +119,20 @@ def explain(
 
     def step(start: Configuration, end: Configuration) -> Estimate:
         pairs = zip(_zeroed(start, goal), _zeroed(end, goal), strict=True)
-        changes = [after - before for before, after in pairs]
-        return ratio_of(changes, off.values(goal)) or Estimate(0, None, len(changes))
+        steps = [after - before for before, after in pairs]
+        return ratio_of(steps, off.values(goal)) or Estimate(0, None, len(steps))
 
     whole = step(off, policy)
     before, after = (measure_of(goal).write(fmean(_zeroed(each, goal))) for each in (off, policy))
     findings = [
-        f"{_verdict(policy.name, whole, goal)} changes {goal_name(goal)} by {percent(whole)}, "
-        f"from {before}{unit_of(goal)} with the agent off to {after}{unit_of(goal)}.",
-        f"Of that change, {percent(step(off, control))} comes from throttling (holding packets "
-        f"back) and {percent(step(control, policy))} from balancing (moving flows to other paths).",
+        f"{_verdict(policy.name, whole, goal)} {changes(goal_name(goal), whole)}, "
+        f"from {before}{unit_of(goal)} with the agent off to {after}{unit_of(goal)}."
     ]
+    if whole.margin is None or not whole.low <= 0 <= whole.high:
+        findings.append(
+            f"Holding packets back, as the control does, accounts for "
+            f"{percent(step(off, control))}, and moving flows for {percent(step(control, policy))}."
+        )
     if whole.low <= 0 <= whole.high:
         findings.append("Chance alone could explain the change; more --seeds will tell.")
     agent = policy.scenario["agent"]
@@ -159,6 +158,13 @@ def _verdict(policy: str, change: Estimate, goal: str) -> str:
     if change.low <= 0 <= change.high:
         return f"{policy} makes no clear difference: it"
     return f"{policy} {'helps' if (change.mean > 0) == more_is_better(goal) else 'does harm'}: it"
+
+
+def changes(name: str, change: Estimate) -> str:
+    """Such as "lowers mean FCT by 18.3% ±13.5%". A change of unclear direction keeps its sign."""
+    if change.low <= 0 <= change.high:
+        return f"changes {name} by {percent(change)}"
+    return f"{'raises' if change.mean > 0 else 'lowers'} {name} by {percent(change)[1:]}"
 
 
 def percent(change: Estimate) -> str:

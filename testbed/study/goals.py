@@ -11,7 +11,7 @@ GOAL_NAMES = {
     "goodput_gbps": "goodput",
     "fct_us.mean": "mean FCT",
     "job_time_us": "job time",
-    "jobs.time_us": "iteration time",
+    "jobs.time_us": "the time per collective",
     "training.time_us": "iteration time",
 }
 

@@ -91,7 +91,7 @@ FABRIC_MEASURES = {
     "reorder_distance.p99": Measure("p99 reordering distance, packets"),
     "peak_held_bytes": Measure("Most data held in an agent", _bytes),
     "resequenced": Measure("Packets resequenced"),
-    "holes_given_up": Measure("Missing packets taken for lost"),
+    "holes_given_up": Measure("Missing packets given up as lost"),
     "hole_wait_max_us": Measure("Longest wait for a missing packet", _microseconds),
     "resequence_held_bytes_max": Measure("Most data held for resequencing", _bytes),
 }

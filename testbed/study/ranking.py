@@ -1,6 +1,7 @@
 """The settings that `tune` has tried, in order, with what each needs and reaches."""
 
 import re
+import shlex
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from textwrap import TextWrapper, wrap
@@ -8,7 +9,7 @@ from typing import Any
 
 from native.base.console import TEXT_WIDTH
 from native.base.units import counted
-from native.binding.algorithms import stripes
+from native.binding.algorithms import find, stripes
 from testbed.study.comparison import OFF
 from testbed.study.estimates import Estimate, ratio_of
 from testbed.study.goals import more_is_better
@@ -52,6 +53,16 @@ class Entry:
             "data split over the QPs": setting.split,
         }
         return "; ".join(text for text, applies in parts.items() if applies)
+
+    @property
+    def flags(self) -> str:
+        """The options of `flowgap run`, without a timeout that nothing would wait for."""
+        timed = self.setting.flowlets or self.setting.has_agent
+        return " ".join(
+            "--split-data" if name == "set" else f"--{name} {shlex.quote(value)}"
+            for name, value in self.options.items()
+            if timed or name != "timeout"
+        )
 
     @property
     def lines(self) -> list[str]:
@@ -108,6 +119,16 @@ def ranked_table(
     return Table(["Balancer; QPs; policy", *columns], rows, 1, legend)
 
 
+def glossary_of(entries: Sequence[Entry]) -> dict[str, str]:
+    """What each word in the rows' labels stands for."""
+    used = [("balancer", at.setting.balancer) for at in entries]
+    used += [("policy", at.setting.policy) for at in entries]
+    words = {name: find(kind, name).about for kind, name in used} | {OFF: "There is no agent."}
+    if any(at.setting.split for at in entries):
+        words["split"] = "Each message is split over all the QPs of its connection."
+    return words
+
+
 def _figures(
     study: Study, entries: Sequence[Entry], goal: str, everything: bool
 ) -> tuple[Columns, str]:
@@ -127,7 +148,8 @@ def _figures(
         columns["Seeds"] = [str(entry.seeds) for entry in entries]
         legend += (
             " A row with fewer seeds was dropped early, because it clearly lost to another row "
-            "that is no harder to set up."
+            "that is no harder to set up. Its change is from the baseline's runs with those "
+            "seeds only."
         )
     columns |= dict(rest)
     for key in _HARMS:  # each if it occurred, and if there is room

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
+from textwrap import shorten
 from typing import Any
 
 from native.base.errors import BadInput, as_listed, suggestion
@@ -78,7 +79,8 @@ class Study:
     folder: Path | None = field(default=None, compare=False)  # that has its runs' results
 
     def __repr__(self) -> str:
-        return f"<Study {self.title!r}, a {self.kind}, configurations: {len(self.configurations)}>"
+        title = shorten(self.title, 80, placeholder=" ...")
+        return f"<Study {title!r}, a {self.kind}, configurations: {len(self.configurations)}>"
 
     def __getitem__(self, name: str) -> Configuration:
         return {each.name: each for each in self.configurations}[name]

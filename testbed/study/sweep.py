@@ -31,6 +31,13 @@ from testbed.study.study import Configuration, Study, label_of
 BUILT_IN_SWEEPS = {at.stem: at for at in sorted(Path(__file__).with_name("sweeps").glob("*.toml"))}
 SCENARIO, VARIANT = "scenario", "variant"
 _PATH_KEYS = {".".join(key) for key in FILE_KEYS}
+# Unless the user names a baseline, it is the first of these that the sweep has.
+_USUAL_BASELINES = {
+    "policy": "off",
+    "agent.policy": "off",
+    "balancer": "ecmp",
+    "switch.balancer": "ecmp",
+}
 
 Axis = dict[str, Overrides]  # what each value changes, by its label
 
@@ -141,13 +148,13 @@ class Sweep:
             if checked[name] not in self.axes[name]:
                 remedy = suggestion(label, self.axes[name])
                 raise BadInput(f"baseline: {name} is never '{label}'; {remedy}")
-        agent_off = {
-            name: label
-            for name in ("policy", "agent.policy")
+        usual = (
+            {name: label}
+            for name, value in _USUAL_BASELINES.items()
             for label in self.axes.get(name, ())
-            if label.lower() == "off"
-        }
-        return checked or agent_off
+            if label.lower() == value
+        )
+        return checked or next(usual, {})
 
 
 def sweep_path(name: str) -> Path:

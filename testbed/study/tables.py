@@ -199,7 +199,10 @@ def _terms(keys: Iterable[str]) -> list[str]:
 
 
 def _means(study: Study) -> str:
-    seeds = len(study.configurations[0].runs)
+    counts = {len(each.runs) for each in study.configurations}
+    seeds, up_to = max(counts), "up to " * (len(counts) > 1)
     if seeds == 1:
         return "There is only one seed, so there are no confidence intervals."
-    return f"Each figure is a mean over {seeds} seeds, and ± gives its 95% confidence interval."
+    return (
+        f"Each figure is a mean over {up_to}{seeds} seeds, and ± gives its 95% confidence interval."
+    )

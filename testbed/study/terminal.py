@@ -31,7 +31,7 @@ def _show(tally: Tally) -> None:
 
 def _state(tally: Tally) -> str:
     extras = {"saved before": tally.reused, "failed": tally.failed}
-    state = f"{tally.done:,} of {tally.runs:,} runs done"
+    state = f"{tally.stage}{tally.done:,} of {tally.runs:,} runs done"
     return state + "".join(f", {count:,} {what}" for what, count in extras.items() if count)
 
 
@@ -46,13 +46,13 @@ def print_study(study: Study, table: Table) -> None:
 
 def print_comparison(study: Study, goal: str, everything: bool) -> None:
     table = table_of(study) if everything else brief_table(study, goal)
-    control = "The control holds packets back as the policy does, but moves no flow."
+    control = "The control runs the same policy, but no flow may change its path."
     print_study(study, replace(table, legend=f"{control} {table.legend}"))
-    print()
-    if study.score is not None:
-        say(f"The policy's score, as in `flowgap search`, is {study.score:.3f}; under 1 is a gain.")
     if not everything:
-        print("Add --all to see every measure.")
+        print("\nAdd --all to see every measure.")
+    elif study.score is not None:
+        policy = study.configurations[1].name
+        say(f"\n`flowgap search` would score {policy} at {study.score:.3f}; under 1 is a gain.")
 
 
 def check_runs(study: Study) -> None:

@@ -4,7 +4,6 @@ The best of many candidates is partly the luckiest. So the search only nominates
 must win again on seeds that had no part in choosing them.
 """
 
-import shlex
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from math import isclose
@@ -15,7 +14,7 @@ from native.binding.node import MAX_PORTS
 from testbed.scenario.cautions import warn_of
 from testbed.scenario.scenario import Scenario, scenario_from
 from testbed.study.batch import MAX_SEEDS, Batch
-from testbed.study.comparison import against_first, describe, judge_of, percent
+from testbed.study.comparison import against_first, changes, describe, judge_of
 from testbed.study.estimates import Estimate, ratio_of
 from testbed.study.goals import goal_name, jobs_of, more_is_better
 from testbed.study.race import LEAST_GAIN, TIME_ALLOWED, Race, is_timed, standing
@@ -40,12 +39,10 @@ class Advice:
     def for_today(self) -> list[str]:
         """The advice for hardware as it is, with the lines to paste indented."""
         if not self.today or not (baseline := self.today.configuration.baseline):
-            return [
-                "Without agents in the cable, no change is clearly better than your present setup."
-            ]
+            return ["Without an agent, no change is clearly better than your present setup."]
         effect = _effect(self.today.configuration, baseline, self.goal)
         lines = [f"    {line}" for line in self.today.lines]
-        return [f"On today's hardware, with no agent, the following {effect}:", "", *lines]
+        return [f"In simulation, this change {effect}. It needs no agent:", "", *lines]
 
     def document(self) -> dict[str, Any]:
         return {
@@ -87,9 +84,9 @@ def tune(
     batch = replace(batch, seeds=2 * batch.seeds)
     scenarios = {remedies.name(at): remedies.applied(at).changed(later) for at in nominees}
     check = against_first(
-        "Round 2: the best change of each kind, run again on new seeds. Quote these figures.",
+        "Round 2: the best changes, run again on seeds that had no part in choosing them",
         scenarios,
-        batch,
+        _staged(batch, "round 2"),
     )
     nominees.sort(key=lambda at: standing(check[remedies.name(at)], judge))
     # One switch has no paths to choose among, so for many workloads new seeds would add nothing.
@@ -106,6 +103,11 @@ def tune(
     return Advice(chosen.options, search, check, judge, tried, ranking, today)
 
 
+def _staged(batch: Batch, stage: str) -> Batch:
+    """With the stage's name in its progress, since each stage counts its runs afresh."""
+    return replace(batch, progress=lambda tally: batch.progress(replace(tally, stage=f"{stage}: ")))
+
+
 def _search(remedies: Remedies, batch: Batch, goal: str) -> tuple[Study, list[Setting]]:
     """One change at a time, and then the best of them in pairs. The best setting comes first."""
     settings = {remedies.name(at): at for at in remedies.single()}
@@ -116,18 +118,19 @@ def _search(remedies: Remedies, batch: Batch, goal: str) -> tuple[Study, list[Se
     present, *others = settings.values()
     singles = rivals(others)  # so that a bad one is refused before any run
     batch.check(len(settings))
-    race = Race(remedies.name(present), remedies.applied(present), batch, goal)
+    today = remedies.applied(present)
+    race = Race(remedies.name(present), today, _staged(batch, "round 1"), goal)
     race.run(singles)
     combined = remedies.combined([settings[name] for name in race.ranked()])
     pairs = {name: at for at in combined if (name := remedies.name(at)) not in settings}
     settings |= pairs
     race.run(rivals(pairs.values()))
-    search = Study("comparison", describe(remedies.scenario), list(race.entered.values()))
+    search = Study("comparison", describe(today), list(race.entered.values()))
     if all(each.failures for each in search.configurations):
         raise RunFailed(f"every configuration had a run that failed: {search.failures()[0]}")
     if is_timed(goal) and any(each.unfinished for each in search.configurations[1:]):
         search.findings = [
-            f"A run was stopped if it took {TIME_ALLOWED} times as long as the baseline's."
+            f"A row with unfinished flows was stopped at {TIME_ALLOWED} times the baseline's time."
         ]
     return search, [settings[name] for name in race.ranked()]
 
@@ -159,6 +162,7 @@ def _on_one_switch(present: Configuration, batch: Batch, goal: str) -> Values:
     scenario = scenario_from(present.scenario, present.scenario["name"])
     if not is_speed(goal) or len(scenario.network.hosts) > MAX_PORTS:
         return []
+    batch = _staged(batch, "one big switch")
     [ideal] = against_first("", {"one switch": scenario.on_one_switch()}, batch).configurations
     return [] if ideal.unfinished else ideal.values(goal)
 
@@ -205,21 +209,21 @@ def _effect(new: Configuration, old: Configuration, goal: str) -> str:
         return "cannot be judged, as runs failed"
     if new.unfinished or old.unfinished:
         return f"leaves {new.unfinished:,} flows unfinished instead of {old.unfinished:,}"
-    effect = f"changes {goal_name(goal)} by {percent(_change(new, old, goal))}"
+    effect = changes(goal_name(goal), _change(new, old, goal))
     if jobs_of(workload := new.scenario["workload"]) or workload.get("training"):
         return effect
-    return f"{effect} and p99 slowdown by {percent(_change(new, old, 'slowdown.p99'))}"
+    return f"{effect} and {changes('p99 slowdown', _change(new, old, 'slowdown.p99'))}"
 
 
 def _findings(chosen: Entry, ranking: list[Entry], goal: str) -> list[str]:
     ours = chosen.configuration
-    findings = [] if AGENT in chosen.needs else ["Leave the agent off."]
+    findings = ["Keep your present setup."]
     if ours.baseline:
-        flags = " ".join(f"--{name} {shlex.quote(at)}" for name, at in chosen.options.items())
-        findings += [
-            f"Use {flags}.",
+        findings = [
+            f"Choose: {chosen.described}.",
             f"This needs {chosen.needs_text}.",
             f"Compared with your present setup, it {_effect(ours, ours.baseline, goal)}.",
+            f"To simulate it, give 'flowgap run' the options {chosen.flags}",
         ]
     if AGENT in chosen.needs:
         findings.append(
@@ -228,12 +232,19 @@ def _findings(chosen: Entry, ranking: list[Entry], goal: str) -> list[str]:
         )
     if share := chosen.share(goal):
         findings.append(
-            f"The traffic then runs at {share.mean:.0%} of its speed on one big switch."
+            f"The traffic then has {share.mean:.0%} of the speed that it would have if all hosts "
+            "were on one big switch."
         )
-    # The rivals that a reader will ask about: the best of all, and the best on the other side.
+    return findings + _on_rivals(chosen, ranking, goal)
+
+
+def _on_rivals(chosen: Entry, ranking: list[Entry], goal: str) -> list[str]:
+    """The rivals that a reader will ask about: the best, the other side's best, and easier ones."""
+    ours, findings = chosen.configuration, []
     across = [at for at in ranking if (AGENT in at.needs) != (AGENT in chosen.needs)]
-    side = "without the agent" if AGENT in chosen.needs else "with the agent"
-    for entry, title in ({ranking[0]: "overall"} | dict.fromkeys(across[:1], side)).items():
+    side = "without an agent" if AGENT in chosen.needs else "with an agent"
+    named = {ranking[0]: "overall"} | dict.fromkeys(across[:1], side)
+    for entry, title in named.items():
         rival = entry.configuration
         if entry is chosen or not rival.baseline:
             continue
@@ -241,7 +252,21 @@ def _findings(chosen: Entry, ranking: list[Entry], goal: str) -> list[str]:
             f"The best choice {title} is: {entry.described}. Compared with this recommendation, "
             f"it {_effect(rival, ours, goal)}."
         )
-        change = _change(rival, ours, goal)
-        if -_sign(goal) * change.mean >= LEAST_GAIN and change.low <= 0 <= change.high:
+        if _may_beat(rival, ours, goal):
             findings.append("Chance alone could explain that gain; more seeds will tell.")
+    for entry in ranking:
+        rival, present = entry.configuration, entry.configuration.baseline
+        easier = entry not in named and sum(entry.needs) < sum(chosen.needs)
+        if easier and present and _may_beat(rival, present, goal):
+            findings.append(
+                f"An easier change may help too: {entry.described}. It "
+                f"{_effect(rival, present, goal)}. More seeds will tell."
+            )
+            break
     return findings
+
+
+def _may_beat(new: Configuration, old: Configuration, goal: str) -> bool:
+    """Whether `new` gains on average, but within the confidence interval."""
+    change = _change(new, old, goal)
+    return -_sign(goal) * change.mean >= LEAST_GAIN and change.low <= 0 <= change.high

@@ -71,8 +71,7 @@ static void cut_rate(fg_endpoint *endpoint, fg_congestion *qp, fg_time now)
     state->cut_at = FG_NEVER;
     FG_COUNTER(endpoint, CUTS)++;
     FG_NOTE(endpoint, qp,
-            "DCQCN cuts the rate to %.4g Gb/s, because of a congestion signal. Its alpha is %.2f "
-            "out of 1.",
+            "DCQCN cuts the rate to %.4g Gb/s, after a CNP or a NAK. Its alpha is %.2f out of 1.",
             qp->rate / 1e9, state->alpha);
 }
 
@@ -90,8 +89,8 @@ static void raise_rate(const fg_endpoint *endpoint, fg_congestion *qp)
     state->target = fg_min(state->target + step, endpoint->line_rate);
     qp->rate = (qp->rate + state->target + 1) / 2;
     FG_NOTE(endpoint, qp,
-            "DCQCN raises the rate to %.4g Gb/s, halfway to its target rate, after a period with "
-            "no cut.",
+            "DCQCN raises the rate to %.4g Gb/s, halfway to its target rate, because its timer or "
+            "byte counter ran out with no new cut.",
             qp->rate / 1e9);
     if (qp->rate >= endpoint->line_rate)
         state->raise_at = FG_NEVER;

@@ -47,6 +47,7 @@ class Bottleneck:
     flows: list[int]  # that met in the queue
     demand: float = 0  # on the link and those parallel to it, in bits per second
     capacity: float = 0
+    time: int = 0  # of that moment, for a link between switches
 
 
 class Congestion:
@@ -122,7 +123,9 @@ class Congestion:
         taken = self.carried_for[flows[0]]["link"]
         others = {self._crossing_of(at): at for at in set(taken.tolist()) if links.next_tier[at]}
         loads = [
-            Bottleneck("uplink_capacity", at, place, flows, self._demand(at, time), self._room(at))
+            Bottleneck(
+                "uplink_capacity", at, place, flows, self._demand(at, time), self._room(at), time
+            )
             for place, at in (others | {self._crossing_of(link): link}).items()
         ]
         # Another place must be fuller than this one by more than the noise.
@@ -132,7 +135,7 @@ class Congestion:
         limit = _FULL if self.is_sprayed(link, flows[0]) else _OVERLOAD
         if fullest.demand > limit * fullest.capacity or len(self.usable(link)) <= 1:
             return fullest
-        return Bottleneck("collision", link, link, flows)
+        return Bottleneck("collision", link, link, flows, time=time)
 
     def _room(self, link: int) -> float:
         """The capacity of a link and its parallels. A slow one among them is another matter."""

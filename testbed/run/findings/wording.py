@@ -4,8 +4,10 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from hostagent.config import PIN
 from native.base.console import joined
 from native.base.units import DURATION, RATE, SIZE, counted
+from native.binding import algorithms
 from testbed.run.findings.blame import Charge
 from testbed.run.findings.congestion import Congestion
 from testbed.run.findings.victims import Transfers
@@ -89,7 +91,9 @@ class Wording:
                 f"to a brief queue on {self._link(worst.link)}."
             )
         if slow := links.slow.nonzero()[0].tolist():
-            sentences.append(f"With more traffic it may matter that {self._rates(slow[0])}.")
+            sentences.append(f"A slow link did little harm this time: {self._rates(slow[0])}.")
+        if (links.tier * links.next_tier).any():
+            sentences.append("Another --seed may put the flows on worse paths, so try several.")
         blameless: dict[str, Any] = {
             "cause": "healthy",
             "link": None,
@@ -115,15 +119,40 @@ class Wording:
 
     def _collision(self, matter: Matter) -> Words:
         link, congestion = matter.link, self._congestion
-        flows, count = congestion.bottleneck(link).flows, len(congestion.usable(link))
+        found, count = congestion.bottleneck(link), len(congestion.usable(link))
         links = "usable links" if count < len(congestion.parallel(link)) else "links"
-        return (
-            f"Hash collision on {self._link(link)}: {self._whose(flows)} took this one link, "
-            f"although the {count} {links} {self._crossing(link)} had room for all their traffic.",
-            "Spread the flows over the links: choose their source ports, use more QPs, or turn on "
-            "adaptive routing. `flowgap tune` tries each of these on this scenario, and prints "
-            "the settings that work best.",
+        hashed = self._scenario.switch.balancer == "ecmp" and not self._scenario.pins
+        ring = (
+            " A ring also crosses fewer spines if the hosts under one leaf are next to each other "
+            "in the job's list of hosts."
         )
+        return (
+            f"{'Hash collision' if hashed else 'Shared link'} on {self._link(link)}: at "
+            f"{DURATION.approximate(found.time)}, {self._whose(found.flows)} were on this one "
+            f"link, although the {count} {links} {self._crossing(link)} had room for them all.",
+            f"{self._ways_to_spread()}{ring * bool(matter.worst.victim.job)} `flowgap tune` "
+            "compares balancers, pinning, QP counts and policies on this scenario.",
+        )
+
+    def _ways_to_spread(self) -> str:
+        """Leaves out what the run already does."""
+        scenario = self._scenario
+        balancer, policy = scenario.switch.balancer, scenario.agent.policy
+        if scenario.pins:
+            return "The QPs are already pinned. Give each connection one QP for each usable path."
+        ways = {
+            "pin their source ports with `flowgap pin`": balancer == "ecmp",
+            "use more QPs": True,
+            "turn on adaptive routing (`--balancer quality`)": balancer == "ecmp",
+            "shorten the flowlet timeout": algorithms.find("balancer", balancer).per_flowlet,
+            "let an agent move them (`--policy drain`)": policy in ("off", PIN),
+        }
+        chose = f"The balancer {balancer} chose these paths. " * (balancer != "ecmp")
+        acts = (
+            f"The policy {policy} did not prevent this, though it may have moved the flows later. "
+        ) * (policy not in ("off", PIN))
+        listed = joined([way for way, applies in ways.items() if applies], "or")
+        return f"{chose}{acts}To spread the flows, {listed}."
 
     def _incast(self, matter: Matter) -> Words:
         return (
@@ -139,11 +168,11 @@ class Wording:
         unusable = {"down": down.sum(), "avoided": (avoided & ~down).sum()}
         without = " and ".join(f"{count} {why}" for why, count in unusable.items() if count)
         return (
-            f"Too little uplink capacity: the {counted(len(parallel), 'link')} "
-            f"{self._crossing(found.link)} can carry {RATE.approximate(found.capacity)}"
-            f"{without and ' with '}{without}, and the hosts had about "
-            f"{RATE.approximate(float(f'{found.demand:.2g}'))} to send. The worst queue was on "
-            f"{self._link(matter.link)}.",
+            f"Too little uplink capacity: at {DURATION.approximate(found.time)}, the hosts had "
+            f"about {RATE.approximate(float(f'{found.demand:.2g}'))} to send over the "
+            f"{counted(len(parallel), 'link')} {self._crossing(found.link)}, which can carry "
+            f"{RATE.approximate(found.capacity)}{without and ' with '}{without}. The worst queue "
+            f"that this caused was on {self._link(matter.link)}.",
             "Better balancing cannot make up for that. Add uplinks or faster ones, or place the "
             "hosts that talk to each other under one leaf.",
         )
@@ -203,16 +232,19 @@ class Wording:
     def _slow_recovery(self, matter: Matter) -> Words:
         where = f"on {self._link(matter.link)}" if matter.link != NO_LINK else "on the way"
         cc = self._scenario.endpoint.cc
-        faster = (
-            "lower endpoint.dcqcn.raise_interval (NVIDIA's rpg_time_reset) and raise "
-            "endpoint.dcqcn.additive_step (rpg_ai_rate)"
-            if cc == "dcqcn"
-            else f"change the parameters of {cc}"
-        )
+        faster = f"change the parameters of {cc}"
+        if cc == "dcqcn":
+            now = self._scenario.resolved()["endpoint"]["dcqcn"]
+            faster = (
+                f"lower endpoint.dcqcn.raise_interval (now {now['raise_interval']}; NVIDIA's "
+                "rpg_time_reset) and raise endpoint.dcqcn.additive_step (now "
+                f"{now['additive_step']}; rpg_ai_rate)"
+            )
         return (
-            f"Slow recovery in the NICs: after ECN marks {where}, the NICs cut their rates and "
-            "were slow to raise them again. They kept sending slowly after the queue had gone.",
-            f"To recover sooner, {faster}. Higher ECN thresholds make rate cuts rarer.",
+            f"Slow rate increase in the NICs: after ECN marks {where}, the NICs cut their rates, "
+            "and kept sending slowly after the queue had gone.",
+            f"To regain the rate sooner, {faster}. Higher ECN thresholds (switch.ecn_min and "
+            "switch.ecn_max) make rate cuts rarer. Try values with `flowgap sweep`.",
         )
 
     def _reordering(self, matter: Matter) -> Words:
@@ -240,9 +272,7 @@ class Wording:
         if (transfers.rows["fct_ns"][victim.flows] < 0).any():
             outcome = f"had not finished after {'communicating for ' * bool(victim.job)}{took}"
         elif victim.job:
-            outcome = (
-                f"communicated for {took} in total, where {needed} would do at its NICs' full rate"
-            )
+            outcome = f"spent {took} communicating, and would need {needed} at line rate"
         else:
             outcome = f"took {took} instead of {needed}"
         if victim.job:
@@ -251,7 +281,7 @@ class Wording:
         named = f"{flow} ({self._pair(flow)})"
         if (count := len({id(charge.victim) for charge in matter.charges})) == 1:
             return f"Flow {named} {outcome}."
-        return f"This delayed {count} of the slowest flows. Flow {named} {outcome}."
+        return f"This delayed at least {count} flows. Flow {named} {outcome}."
 
     def _flows_of(self, matter: Matter) -> list[int]:
         """The flows that suffered, the worst first. Of a job, those that met on the link."""
@@ -276,10 +306,12 @@ class Wording:
 
     def _pair(self, flow: int) -> str:
         hosts, transfers = self._links.network.hosts, self._transfers
-        return f"{hosts[transfers.sender[flow]].name} to {hosts[transfers.receiver[flow]].name}"
+        return f"{hosts[transfers.sender[flow]].name} → {hosts[transfers.receiver[flow]].name}"
 
     def _whose(self, flows: list[int]) -> str:
-        return f"{counted(len(flows), 'flow')} ({_listed(map(self._pair, sorted(flows)))})"
+        pairs = dict.fromkeys(map(self._pair, sorted(flows)))
+        between = f" of {counted(len(pairs), 'host pair')}" * (len(pairs) < len(flows))
+        return f"{counted(len(flows), 'flow')}{between} ({_listed(pairs)})"
 
     def _senders(self, link: int) -> str:
         hosts, senders = self._links.network.hosts, self._congestion.senders(link)

@@ -12,6 +12,7 @@ from scapy.utils import RawPcapReader
 
 import flowgap
 from testbed.explain import recording
+from testbed.explain.display import print_explanation
 from testbed.explain.explanation import slowest_flow
 from testbed.run.runner import Watch, run_virtual
 from tests import support
@@ -135,6 +136,15 @@ def test_a_plug_in_in_c_adds_lines_at_their_own_time_for_the_watched_flow_alone(
     assert [text for _, text in lines] == [f"Mine, at {time}." for time, _ in lines]
     assert len({time for time, _ in lines}) == len(lines) > 5
     assert kind == "cc" or len(lines) == len(found.packets)
+
+
+def test_the_short_list_of_decisions_has_the_lowest_rate(capsys):
+    found = flowgap.explain(run({"policy": "off", "cc": "dcqcn"}))
+    print_explanation(found, everything=False)
+    printed = capsys.readouterr().out
+    lowest = found.limits["rate_bps"].min() / 1e9
+    assert "more like this" in printed and f"cuts the rate to {lowest:.4g} Gb/s" in printed
+    assert " agent  " not in printed.partition("What was decided")[0]  # where no packet waited
 
 
 def test_threads_give_the_same_explanation():

@@ -120,6 +120,16 @@ def test_a_log_scale_is_taken_only_where_one_scheme_would_flatten_the_rest():
     assert api.plot(made_up({"1": 10, "2": 3000}, "x"), "sweep").axes[0].get_yscale() == "log"
 
 
+@pytest.mark.parametrize("name", ["sweep", "gaps"])
+def test_a_log_scale_says_so(study, name):
+    source = made_up({"a": 1, "b": 100}) if name == "sweep" else study.only({"timeout": ["4us"]})
+    figure = Figures(source, Choices()).plot(name).figure
+    named = [at for axes in figure.axes for at in (axes.xaxis, axes.yaxis) if at.get_label_text()]
+    logs = [at.get_scale() == "log" for at in named]
+    assert [at.get_label_text().endswith("(log)") for at in named] == logs
+    assert any(logs)
+
+
 def test_any_number_of_schemes_is_drawn_and_too_many_panels_are_refused():
     study = made_up({f"scheme {at}": 10 + at for at in range(70)})
     assert len(api.plot(study, "sweep").axes[0].patches) == 70

@@ -41,7 +41,7 @@ def test_run_and_compare_pass_warnings_on(tmp_path):
     assert "warning: hf2t never" in flowgap("run", tiny(tmp_path), "--policy", "hf2t").stderr
     study = api.compare(api.load_scenario(tiny(tmp_path), {"policy": "hf2t"}), seeds=1)
     [finding] = [text for text in study.findings if "never learned" in text]
-    assert finding.startswith("A warning from hf2t, seed 1: ")
+    assert finding.startswith("A note on one of the runs (hf2t, seed 1): ")
 
 
 def message(**table):

@@ -57,11 +57,30 @@ def test_a_collision_names_its_flows_and_no_others():
     found = result.summary["findings"][0]
     slow = (result.flows["fct_ns"] > 1.5 * result.flows["ideal_ns"]).nonzero()[0].tolist()
     assert sorted(found["flows"]) == slow and len(slow) == 2
-    assert [at for at in range(6) if f"h{at} to h{at + 6}" in found["text"]] == slow
+    assert [at for at in range(6) if f"h{at} → h{at + 6}" in found["text"]] == slow
     (link,) = [at for at in result.summary["links"] if at["link"] == found["link"]]
     assert (link["flows"], link["ecn_marks"]) == (2, result.summary["ecn_marks"])
     taken = [at["bursts"][0]["via"] for at in result.traces["timelines"][:2]]
     assert taken == [found["link"][1]] * 2
+
+
+@pytest.mark.parametrize("balancer", ["ecmp", "letflow"])
+def test_advice_on_a_collision_leaves_out_what_the_run_already_does(balancer):
+    flows = [flow(at, at + 4) for at in range(2)]
+    runs = (run(flows, balancer=balancer, seed=seed).summary["findings"][0] for seed in range(20))
+    found = next(at for at in runs if at["cause"] == "collision")
+    hashed = balancer == "ecmp"
+    assert found["text"].startswith("Hash collision" if hashed else "Shared link")
+    assert ("adaptive routing" in found["advice"]) == ("flowgap pin" in found["advice"]) == hashed
+    assert "--policy drain" in found["advice"]
+
+
+def test_a_run_prints_no_line_about_what_it_lacks(capsys):
+    print_result(run([flow(0, 4, "10KB")]))
+    plain = capsys.readouterr().out
+    assert "flowlet" not in plain and "Agent" not in plain and "in the first" not in plain
+    print_result(api.run(api.load_scenario("reference", {"workload.duration": "10us"})))
+    assert "Queues    in the first 10us, " in capsys.readouterr().out
 
 
 @pytest.mark.parametrize("avoid", ["leaf0:spine1", "spine1"])

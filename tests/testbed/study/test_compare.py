@@ -9,7 +9,7 @@ import pytest
 import flowgap as api
 from testbed.study.tables import brief_table, table_of
 from tests.studies import tiny
-from tests.support import ROOT, flowgap_json
+from tests.support import ROOT, flowgap, flowgap_json
 
 pytestmark = pytest.mark.slow
 
@@ -34,6 +34,18 @@ def test_compare_reports_what_single_runs_give(tmp_path):
     assert cut != without
     assert off["means"]["fct_us.mean"]["mean"] == pytest.approx(without / 3)
     assert extra["ratios"]["fct_us.mean"]["mean"] == pytest.approx(cut / without)
+
+
+def test_compare_says_that_it_does_not_judge_a_balancer(tmp_path):
+    options = "--policy", "off", "--balancer", "quality", "--seeds", 1, "--jobs", 1
+    printed = " ".join(flowgap("compare", tiny(tmp_path), *options).stdout.split())
+    assert "so this tests drain" in printed and "--vary balancer=ecmp,quality" in printed
+
+
+def test_a_sweep_of_balancers_is_set_against_ecmp(tmp_path):
+    vary = {"balancer": ["letflow", "ecmp"]}
+    study = api.sweep(tiny(tmp_path), vary, seeds=1, jobs=1)
+    assert study["letflow"].baseline is study["ecmp"]
 
 
 def test_unfinished_flows_are_shown_by_size(tmp_path):

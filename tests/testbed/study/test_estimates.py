@@ -55,8 +55,8 @@ def test_a_change_is_split_into_throttling_and_balancing():
         made_up(name, [fct, 2 * fct]) for name, fct in (("off", 100), ("drain", 60), ("c", 90))
     )
     verdict, split = explain(off, drain, control, "fct_us.mean")
-    assert "by -40.0% ±0.0%, from 150us with the agent off to 90us" in verdict
-    assert "-10.0% ±0.0% comes from throttling" in split and "-30.0% ±0.0% from balancing" in split
+    assert "lowers mean FCT by 40.0% ±0.0%, from 150us with the agent off to 90us" in verdict
+    assert "accounts for -10.0% ±0.0%, and moving flows for -30.0% ±0.0%" in split
 
 
 @pytest.mark.parametrize(

@@ -53,8 +53,9 @@ def test_a_pinned_row_is_what_its_options_give_when_run(cluster):
 def test_the_tables_say_what_each_needs(cluster):
     printed = flowgap("tune", cluster, *CHOICES).stdout
     for words in "quality, 16us", "switch setting", "NCCL variable", "agents", "Vs. one switch  ":
-        assert printed.count(words) >= 2  # in the search, and on the new seeds
-    assert printed.startswith(("On today's hardware", "Without agents in the cable"))
+        assert words in printed
+    assert printed.startswith(("In simulation, ", "Without an agent, "))
+    assert "Round 1:" not in printed and "\nquality  Chooses the least loaded" in printed
     assert max(map(len, printed.splitlines())) <= 100
 
 
@@ -73,7 +74,8 @@ def test_options_that_cannot_apply_are_refused(arguments, complaint):
 def test_tune_leaves_the_agent_off_where_it_cannot_help(tmp_path):
     lone = "--set", 'workload.flows=[{src="h0", dst="h4", size="600KB"}]'
     choices = "--policy", "periodic", "--timeout", "16us", "--seeds", 2
-    assert "Leave the agent off." in flowgap("tune", tiny(tmp_path), *lone, *choices).stdout
+    printed = flowgap("tune", tiny(tmp_path), *lone, *choices, "--all").stdout
+    assert "Keep your present setup." in printed and "Round 1:" in printed
 
 
 def test_tune_on_a_capture_agrees_with_shape(tmp_path):

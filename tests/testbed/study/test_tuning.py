@@ -50,13 +50,13 @@ def test_tune_recommends_a_lasting_gain():
         lambda at, _: 50 if (at.agent.policy, at.switch.timeout) == ("hf2t", 25_000) else 90
     )
     assert found.options == {"policy": "hf2t", "timeout": "25us", "repath": "gap"}
-    assert found.check.findings[0] == "Use --policy hf2t --timeout 25us --repath gap."
+    assert found.check.findings[3].endswith("options --policy hf2t --timeout 25us --repath gap")
 
 
 def test_tune_is_not_fooled_by_lucky_seeds():
     found = advice(lambda at, seed: 50 if at.agent.policy == "drain" and seed <= 3 else 90)
     assert found.options == {"policy": "off", "timeout": "100us"}
-    assert found.check.findings[0] == "Leave the agent off."
+    assert found.check.findings[0] == "Keep your present setup."
 
 
 def test_tune_credits_a_better_timeout_to_the_switch():
@@ -126,7 +126,7 @@ def test_pinning_with_a_qp_on_each_path_is_advised_for_today(agent, policy):
     found = advice(pinning_pays(6, agent=agent), table=SIX_SPINES)
     assert found.options["policy"] == policy
     assert found.document()["today"]["lines"] == ["export NCCL_IB_QPS_PER_CONNECTION=6", SPLIT, PIN]
-    assert "-60.0%" in found.for_today()[0]
+    assert "lowers the time per collective by 60.0%" in found.for_today()[0]
     assert any("in the cable" in text for text in found.check.findings) == (policy == "stripe")
 
 
