@@ -17,7 +17,7 @@ enum {
 // clang-format off
 #define FG_DRAIN_PARAMETERS \
     [FG_SMALL_MESSAGE] = {"small_message", FG_SIZE, 64 << 10, 0, INFINITY, \
-                          "The policy leaves a QP alone if it sends at most this much before it falls idle."}, \
+                          "The policy leaves a QP alone until the QP has sent more than this without falling idle."}, \
     [FG_WINDOW] = {"window", FG_FLAG, false, 0, 1, \
                    "Whether to throttle too: limit a congested flow's bytes in flight and keep its CNPs from the NIC, for as long as max_delay allows. This is unfair if some hosts have no agent."}
 #define FG_DRAIN_COUNTERS [FG_MOVES] = {"moves", FG_INTEGER, FG_TOTAL, "Times that the policy began to move a flow to another path."}

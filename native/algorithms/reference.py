@@ -13,7 +13,7 @@ _PREFACE = """# Algorithms
 
 This page lists the built-in algorithms with their settings and counters. A *policy* runs in the
 host agent, a *balancer* in the switches and a *congestion control* in the NICs. You can add your
-own as a [plug-in](../guides/plugins.md).
+own as a [plug-in](../guides/plugins.md). [Sources](sources.md) gives each algorithm's paper.
 
 - Set a key in a scenario file, with `--set KEY=VALUE`, or with `sweep --vary`.
 - Find the counters under `summary.counters` in a result, and under `algorithm` in the status of a
@@ -77,6 +77,8 @@ def markdown(algorithms: Sequence[Algorithm]) -> str:
     parts = [_PREFACE]
     for kind, heading in _HEADINGS.items():
         parts.append(f"## {heading} (`--{kind}`, `{TABLES[kind]}.{kind}`)\n")
+        sources = f"sources.md#{heading.lower().replace(' ', '-')}"
+        parts.append(f"See also [their papers, and how closely flowgap follows each]({sources}).\n")
         for algorithm in (each for each in algorithms if each.kind == kind):
             parts.append(f"### `{algorithm.name}`\n\n{algorithm.about}\n")
             parts += [markdown_table(*table) for table in tables(algorithm)]

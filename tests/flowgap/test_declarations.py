@@ -57,6 +57,11 @@ def test_the_command_and_the_help_list_every_algorithm():
     assert {algorithm.name for algorithm in BUILT_IN} <= set(words)
 
 
+def test_the_manual_gives_each_algorithms_source():
+    sources = (generate.FOLDER / "sources.md").read_text(encoding="utf-8")
+    assert {at.name for at in BUILT_IN if f"| [`{at.name}`](" not in sources} == {"off", "none"}
+
+
 def test_the_generated_pages_are_current():
     for path, page in generate.pages().items():
         assert path.read_text(encoding="utf-8") == page, f"{path.name} is stale; run `make docs`"
