@@ -28,7 +28,7 @@ NOT_RUN = {
 SMALL_FLOWS = "--set 'workload.flows[*].size=1MB'"
 SHORTER = {
     r"^flowgap (compare|tune) collision": rf"\g<0> --seeds 2 {SMALL_FLOWS}",
-    r"^flowgap run collision(?= --plugin (patient|emptiest))": rf"\g<0> {SMALL_FLOWS}",
+    r"^flowgap run collision(?= --plugin patient)": rf"\g<0> {SMALL_FLOWS}",
     r"^flowgap tune cluster.toml": r"\g<0> --seeds 2 --policy off,pin --mode ecmp --qps 1",
     r"^flowgap report cluster.json.gz": r"\g<0> --plot fabric",
     r"^flowgap sweep collision": rf"\g<0> --seeds 1 {SMALL_FLOWS}",
