@@ -53,8 +53,9 @@ class SwitchConfig(AlgorithmSettings):
     its own seed."""
 
     recovery: Annotated[str, one_of(RECOVERIES)] = "pfc"
-    """How the fabric deals with a full buffer. With `pfc` the switch pauses its neighbours. With
-    any other value it drops packets, and the NICs send them again."""
+    """How the fabric deals with a full buffer. With `pfc` the fabric is lossless: the switch pauses
+    its neighbours. With any other value it drops packets, and the NICs send them again. With
+    `lightning` the switch also reports each drop to the sender."""
     buffer: Size = 9 * 2**20
     """The size of the packet buffer that all ports share, from 16KiB to 1GiB."""
     pfc_alpha: Annotated[float, Field(gt=0, le=64)] = 1 / 16

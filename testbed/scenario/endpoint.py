@@ -74,8 +74,9 @@ class EndpointConfig(AlgorithmSettings):
     mtu: Mtu = 1024
     """The RoCE MTU: the payload of a full packet, in bytes."""
     recovery: Annotated[str, one_of(RECOVERIES)] = "pfc"
-    """How the NIC recovers from a loss. `selective` is selective repeat. With every other value the
-    NIC uses go-back-N, and only the switches behave differently."""
+    """How the NIC recovers from a loss. `selective` is selective repeat, and also turns on a
+    `window` of one bandwidth-delay product. With every other value, including `pfc`, the NIC uses
+    go-back-N, and only the switches behave differently."""
     retransmit_timeout: _Period = _RETRANSMIT_TIMEOUT
     """The QP's ACK timeout: how long it waits without progress before it sends its packets
     again."""
