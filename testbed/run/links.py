@@ -78,7 +78,9 @@ class Links:
 
     @cached_property
     def slow(self) -> Rows:
-        return np.asarray(self.rate < _SLOW_SHARE * self.usual_rate)
+        """A link that was shut down before it carried anything slows nothing."""
+        shut = self.failed & (self.bytes == 0)
+        return np.asarray((self.rate < _SLOW_SHARE * self.usual_rate) & ~shut)
 
     @cached_property
     def avoided(self) -> Rows:

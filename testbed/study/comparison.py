@@ -130,8 +130,8 @@ def explain(
     ]
     if whole.margin is None or not whole.low <= 0 <= whole.high:
         findings.append(
-            f"Holding packets back, as the control does, accounts for "
-            f"{percent(step(off, control))}, and moving flows for {percent(step(control, policy))}."
+            "Holding packets back, as the control does, changes it by "
+            f"{percent(step(off, control))}, and moving flows by {percent(step(control, policy))}."
         )
     if whole.low <= 0 <= whole.high:
         findings.append("Chance alone could explain the change; more --seeds will tell.")

@@ -257,7 +257,7 @@ def _on_rivals(chosen: Entry, ranking: list[Entry], goal: str) -> list[str]:
     for entry in ranking:
         rival, present = entry.configuration, entry.configuration.baseline
         easier = entry not in named and sum(entry.needs) < sum(chosen.needs)
-        if easier and present and _may_beat(rival, present, goal):
+        if easier and present and _may_beat(rival, present, goal) and not _beats(ours, rival, goal):
             findings.append(
                 f"An easier change may help too: {entry.described}. It "
                 f"{_effect(rival, present, goal)}. More seeds will tell."

@@ -75,6 +75,15 @@ def test_advice_on_a_collision_leaves_out_what_the_run_already_does(balancer):
     assert "--policy drain" in found["advice"]
 
 
+def test_a_slow_link_that_is_shut_down_is_not_reported():
+    link = ["leaf0", "spine1"]
+    changes = {"topology.links": [{"between": link, "rate": "25Gbps"}]}
+    events = [{"at": "0us", "link": link, "down": True}]
+    result = run([flow(0, 4), flow(1, 5)], events=events, **changes)
+    assert first(result)[0] == "uplink_capacity"
+    assert "slow_link" not in [at["cause"] for at in result.summary["findings"]]
+
+
 def test_a_run_prints_no_line_about_what_it_lacks(capsys):
     print_result(run([flow(0, 4, "10KB")]))
     plain = capsys.readouterr().out

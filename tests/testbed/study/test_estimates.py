@@ -56,7 +56,7 @@ def test_a_change_is_split_into_throttling_and_balancing():
     )
     verdict, split = explain(off, drain, control, "fct_us.mean")
     assert "lowers mean FCT by 40.0% ±0.0%, from 150us with the agent off to 90us" in verdict
-    assert "accounts for -10.0% ±0.0%, and moving flows for -30.0% ±0.0%" in split
+    assert "changes it by -10.0% ±0.0%, and moving flows by -30.0% ±0.0%" in split
 
 
 @pytest.mark.parametrize(
