@@ -139,7 +139,7 @@ _OPTIONS: dict[str, tuple[type, str, str]] = {
     "balancer": (
         str,
         "NAME",
-        f"How switches choose a path: {listed('balancer')}; or a plug-in's name.",
+        f"How switches choose a path: {listed('balancer')}. A plug-in adds its own.",
     ),
     "policy": (
         str,

@@ -115,8 +115,8 @@ def _diagnosis(run: Shown) -> Diagnosis:
     summary = run.result.summary
     findings = [(at["text"], at["advice"]) for at in summary["findings"]]
     legend = (
-        "The links that the findings name come first, and then the busiest others. Load is the "
-        "share of a link's capacity that was used during the run."
+        "The links that the findings name come first, and then the busiest others. Mean load is "
+        "the share of a link's capacity that was used during the run."
     )
     links, training = Table(list(LINK_COLUMNS), link_rows(summary), 1, legend), None
     if job := summary.get("training"):

@@ -74,7 +74,8 @@ class Sweep:
     axes: dict[str, Axis]  # the first is SCENARIO
     baseline: dict[str, str]  # a label for some of the axes
     measures: Sequence[str] = field(default_factory=list)  # to show, if not the usual ones
-    files: dict[str, str] = field(default_factory=dict)  # for each key read from a file, its name
+    # For each key that was read from a file, that file's name. Only messages use it.
+    files: dict[str, str] = field(default_factory=dict, compare=False)
 
     def fix(self, overrides: Overrides) -> None:
         """A setting that is given one value no longer varies."""
