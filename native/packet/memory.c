@@ -1,6 +1,7 @@
 #include "native/packet/memory.h"
 
 #include <malloc.h>
+#include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
@@ -14,6 +15,8 @@
 #define SMALL_BLOCK ((size_t)16 << 10)
 #define CACHE_LINE_PAIR ((size_t)2 * FG_CACHE_LINE) /* CPUs fetch a line's neighbour with it */
 
+/* Rounds up to whole pairs of lines. An empty block takes one pair, so that its address is its own.
+ */
 static size_t in_lines(size_t size)
 {
     return (size + !size + CACHE_LINE_PAIR - 1) / CACHE_LINE_PAIR * CACHE_LINE_PAIR;
@@ -53,9 +56,17 @@ typedef struct {
     atomic_size_t users; /* its blocks, and the thread that is still cutting it */
 } region;
 
-static _Thread_local region *on_huge_pages, *on_small_pages;
+/* The two regions that each thread is cutting. A thread releases them when it ends. */
+static pthread_key_t on_huge_pages, on_small_pages;
 
-/* It has room for a block of this size. */
+__attribute__((constructor)) static void make_keys(void)
+{
+    if (pthread_key_create(&on_huge_pages, fg_release) ||
+        pthread_key_create(&on_small_pages, fg_release))
+        abort();
+}
+
+/* Maps a region that has room for a block of this size. */
 static region *map_region(size_t block_size, int advice)
 {
     size_t header = in_lines(sizeof(region));
@@ -74,30 +85,33 @@ static region *map_region(size_t block_size, int advice)
     return mapped;
 }
 
-static uint8_t *cut_block(region **current, size_t size, int advice)
+static uint8_t *cut_block(pthread_key_t key, size_t size, int advice)
 {
     size = in_lines(size);
-    if (!*current || (*current)->used + size > REGION_SIZE) {
-        fg_release(*current);
-        if (!(*current = map_region(size, advice)))
+    region *current = pthread_getspecific(key);
+    if (!current || current->used + size > REGION_SIZE) {
+        fg_release(current);
+        current = map_region(size, advice);
+        pthread_setspecific(key, current);
+        if (!current)
             return NULL;
     }
-    uint8_t *block = (uint8_t *)*current + (*current)->used;
-    (*current)->used += size;
-    (*current)->users++;
+    uint8_t *block = (uint8_t *)current + current->used;
+    current->used += size;
+    current->users++;
     return block;
 }
 
 void *fg_allocate(size_t size)
 {
-    return cut_block(&on_huge_pages, size, MADV_HUGEPAGE);
+    return cut_block(on_huge_pages, size, MADV_HUGEPAGE);
 }
 
 void *fg_reserve(size_t size)
 {
     if (size <= SMALL_BLOCK)
         return fg_allocate(size);
-    uint8_t *block = cut_block(&on_small_pages, size, MADV_NOHUGEPAGE);
+    uint8_t *block = cut_block(on_small_pages, size, MADV_NOHUGEPAGE);
     /* A table that has filled its first megabytes is a busy one. */
     if (block && size > HUGE_PAGE)
         fg_ask_for_huge_pages(block + HUGE_PAGE / 2, size - HUGE_PAGE / 2);

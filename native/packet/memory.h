@@ -16,8 +16,7 @@ void *fg_reserve(size_t size);
 void fg_release(void *block);
 /* Lets the kernel take the whole pages in this part of a block. Their contents are lost. */
 void fg_give_back(void *start, size_t size);
-/* Likewise for all that malloc holds free, such as the arrays that served only for set-up. */
+/* Lets the kernel take what malloc holds free, such as the arrays that served only for set-up. */
 void fg_trim_heap(void);
-/* The kernel may decline. */
-
+/* Asks for the whole huge pages in this range to be mapped as such. The kernel may decline. */
 void fg_ask_for_huge_pages(void *start, size_t size);
