@@ -20,6 +20,7 @@ from native.binding.packet import Pool
 
 MAX_PATHS: int = lib.FG_MAX_PATHS
 RECENT_PACKETS = 256  # of a QP, which say what paths it is using
+MAX_BURSTS: int = lib.FG_WATCHED_BURSTS  # of one watched flow
 BY_BYTES: int = lib.FG_BY_BYTES
 BY_WAITING: int = lib.FG_BY_WAITING
 STATS = read_counters(lib.fg_switch_stats_declared)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from native.base.errors import BadInput
 from native.binding.arrays import struct_dtype
@@ -21,13 +21,12 @@ from testbed.nic.tasks import (
     ByHost,
     Counters,
     HostTasks,
+    Rows,
     Tasks,
     TasksByHost,
     acked,
     arrived,
 )
-
-Rows = NDArray[Any]
 
 WRITE: int = lib.FG_OPERATION_WRITE
 SEND: int = lib.FG_OPERATION_SEND

@@ -10,7 +10,8 @@ from native.binding.extension import CData, ffi, fields, lib
 from native.binding.histogram import by_floor
 from native.binding.node import Node
 from native.binding.packet import Pool
-from testbed.nic.connections import MAX_WEIGHT, Plan, Rows
+from testbed.nic.connections import MAX_WEIGHT, Plan
+from testbed.nic.tasks import Rows
 
 MAX_SELECTIVE_WINDOW: int = lib.FG_MAX_SELECTIVE_WINDOW
 STATS = read_counters(lib.fg_endpoint_stats_declared)

@@ -9,8 +9,8 @@ import numpy as np
 
 from native.base.errors import RunFailed
 from native.binding.node import NEVER
-from testbed.nic.connections import Rows
 from testbed.nic.endpoint import Endpoint
+from testbed.nic.tasks import Rows
 from testbed.perf.request import Request
 
 Figures = dict[str, float]

@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
+from softswitch.binding import MAX_BURSTS
 from testbed.report.chart import Chart, NotDrawn, inches
 from testbed.report.layout import Shown
 from testbed.report.scheme_plots import having
 from testbed.report.style import COLOURS, label
 from testbed.run.followed import MAX_CUTS
-from testbed.run.traces import MAX_BURSTS, MAX_UPLINKS
+from testbed.run.traces import MAX_UPLINKS
 
 _BINS = 80
 _PATH_COLOURS = (*COLOURS[1:], "#999999")

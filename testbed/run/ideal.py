@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 
 from native.binding.node import Link
 from softswitch.routes import by_distance
-from testbed.nic.connections import OPERATIONS, READ, SEND, WRITE, Rows, count_of, wire_bytes
+from testbed.nic.connections import OPERATIONS, READ, SEND, WRITE, count_of, wire_bytes
+from testbed.nic.tasks import Rows
 from testbed.topology.network import Topology
 from testbed.workload.flows import Flows
 

@@ -3,12 +3,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "native/packet/roce.h"
 #include "testbed/nic/core/bond.h"
 
 enum {
-    /* The source ports that a flow label can give: see rdma_flow_label_to_udp_sport in Linux. */
-    FIRST_PORT = 0xC000,
-    PORTS = 0x4000,
     /* The search ends after this many probes for each path found, so with an even hash it misses a
      * path once in e^16 times. */
     PROBES_PER_PATH = 16,
@@ -21,9 +19,10 @@ typedef struct {
     uint16_t order[FG_DEAL_MAX_PATHS];
 } path_map;
 
+/* A flow label can give any dynamic port: see rdma_flow_label_to_udp_sport in Linux. */
 static uint16_t port_after(const fg_pinned_qp *qp, unsigned step)
 {
-    return (uint16_t)(FIRST_PORT + (qp->source_port + step) % PORTS);
+    return (uint16_t)(FG_FIRST_DYNAMIC_PORT + (qp->source_port + step) % FG_DYNAMIC_PORTS);
 }
 
 static fg_deal_path trace(const fg_traced_network *network, const fg_pinned_qp *qp, uint16_t port)
@@ -62,7 +61,7 @@ static void find_paths(const fg_traced_network *network, const fg_pinned_qp *qp,
 
 static void pin(const fg_traced_network *network, fg_pinned_qp *qp, const fg_deal_path *wanted)
 {
-    for (unsigned step = 0; step < PORTS; step++) {
+    for (unsigned step = 0; step < FG_DYNAMIC_PORTS; step++) {
         fg_deal_path path = trace(network, qp, port_after(qp, step));
         if (!memcmp(&path, wanted, sizeof path)) {
             qp->source_port = port_after(qp, step);

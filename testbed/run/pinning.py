@@ -14,7 +14,8 @@ from native.binding.arrays import struct_dtype
 from native.binding.extension import CData, address_bytes, ffi, lib
 from native.binding.packet import Pool
 from softswitch.config import make_switch
-from testbed.nic.connections import Connections, Rows
+from testbed.nic.connections import Connections
+from testbed.nic.tasks import Rows
 from testbed.scenario.scenario import Scenario
 from testbed.topology.network import Port
 

@@ -15,7 +15,6 @@ from testbed.run.traffic import Traffic
 
 MAX_UPLINKS = 128
 MAX_SAMPLES = 512
-MAX_BURSTS = 512  # as a switch keeps them
 
 
 class Traces:

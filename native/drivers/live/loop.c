@@ -13,13 +13,13 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
-#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <unistd.h>
 
 #include "native/drivers/driver.h"
 #include "native/drivers/live/member.h"
 #include "native/packet/histogram.h"
+#include "native/packet/memory.h"
 
 /* How far back a late loop replays events. It skips anything older. */
 #define MAX_CATCH_UP (100 * FG_MILLISECOND)
@@ -147,11 +147,8 @@ static void trim_pool(fg_pool *pool)
     if (pool->in_use || pool->touched <= WARM_PACKETS)
         return;
     ASAN_UNPOISON_MEMORY_REGION(pool->memory, pool->stride * pool->touched);
-    uintptr_t page = (uintptr_t)getpagesize(), memory = (uintptr_t)pool->memory;
-    uintptr_t start = (memory + pool->stride * WARM_PACKETS + page - 1) & -page;
-    uintptr_t end = (memory + pool->stride * pool->touched) & -page;
-    if (end > start)
-        madvise((void *)start, end - start, MADV_DONTNEED);
+    fg_give_back(pool->memory + pool->stride * WARM_PACKETS,
+                 pool->stride * (pool->touched - WARM_PACKETS));
     pool->free = NULL;
     pool->touched = 0;
 }

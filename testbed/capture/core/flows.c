@@ -1,11 +1,10 @@
 /* Follows each flow's data packets, and decides why it was silent before each. */
 #include "testbed/capture/core/flows.h"
 
-#define MILLISECOND (FG_SECOND / 1000)
 /* A resend after a shorter silence is not put down to the ACK timeout. */
-#define MIN_ACK_TIMEOUT MILLISECOND
+#define MIN_ACK_TIMEOUT FG_MILLISECOND
 /* The longest that a NAK or a reordered packet is taken to need, even between software NICs. */
-#define MAX_REACTION (10 * MILLISECOND)
+#define MAX_REACTION (10 * FG_MILLISECOND)
 /* A silence that suggests another run of a program. */
 #define LONG_SILENCE FG_SECOND
 /* A jump in PSNs that suggests another starting PSN. */
