@@ -44,7 +44,12 @@ typedef struct fg_flow_record {
      * two arrays of their own, whose pages take memory only once they are written. */
     fg_flow_acks *acks;
     fg_flow view;
+    char end[]; /* takes no room, and marks where the fields end */
 } fg_flow_record;
+
+_Static_assert(offsetof(fg_flow_record, view.state) + sizeof((fg_flow){0}.state) ==
+                   offsetof(fg_flow_record, end),
+               "fg_agent_shrink_flows cuts off the policy's state, so that must come last");
 
 /* The size of a record that ends before the policy's state, in whole cache lines. */
 #define FG_STATELESS_FLOW_BYTES                                                                    \

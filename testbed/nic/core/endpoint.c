@@ -238,9 +238,11 @@ bool fg_congestion_acks_each(const fg_algorithm *cc)
     return cc->congestion_control->acks_each || cc->congestion_control->rate_window;
 }
 
+/* Without the part of `state` that the congestion control says it does not use. */
 static size_t sender_size(const fg_congestion_control *cc)
 {
-    size_t unused = cc->state_bytes ? FG_CONGESTION_STATE_BYTES - cc->state_bytes : 0;
+    int64_t used = cc->state_bytes ? cc->state_bytes : FG_CONGESTION_STATE_BYTES;
+    size_t unused = (size_t)fg_max(FG_CONGESTION_STATE_BYTES - used, 0);
     return sizeof(fg_sender) - unused / _Alignof(fg_sender) * _Alignof(fg_sender);
 }
 

@@ -108,8 +108,12 @@ typedef struct fg_sender {
     fg_feedback *feedback; /* NULL unless the congestion control reads ACKs */
     /* NULL until it answers a READ. Then it is never released, so that its rate is remembered. */
     fg_reads *reads;
-    fg_congestion congestion; /* last, as its state may be cut short: see `state_bytes` */
+    fg_congestion congestion;
 } fg_sender;
+
+_Static_assert(offsetof(fg_sender, congestion.state) + FG_CONGESTION_STATE_BYTES ==
+                   sizeof(fg_sender),
+               "sender_size cuts the congestion control's state short, so that must come last");
 
 /* The packets that a selective-repeat responder has received ahead of the expected PSN. */
 typedef struct {
