@@ -67,7 +67,7 @@ static void on_new_packet(fg_ack_tracker *tracker, fg_flow_record *flow, fg_pack
     if (!packet->headers.ack_request)
         return;
     fg_probe probe = {now, psn, (uint32_t)fg_psn_ahead(psn, acks->pairing.acked), packet->length};
-    fg_probes_start(&acks->probes, probe, expected_rtt(tracker->queues->agent, acks));
+    fg_probes_start(&acks->probes, probe, expected_rtt(tracker->agent, acks));
 }
 
 static bool draws_ack(uint8_t opcode)
@@ -85,7 +85,7 @@ void fg_ack_tracker_on_departure(fg_ack_tracker *tracker, fg_flow_record *flow, 
     if (!draws_ack(packet->headers.opcode)) {
         if (acks->peer && !packet->headers.response)
             fg_pairing_note_read(&acks->pairing, packet);
-        flow->untracked_until = now + tracker->queues->agent->time_scale;
+        flow->untracked_until = now + tracker->agent->time_scale;
         return;
     }
     bool followed = acks->peer && fg_pairing_is_near(&acks->pairing, psn);

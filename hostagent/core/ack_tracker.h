@@ -3,7 +3,7 @@
 #include "hostagent/core/flow.h"
 
 typedef struct {
-    fg_flow_queues *queues;
+    const fg_agent *agent;
     bool asks_for_acks; /* it sets AckReq whenever an RTT sample is due */
     fg_pairings pairings;
     fg_rtt_noise noise;

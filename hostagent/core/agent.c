@@ -174,8 +174,7 @@ static bool init_parts(fg_agent_core *core, uint32_t flows, fg_time keep)
     fg_port_queue_init(&core->to_host, &core->view);
     fg_port_queue_init(&core->to_fabric, &core->view);
     fg_nic_control_init(&core->nic, &core->to_host, &core->stats);
-    core->acks =
-        (fg_ack_tracker){.queues = &core->queues, .pairings.undo = fg_inbound_undo_pairing};
+    core->acks = (fg_ack_tracker){.agent = &core->view, .pairings.undo = fg_inbound_undo_pairing};
     core->resequencer = (fg_resequencer){.agent = &core->view,
                                          .stats = &core->stats,
                                          .peers = &core->peers,

@@ -16,7 +16,7 @@ FLOWGAP = (sys.executable, "-P", "-m", "flowgap")
 class Cost:
     cpu_seconds: float
     peak_megabytes: float
-    wall_seconds: float = 0.0
+    wall_seconds: float
 
 
 def cost_of(*command: object) -> Cost:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, BinaryIO
 
 from hostagent.binding import FABRIC, Agent, Cut
@@ -39,7 +39,7 @@ class Shaped:
     flowlets_before: int
     flowlets: int
     warnings: list[str]
-    counters: dict[str, int] = field(default_factory=dict)  # the policy's own
+    counters: dict[str, int]  # the policy's own
 
     def summary(self) -> dict[str, Any]:
         return {

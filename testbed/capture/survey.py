@@ -31,13 +31,13 @@ class Totals:
     tick: int
     earliest: int
     latest: int
-    ecn_marks: int = 0
-    pauses: int = 0
-    paused_priorities: int = 0
-    agent_messages: int = 0
-    striped_flowlets: int = 0
-    fatal_naks: int = 0
-    first_error: int = 0
+    ecn_marks: int
+    pauses: int
+    paused_priorities: int
+    agent_messages: int
+    striped_flowlets: int
+    fatal_naks: int
+    first_error: int
 
 
 @dataclass(frozen=True)
@@ -56,27 +56,27 @@ class Flow:
     naks: int
     shortest_gap: int
     longest_gap: int
-    first: int = 0
-    last: int = 0
-    last_length: int = 0
-    source_port: int = 0
-    port_changes: int = 0
-    switch_flowlets: int = 0
-    largest_flowlet: int = 0
-    error: int = 0
-    uncaptured_packets: int = 0
-    unexplained_packets: int = 0
-    unconnected_time: int = 0
-    timeouts: int = 0
-    timeout_time: int = 0
-    gaps: int = 0
-    long_gaps: int = 0
-    stall_flowlets: int = 0
-    acked_flowlets: int = 0
-    acked_early: int = 0
-    shared_port: int = 0
-    shares_port: bool = False
-    connections: int = 1
+    first: int
+    last: int
+    last_length: int
+    source_port: int
+    port_changes: int
+    switch_flowlets: int
+    largest_flowlet: int
+    error: int
+    uncaptured_packets: int
+    unexplained_packets: int
+    unconnected_time: int
+    timeouts: int
+    timeout_time: int
+    gaps: int
+    long_gaps: int
+    stall_flowlets: int
+    acked_flowlets: int
+    acked_early: int
+    shared_port: int
+    shares_port: bool
+    connections: int
 
     @property
     def duration(self) -> int:

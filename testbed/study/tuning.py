@@ -5,7 +5,7 @@ must win again on seeds that had no part in choosing them.
 """
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from math import isclose
 from typing import Any
 
@@ -31,14 +31,14 @@ class Advice:
     options: Options
     search: Study
     check: Study  # its findings give the advice in words
-    goal: str = "fct_us.mean"
-    tried: list[Entry] = field(default_factory=list)  # those of `search`, the best first
-    ranking: list[Entry] = field(default_factory=list)  # those of `check`, likewise
-    today: Entry | None = None  # the choice among those that need no agent
+    goal: str
+    tried: list[Entry]  # those of `search`, the best first
+    ranking: list[Entry]  # those of `check`, likewise
+    today: Entry  # the choice among those that need no agent
 
     def for_today(self) -> list[str]:
         """The advice for hardware as it is, with the lines to paste indented."""
-        if not self.today or not (baseline := self.today.configuration.baseline):
+        if not (baseline := self.today.configuration.baseline):
             return ["Without an agent, no change is clearly better than your present setup."]
         effect = _effect(self.today.configuration, baseline, self.goal)
         lines = [f"    {line}" for line in self.today.lines]
@@ -47,7 +47,7 @@ class Advice:
     def document(self) -> dict[str, Any]:
         return {
             "recommended": self.options,
-            "today": self.today and {"options": self.today.options, "lines": self.today.lines},
+            "today": {"options": self.today.options, "lines": self.today.lines},
             "goal": self.goal,
             "findings": self.check.findings,
             "ranking": [entry.document(self.goal) for entry in self.ranking],

@@ -41,12 +41,21 @@ class Host:
     ipv4: str
     ipv6: str
     mac: str
-    leaf: str
-    leaf_port: int
-    link: Link
-    ports: tuple[Port, ...] = ()
-    server: str = ""  # its own name, if it is alone there
-    rail: int = 0  # its place in the server
+    ports: tuple[Port, ...]
+    server: str  # its own name, if it is alone there
+    rail: int  # its place in the server
+
+    @property
+    def leaf(self) -> str:
+        return self.ports[0].peer
+
+    @property
+    def leaf_port(self) -> int:
+        return self.ports[0].peer_port
+
+    @property
+    def link(self) -> Link:
+        return self.ports[0].link
 
     @property
     def bonded(self) -> bool:
@@ -273,9 +282,6 @@ class Topology:
             ipv4=inet_ntop(AF_INET, IPV4_NETWORK[number].packed),
             ipv6=inet_ntop(AF_INET6, IPV6_NETWORK[number].packed),
             mac=(b"\x02\x00" + number.to_bytes(4)).hex(":"),
-            leaf=ports[0].peer,
-            leaf_port=ports[0].peer_port,
-            link=ports[0].link,
             ports=tuple(ports),
             server=nic.server,
             rail=nic.rail,

@@ -22,7 +22,7 @@ class Job:
     config: JobConfig
     ranks: int
     ends: Rows  # for each rank, the task that runs when its iteration is over
-    warmed: Rows | None = None  # for each rank, the task that ends with its warm-up
+    warmed: Rows | None  # for each rank, the task that ends with its warm-up
 
 
 class Schedule:
@@ -30,7 +30,7 @@ class Schedule:
     NAKs and the like count for the flow that it `serves`.
     """
 
-    def __init__(self, seed: int = 0) -> None:
+    def __init__(self, seed: int) -> None:
         self.seed = seed  # of what a job draws at random
         self._flows = Table(FLOW, **DEFAULTS)
         self.tasks = Tasks()
