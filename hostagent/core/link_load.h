@@ -18,8 +18,8 @@ enum {
 };
 
 #define FG_FULL_LOAD 0.95 /* of the link's time */
-#define FG_HEAVY_MARKS                                                                             \
-    0.9 /* of the packets; switches mark far fewer until a queue passes ecn_max */
+/* Of the packets. Switches mark far fewer until a queue passes ecn_max. */
+#define FG_HEAVY_MARKS 0.9
 
 typedef struct {
     fg_time began;

@@ -247,8 +247,8 @@ static void prepare_to_send(fg_agent_core *core, fg_flow_record *flow, fg_packet
     if (data && core->policy->reads_acks)
         fg_ack_tracker_on_departure(&core->acks, flow, packet, now);
     flow->flowlets += data && now - flow->last_departure > settings->timeout;
-    if (packet_port &&
-        core->policy->stripes) /* the far agent restores the order: no gap is needed */
+    /* The far agent restores a striped packet's order, so no gap is needed. */
+    if (packet_port && core->policy->stripes)
         flow->five_tuple = NULL;
     else
         use_five_tuple(core, flow, packet, now);

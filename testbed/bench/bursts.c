@@ -16,7 +16,7 @@ enum {
     TRAFFIC_CLASS = 26 << 2 | FG_ECN_CAPABLE, /* DSCP 26 is usual for RoCEv2 */
     MESSAGE_PACKETS = 256, /* of a WRITE, which is then too large for a small message */
     ACK_EVERY = 16,
-    FLOWLET_BYTES = 4096, /* the size of the stripe policy's flowlets */
+    FLOWLET_BYTES = 4096, /* of the striped traffic that is sent to a resequencer */
     PATHS = 4,
     /* Each path delays a packet by this many more packets than the previous path. */
     PATH_DELAY_STEP = 256,

@@ -33,7 +33,7 @@ BURSTS, WARM_UP = 40, 8
 # A flow's packets come a burst apart, and must be in one flowlet as they would be at full rate.
 TIMEOUT = "200ms"
 _TRIES = 3  # after this many bursts in a row that cannot be timed, bursts are halved
-_POLL_SECONDS = 0.005  # seconds; seldom, so as not to disturb the forwarder
+_POLL_SECONDS = 0.005  # seldom, so as not to disturb the forwarder
 
 Forwarder = Callable[[Harness], AbstractContextManager[Process]]
 

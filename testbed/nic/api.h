@@ -167,7 +167,6 @@ const fg_endpoint_stats *fg_endpoint_get_stats(const fg_endpoint *endpoint);
 /* The time that its links need for the WRITEs and SENDs that it has yet to send, or less. */
 fg_time fg_endpoint_least_time_left(const fg_endpoint *endpoint);
 /* For how long PFC has paused at least one priority, summed over its ports. */
-
 uint64_t fg_endpoint_paused_ns(const fg_endpoint *endpoint, fg_time now);
 /* A histogram of reordering: by how many PSNs each late packet was behind. Retransmissions are
  * left out. */

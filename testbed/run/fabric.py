@@ -36,9 +36,8 @@ _SMALL_FRAME = 128
 # so many bytes of that limit, and leave the rest to the nodes.
 _ADDRESS_SPACE_PER_PACKET = 2048
 # Flow tables are sized to the workload. At a daemon's default size, the tables of a thousand nodes
-# would not fit in memory.
-
-_SPARE_TUPLES = 4096  # a switch's margin, as each new source port takes an entry
+# would not fit in memory. A switch gets this margin, as each new source port takes an entry.
+_SPARE_TUPLES = 4096
 _KEEP_IDLE_FLOWS = 10**6
 
 
@@ -189,6 +188,7 @@ class Fabric:
             if (equipped := host.name in scenario.agent_hosts) not in agent_makers:
                 config = scenario.agent_of(host)
                 agent_makers[equipped] = agent_maker(config, pool, _KEEP_IDLE_FLOWS)
+            # The resequencer has two entries for a QP, and no table may be empty.
             flows = min(scenario.agent.max_flows, 2 * len(plan.connections) + 1)
             for link in range(len(host.ports)):
                 agent = agent_makers[equipped](flows=flows, seed=scenario.agent_seed(host, link))

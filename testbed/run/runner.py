@@ -157,8 +157,7 @@ class _Run:
         self._received_at_check = -1
         self._last_start = min(int(traffic.flows["start"].max()), self._last_posting)
         self._duration = scenario.workload.duration
-        self._next_look = 0  # it is not asked before this time whether the run has finished
-
+        self._next_look = 0  # when to look next at whether the run has finished or stalled
         self._next_report = 0.0
         self._backlogged_at_check: set[tuple[int, int]] = set()
         self._busy = list(fabric.endpoints.values())  # each is dropped once its flows have ended
@@ -180,7 +179,7 @@ class _Run:
             yield
 
     def _slice_end(self, now: int) -> int:
-        """A stop costs a visit to every node, so without traces there is none between looks."""
+        """Each slice costs a visit to every node. So without traces it lasts to the next look."""
         if now >= self._next_look:
             self._next_look = min(
                 max(self._last_start, now + self._busy[-1].least_time_left()),

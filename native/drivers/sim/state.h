@@ -121,7 +121,6 @@ void fg_groups_warm(const fg_sim *sim, const uint32_t *groups, unsigned count);
 /* Prepares the worker for the window from `start` to just before `end`. */
 void fg_worker_begin_window(fg_worker *worker, fg_time start, fg_time end);
 void fg_worker_read_mail(fg_worker *worker, uint32_t group);
-
 void fg_worker_run(fg_worker *worker, uint32_t group);
 /* Whether a change between runs has given the node a packet to send or an earlier deadline. */
 bool fg_sim_node_has_new_work(const fg_sim_node *sim_node);

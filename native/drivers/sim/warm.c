@@ -14,7 +14,7 @@ static const fg_events *mail_for(const fg_sim *sim, uint32_t group, uint32_t fro
     return &sim->workers[from].mailboxes[sim->unread_mailbox][group];
 }
 
-static void fetch_list_of_nodes(const fg_sim *sim, uint32_t number)
+static void fetch_sim_nodes(const fg_sim *sim, uint32_t number)
 {
     const fg_node_group *group = &sim->groups[number];
     fg_prefetch(group->first, sizeof(fg_sim_node));
@@ -29,7 +29,7 @@ static void fetch_nodes(const fg_sim *sim, uint32_t group)
         fg_prefetch(mail_for(sim, group, from)->items, WARM_FRAMES * sizeof(fg_event));
 }
 
-static void fetch_the_rest(const fg_sim *sim, uint32_t group)
+static void fetch_ports_and_mail(const fg_sim *sim, uint32_t group)
 {
     for (const fg_sim_node *at = sim->groups[group].first; at; at = at->next) {
         const fg_node *node = at->node;
@@ -48,8 +48,8 @@ static void fetch_the_rest(const fg_sim *sim, uint32_t group)
 void fg_groups_warm(const fg_sim *sim, const uint32_t *groups, unsigned count)
 {
     if (count > 2)
-        fetch_list_of_nodes(sim, groups[2]);
+        fetch_sim_nodes(sim, groups[2]);
     if (count > 1)
         fetch_nodes(sim, groups[1]);
-    fetch_the_rest(sim, groups[0]);
+    fetch_ports_and_mail(sim, groups[0]);
 }

@@ -58,11 +58,10 @@ class Blame:
             lost = min(rest, _AFTERMATH * float(self._links.paused_ns[chain[0]]))
             yield Charge(victim, lost, "pfc", chain[-1], chain[-1], tuple(chain))
             rest -= lost
-        if lossy := self._worst_lossy_link(victim, path):
-            (link,) = lossy
-            if link not in costs or self._links.lost[link]:  # else its own queue overflowed
+        if (lossy := self._worst_lossy_link(victim, path)) != NO_LINK:
+            if lossy not in costs or self._links.lost[lossy]:  # else its own queue overflowed
                 lost = rest * self._share_of_loss(victim, rest)
-                yield Charge(victim, lost, "loss", link, link // 2)
+                yield Charge(victim, lost, "loss", lossy, lossy // 2)
                 rest -= lost
         elif self._count(victim, "naks"):
             lost = rest * self._share_of_loss(victim, rest)
@@ -83,7 +82,7 @@ class Blame:
                 direct + aftermath, math.inf if self._links.slow[link] else _AFTERMATH * direct
             )
             yield Charge(victim, share * own, found.cause, link, found.place)
-            if self._links.drops[link] and lossy:
+            if self._links.drops[link] and lossy != NO_LINK:
                 yield Charge(victim, share * aftermath, "loss", link, link // 2)
             elif cnps:
                 yield Charge(victim, share * aftermath, "slow_recovery", link, found.place)
@@ -183,11 +182,11 @@ class Blame:
     def _signalled(self, link: int) -> bool:
         return bool(self._links.marks[link] or self._links.drops[link])
 
-    def _worst_lossy_link(self, victim: Victim, path: set[int]) -> list[int]:
-        """The one that lost most, if the victim sent again. Off its path, it lost the ACKs."""
+    def _worst_lossy_link(self, victim: Victim, path: set[int]) -> int:
+        """The link that lost most, if the victim sent again. One off its path lost the ACKs."""
         if not self._count(victim, "naks") + self._count(victim, "timeouts"):
-            return []
-        return ([link for link in self._lossy if link in path] or self._lossy)[:1]
+            return NO_LINK
+        return ([link for link in self._lossy if link in path] or self._lossy or [NO_LINK])[0]
 
     @cached_property
     def _lossy(self) -> list[int]:
