@@ -158,7 +158,8 @@ _OPTIONS: dict[str, tuple[type, str, str]] = {
     "avoid": (
         str,
         "NAME,...",
-        "Switches and links that the policy pin avoids, such as spine2 or leaf0:spine1.",
+        "What the policy pin avoids: a switch (spine2), all links between two switches "
+        "(leaf0:spine1), or the cable in one port (leaf0:swp33).",
     ),
     "timeout": (str, "TIME", "The flowlet timeout of agents and switches, such as 16us."),
     "recovery": (
@@ -176,6 +177,7 @@ _OPTIONS: dict[str, tuple[type, str, str]] = {
     "max_delay": (str, "TIME", "The longest that the agent may hold a packet, such as 200us."),
     "qps": (int, "N", "QPs per connection in every job, like NCCL_IB_QPS_PER_CONNECTION."),
     "split_data": (bool, "", "Split each message over all QPs, like NCCL_IB_SPLIT_DATA_ON_QPS."),
+    "host_order": (str, "NAME", "The order of a job's ranks: given, or leaf (sorted by leaf)."),
     "skew": (str, "TIME", "Start each rank of a job up to this much late, such as 200us."),
     "seed": (int, "N", "The seed for the workload, the hashes and every other random choice."),
     "topology": (
@@ -227,7 +229,7 @@ def scenario_options(without: Collection[str] = ()) -> Callable[[Command], Comma
     `without` names those that do not apply, or that the command declares in its own way.
     """
     if "flows" in without:  # it takes no workload, and so no jobs
-        without = [*without, "qps", "split_data", "skew", "avoid"]
+        without = [*without, "qps", "split_data", "host_order", "skew", "avoid"]
     annotations: dict[str, Any] = {
         name: Annotated[kind | None, typer.Option(metavar=metavar, help=text)]
         for name, (kind, metavar, text) in _OPTIONS.items()

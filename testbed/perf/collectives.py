@@ -22,7 +22,7 @@ _ELEMENT_BYTES = {
     **dict.fromkeys(["int64", "uint64", "double"], 8),
 }
 _IN_PIECES = ("allgather", "reducescatter", "alltoall")  # whose count is that of one rank's piece
-_KEPT_KEYS = {"hosts", "channels", "qps", "split_data", "skew", "pxn"}
+_KEPT_KEYS = {"hosts", "host_order", "channels", "qps", "split_data", "skew", "pxn"}
 _FIGURES = ("time_us", "algbw_gbytes_s", "busbw_gbytes_s")
 _ROW = "{:>12}  {:>12}  {:>8}  {:>6}  {:>6}" + 2 * "  {:>7}  {:>6}  {:>6} {:>6}"
 

@@ -54,11 +54,8 @@ class Links:
 
     def name(self, link: int) -> str:
         """With the switches' ports, where the network names them. A host is named after its own."""
-        ends = [
-            (node, self.network.port_name(node, port) if node in self.network.switches else "")
-            for node, port in (self.ports[link], self.ports[link ^ 1])
-        ]
-        return " → ".join(":".join(filter(None, end)) for end in ends)
+        ends = self.network.ends_of(self.network.cables[link // 2])
+        return " → ".join(reversed(ends) if link % 2 else ends)
 
     @cached_property
     def of_hosts(self) -> Rows:
@@ -87,10 +84,8 @@ class Links:
         """The links that pinning kept all traffic off. A host that does not pin may use any."""
         scenario = self._fabric.scenario
         named = scenario.agent.avoided(scenario.described_network) if scenario.pins else set()
-        avoided = np.zeros(len(self.ports), bool)
-        for link in np.flatnonzero(self.bytes == 0).tolist() if named else ():
-            avoided[link] = any(at <= set(self.ends(link)) for at in named)
-        return avoided
+        avoided = np.repeat([cable in named for cable in self.network.cables], 2)
+        return np.asarray(avoided & (self.bytes == 0))
 
     def queue_times(self, link: int) -> dict[int, int]:
         """For how long its queue had each length. A NIC keeps no queue of packets."""

@@ -125,15 +125,11 @@ class _Traceroute:
         return random.Random(f"{self._seed} {port.peer} {interface}").randbytes(_ADDRESS_BYTES)
 
     def _avoided(self, scenario: Scenario) -> set[tuple[str, Port]]:
-        """Each port that leads to an avoided switch or over an avoided link, with its node."""
-        avoided = scenario.agent.avoided(scenario.described_network)
+        """The port at each end of each avoided cable, with its node."""
+        cables = scenario.agent.avoided(scenario.described_network) & {*self._network.cables}
         hosts = {host.name: host.ports for host in self._network.hosts}
-        return {
-            (node, port)
-            for node, ports in (self._network.switches | hosts).items()
-            for port in ports
-            if {frozenset([port.peer]), frozenset([node, port.peer])} & avoided
-        }
+        ports = self._network.switches | hosts
+        return {(node, ports[node][port]) for cable in cables for node, port in cable.ends}
 
 
 def _down_at_first(scenario: Scenario) -> set[End]:

@@ -8,7 +8,7 @@ from pydantic import field_validator
 from hostagent.config import AgentConfig
 from native.base.errors import BadInput, suggestion
 from native.base.settings import one_of
-from testbed.topology.network import Topology
+from testbed.topology.network import Cable, Topology
 
 
 class Deployment(AgentConfig):
@@ -23,7 +23,8 @@ class Deployment(AgentConfig):
     time."""
     avoid: tuple[str, ...] = ()
     """The switches and links that the policy `pin` must not use, such as
-    `["spine3", "leaf0:spine1"]`. A QP that has no other path is left unpinned."""
+    `["spine3", "leaf0:spine1", "leaf1:swp33"]`. Two switches stand for all links between them, and
+    a switch's port for that one cable. A QP that has no other path is left unpinned."""
 
     @field_validator("avoid", mode="before")
     @classmethod
@@ -38,19 +39,8 @@ class Deployment(AgentConfig):
             raise BadInput('list hosts, such as ["h0", "h3"], or give their share, from 0 to 1')
         return hosts
 
-    def avoided(self, network: Topology) -> set[frozenset[str]]:
-        """Each avoided switch alone, and the two ends of each avoided link."""
-        found = set()
-        for entry in self.avoid:
-            ends = [network.names.spelt(name.strip()) for name in entry.split(":", 1)]
-            for name in ends:
-                if name not in network.switches:
-                    known = suggestion(name, network.switches)
-                    raise BadInput(f"there is no switch '{name}'; {known}")
-            if len(ends) > 1:
-                network.between(*ends)
-            found.add(frozenset(ends))
-        return found
+    def avoided(self, network: Topology) -> set[Cable]:
+        return {cable for entry in self.avoid for cable in cables_named(entry, network)}
 
     def chosen(self, network: Topology, seed: int) -> frozenset[str]:
         """A share goes to the nearest whole host, and a larger one keeps those of a smaller."""
@@ -61,3 +51,23 @@ class Deployment(AgentConfig):
         draw = random.Random(f"agents {seed}")
         names = sorted((host.name for host in network.hosts), key=lambda _: draw.random())
         return frozenset(names[: int(self.hosts * len(names) + 0.5)])
+
+
+def cables_named(entry: str, network: Topology) -> list[Cable]:
+    """The cables of an entry of `avoid`, which is `switch`, `switch:switch` or `switch:port`."""
+
+    def switch_named(text: str) -> str:
+        if (name := network.names.spelt(text.strip())) not in network.switches:
+            raise BadInput(f"there is no switch '{name}'; {suggestion(name, network.switches)}")
+        return name
+
+    first, colon, second = entry.partition(":")
+    switch = switch_named(first)
+    if not colon:
+        return [cable for cable in network.cables if switch in (cable.a, cable.b)]
+    if network.names.knows(second.strip()) or not network.port_name(switch, 0):
+        return network.between(switch, switch_named(second))
+    cable = network.cable_at(switch, second)
+    if cable.a not in network.switches:
+        raise BadInput(f"{entry} leads to the host {cable.a}; name a link between two switches")
+    return [cable]

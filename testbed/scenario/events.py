@@ -16,7 +16,8 @@ class Event(LinkChange):
     at: Duration
     """The time of the event, from the start of the run."""
     link: Pair | None = None
-    """The two ends of the link that changes. Parallel links between them all change."""
+    """The two ends of the link that changes. Parallel links between them all change, unless an end
+    names its port, as in `"leaf1:swp33"`."""
     down: StrictBool | None = None
     """Whether the link has failed. All switches get their new routes at once."""
     group: str | None = None

@@ -20,6 +20,7 @@ SHORTHANDS = {
     "max_delay": ("agent.max_delay",),
     "qps": ("workload.jobs[*].qps",),
     "split_data": ("workload.jobs[*].split_data",),
+    "host_order": ("workload.jobs[*].host_order",),
     "skew": ("workload.jobs[*].skew",),
     "seed": ("seed",),
     "topology": ("topology.file",),

@@ -23,21 +23,29 @@ def even_qps(scenario: Scenario) -> list[int]:
 
 
 def weak_uplinks(network: Topology) -> tuple[str, ...]:
-    """The links that are slower or lose more than another uplink of their switch, as `a:b`."""
+    """The links that are slower or lose more than another uplink of their switch.
+
+    Each is named as `agent.avoid` takes it: by its port, which tells parallel cables apart, or else
+    by its two switches.
+    """
     weak: dict[str, None] = {}
     tier, below = list(network.leaves), set(network.leaves)
     while tier:
         above: dict[str, None] = {}
         for switch in tier:
             ports = network.switches[switch]
-            uplinks = [at for at in ports if at.peer in network.switches and at.peer not in below]
-            links = [port.link for port in uplinks]
+            uplinks = {
+                number: port
+                for number, port in enumerate(ports)
+                if port.peer in network.switches and port.peer not in below
+            }
+            links = [port.link for port in uplinks.values()]
             rate = max((link.rate for link in links), default=0)
             loss = min((link.loss for link in links), default=0)
-            for port in uplinks:
+            for number, port in uplinks.items():
                 above[port.peer] = None
                 if port.link.rate < rate or port.link.loss > loss:
-                    weak[f"{switch}:{port.peer}"] = None
+                    weak[f"{switch}:{network.port_name(switch, number) or port.peer}"] = None
         tier = list(above)
         below.update(above)
     return tuple(weak)

@@ -14,7 +14,7 @@ from testbed.study.comparison import OFF
 from testbed.study.estimates import Estimate, ratio_of
 from testbed.study.goals import more_is_better
 from testbed.study.measures import measure_of
-from testbed.study.remedies import NEEDS, PINNING, SWITCH, Options, Setting
+from testbed.study.remedies import NEEDS, Options, Setting
 from testbed.study.study import Configuration, Study
 from testbed.study.tables import Table, by_configuration, of_groups, of_jobs
 
@@ -32,6 +32,7 @@ class Entry:
     configuration: Configuration
     options: Options
     needs: dict[int, str]
+    lines: list[str]  # to put in a job's shell script
     ideal: Values  # the goal on one big switch, if that is known
 
     @property
@@ -51,6 +52,7 @@ class Entry:
             f"balancer {setting.switching}": True,
             f"{counted(setting.qps or 0, 'QP')} per connection": setting.qps,
             "data split over the QPs": setting.split,
+            "hosts sorted by leaf": setting.by_leaf,
         }
         return "; ".join(text for text, applies in parts.items() if applies)
 
@@ -63,21 +65,6 @@ class Entry:
             for name, value in self.options.items()
             if timed or name != "timeout"
         )
-
-    @property
-    def lines(self) -> list[str]:
-        """What to put in a job's shell script. A setting that needs agents has more to it."""
-        setting, lines = self.setting, []
-        if SWITCH in self.needs:
-            lines.append(f"# First set the switches' load balancing to {setting.switching}.")
-        lines += [f"export {variable}" for variable in setting.variables]
-        if setting.avoid:
-            avoided = ", ".join(setting.avoid)
-            lines.append(f"# ADDRESSES are the hops that 'flowgap paths' shows for {avoided}.")
-        if PINNING in self.needs:
-            avoid = "--avoid ADDRESSES " * bool(setting.avoid)
-            lines.append(f"flowgap pin {avoid}-- COMMAND  # COMMAND is your program, on every host")
-        return lines
 
     def share(self, goal: str) -> Estimate | None:
         """Its speed as a share of the speed on one big switch."""
@@ -174,6 +161,7 @@ def _label(entry: Entry) -> str:
     setting = entry.setting
     qps = [counted(setting.qps, "QP")] if setting.qps else []
     parts = [setting.switching, ", ".join(qps + ["split"] * setting.split), _policy(entry)]
+    parts += ["hosts sorted by leaf"] * setting.by_leaf
     return "; ".join(re.sub("(?<!,) ", "\0", part) for part in parts if part)
 
 

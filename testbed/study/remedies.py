@@ -9,18 +9,21 @@ from native.base.errors import BadInput, blaming
 from native.base.units import DURATION, counted
 from native.binding import algorithms
 from testbed.run.ideal import IdlePaths
+from testbed.scenario.agent import cables_named
 from testbed.scenario.scenario import Scenario
 from testbed.scenario.shorthands import expanded, option_keys
 from testbed.study.comparison import OFF
+from testbed.study.host_order import hosts_by_leaf
 from testbed.study.pinning import even_qps, weak_uplinks
 
 MODES = ("ecmp", "letflow", "quality")  # the balancers that commercial switches offer
 QPS = (1, 2, 4, 8, 16)
 # What a change can require, as bits in rising order of effort. Their sum ranks a change, since each
 # outweighs all the lower ones together.
-NCCL, PINNING, SWITCH, AGENT = 1, 2, 4, 8
+NCCL, ORDER, PINNING, SWITCH, AGENT = 1, 2, 4, 8, 16
 NEEDS = {
     NCCL: "NCCL variable",
+    ORDER: "host order",
     PINNING: "flowgap pin",
     SWITCH: "switch setting",
     AGENT: "agents in the cable",
@@ -37,6 +40,7 @@ class Setting:
     qps: int | None = None  # of every job; None leaves each its own
     split: bool = False  # every job splits its data over its QPs; False leaves each as it is
     avoid: tuple[str, ...] = ()  # what pinning leaves out
+    by_leaf: bool = False  # every job's hosts are sorted by their leaves
 
     @property
     def has_agent(self) -> bool:
@@ -90,6 +94,7 @@ class Remedies:
         if qps and not own:
             raise BadInput(f"--qps applies to [[workload.jobs]], and {scenario.name} has none")
         self._asked_qps = qps
+        self._host_lists = hosts_by_leaf(scenario)
         self._qps = [at for at in qps or QPS if own and own != {at}]
 
     def single(self) -> list[Setting]:
@@ -106,6 +111,8 @@ class Remedies:
         found += [replace(present, qps=at) for at in self._qps]
         if self._can_split and self._own_qps != {1}:
             found.append(replace(present, split=True))
+        if self._host_lists:
+            found.append(replace(present, by_leaf=True))
         found += self._pinned()
         found += [
             replace(present, policy=policy, timeout=timeout)
@@ -118,7 +125,12 @@ class Remedies:
         """The best of each kind of single change, in pairs. `ranked` begins with the best."""
         qps = next((at.qps for at in ranked if at.qps and at.policy == OFF), None)
         policy = next((at.policy for at in ranked if at.has_agent), None)
-        switches = [at for at in ranked if at.policy == OFF and not at.variables]
+        in_place = [at for at in ranked if not at.by_leaf]
+        switches = [at for at in in_place if at.policy == OFF and not at.variables]
+        # Sorted hosts leave fewer flows on the spines, and those can still collide.
+        for policy_too in (OFF, PIN) if self._host_lists else ():
+            for best in [at for at in in_place if at.policy == policy_too][:1]:
+                yield replace(best, by_leaf=True)
         if qps:
             yield replace(switches[0], qps=qps)
             yield self._split_over(self.present, qps)
@@ -135,6 +147,8 @@ class Remedies:
         some = "" if equipped == hosts else f" on {equipped:,} of {hosts:,} hosts"
         if setting.variables:
             found[NCCL] = ", ".join(setting.variables)
+        if setting.by_leaf:
+            found[ORDER] = "the hosts sorted by leaf"
         if setting.policy == PIN:
             found[PINNING] = f"flowgap pin{some}"
         if setting.balancer != present.balancer or (
@@ -144,6 +158,27 @@ class Remedies:
         if setting.has_agent:
             found[AGENT] = f"agents{some}" if some else "an agent on each host"
         return found
+
+    def lines(self, setting: Setting) -> list[str]:
+        """What to put in a job's shell script. A setting that needs agents has more to it."""
+        needs, lines = self.needs(setting), []
+        if SWITCH in needs:
+            lines.append(f"# First set the switches' load balancing to {setting.switching}.")
+        for hosts in self._host_lists if setting.by_leaf else ():
+            lines += ["# Give the job its hosts in this order:", f"#   {hosts}"]
+        lines += [f"export {variable}" for variable in setting.variables]
+        if setting.avoid:
+            network = self.scenario.described_network
+            cables = (at for entry in setting.avoid for at in cables_named(entry, network))
+            lines += [
+                "# ADDRESSES are the IP addresses at both ends of each link below, with commas",
+                "# between them. Or shut the links down, and leave out --avoid.",
+                *(f"#   {' to '.join(network.ends_of(cable))}" for cable in dict.fromkeys(cables)),
+            ]
+        if PINNING in needs:
+            avoid = "--avoid ADDRESSES " * bool(setting.avoid)
+            lines.append(f"flowgap pin {avoid}-- COMMAND  # COMMAND is your program, on every host")
+        return lines
 
     def effort(self, setting: Setting) -> int:
         return sum(self.needs(setting))
@@ -163,6 +198,8 @@ class Remedies:
             options["qps"] = str(setting.qps)
         if setting.split:  # every option here has a value, which --split-data has not
             options["set"] = f"{option_keys('split_data')[0]}=true"
+        if setting.by_leaf:
+            options["host-order"] = "leaf"
         if setting.avoid:
             options["avoid"] = ",".join(setting.avoid)
         return options
@@ -173,7 +210,7 @@ class Remedies:
             name += f" on {setting.balancer}"
         if setting.qps:
             name += f" with {counted(setting.qps, 'QP')}"
-        name += ", split" * setting.split
+        name += ", split" * setting.split + ", hosts sorted by leaf" * setting.by_leaf
         return name + f", avoiding {setting.avoided}" * bool(setting.avoid)
 
     def applied(self, setting: Setting) -> Scenario:

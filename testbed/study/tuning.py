@@ -148,7 +148,14 @@ def _nominees(remedies: Remedies, ranked: list[Setting]) -> list[Setting]:
 
 def _entries(remedies: Remedies, ranked: list[Setting], study: Study, ideal: Values) -> list[Entry]:
     return [
-        Entry(at, study[remedies.name(at)], remedies.options(at), remedies.needs(at), ideal)
+        Entry(
+            at,
+            study[remedies.name(at)],
+            remedies.options(at),
+            remedies.needs(at),
+            remedies.lines(at),
+            ideal,
+        )
         for at in ranked
     ]
 

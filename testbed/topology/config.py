@@ -59,8 +59,8 @@ class LinkChange(Settings):
 
 class LinkConfig(LinkChange):
     between: Pair
-    """The link's two ends. In a graph with `server_names`, an end may name a port, as in
-    `"gpu-00:mlx5_0"`."""
+    """The link's two ends. With a cable list, or in a graph with `server_names`, an end may name a
+    port, as in `"leaf1:swp33"`. Without a port, a change applies to all parallel links."""
 
 
 class TopologyConfig(Settings):

@@ -8,7 +8,7 @@ from ipaddress import IPv4Network, IPv6Network
 from socket import AF_INET, AF_INET6, inet_ntop
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from native.base.errors import BadInput
+from native.base.errors import BadInput, suggestion
 from native.base.units import DURATION, RATE
 from native.binding.node import MAX_PORTS, Link
 from softswitch.binding import Host as ListedHost
@@ -204,7 +204,44 @@ class Topology:
         return tuple(host for host in self.hosts if host.bonded)
 
     def between(self, a: str, b: str) -> list[Cable]:
-        """The cables that join two nodes: one, unless they run in parallel."""
+        """The cables that join two nodes. An end such as `leaf1:swp3` picks one parallel cable."""
+        (a, at_a), (b, at_b) = self._end(a), self._end(b)
+        cables = self._joining(a, b)
+        for named in filter(None, (at_a, at_b)):
+            if named not in cables:
+                raise BadInput(
+                    "a port has another cable, between {} and {}".format(*self.ends_of(named))
+                )
+            cables = [named]
+        return cables
+
+    def cable_at(self, switch: str, port: str) -> Cable:
+        """By what the user's file calls the port, in any letter case."""
+        cables = {
+            self.port_name(*end): cable
+            for cable in self.cables
+            for end in cable.ends
+            if end[0] == switch and self.port_name(*end)
+        }
+        for name, cable in cables.items():
+            if name.casefold() == port.strip().casefold():
+                return cable
+        known = suggestion(port, cables) if cables else "its ports have no names"
+        raise BadInput(f"{switch} has no port '{port}'; {known}")
+
+    def ends_of(self, cable: Cable) -> list[str]:
+        """Such as `leaf1:swp33`. A host is named after its port already."""
+        ports = (self.port_name(*end) * (end[0] in self.switches) for end in cable.ends)
+        return [":".join(filter(None, end)) for end in zip((cable.a, cable.b), ports, strict=True)]
+
+    def _end(self, text: str) -> tuple[str, Cable | None]:
+        """The node that a link's end names, and the cable too if it names a switch's port."""
+        device, _, port = text.partition(":")
+        if port and (switch := self.names.spelt(device)) in self.switches:
+            return switch, self.cable_at(switch, port)
+        return text, None
+
+    def _joining(self, a: str, b: str) -> list[Cable]:
         a, b = self.names.node(a), self.names.spelt(b)
         if found := self._cables_by_ends.get(frozenset((a, b))):
             return found

@@ -29,6 +29,9 @@ class NcclConfig(Settings):
     """The job's hosts, in the order of their ranks. An entry is a host, a server, a range or a
     pattern, such as `"h3"`, `"h0-h7"`, `"gpu-[00-07]"` or `"gpu-1*"`. The default is all hosts.
     Jobs may share hosts."""
+    host_order: Annotated[str, one_of(("given", "leaf"))] = "given"
+    """With `given`, the ranks follow the order of `hosts`. With `leaf`, the servers are first
+    sorted by their leaves, so that a ring crosses the spines less often."""
     channels: Annotated[Count, Field(le=64)] = 2
     """The number of connections from a NIC to each of its peers. They share the data equally."""
     qps: Annotated[Count, Field(le=MAX_QPS)] = 1
@@ -59,7 +62,15 @@ class NcclConfig(Settings):
         if len({network.server_of[rank] for rank in ranks}) < 2:
             wanted = "GPUs of two servers" if network.servers.gpus > 1 else "two hosts"
             raise BadInput(f"hosts: nothing would cross the network; list at least {wanted}")
-        return list(ranks)
+        if self.host_order == "given":
+            return list(ranks)
+        # A server's GPUs stay together, and in their order.
+        servers: dict[int, list[int]] = {}
+        for rank in ranks:
+            servers.setdefault(network.server_of[rank], []).append(rank)
+        place = {leaf: number for number, leaf in enumerate(network.leaves)}
+        by_leaf = sorted(servers.values(), key=lambda own: place[network.hosts[own[0]].leaf])
+        return [rank for own in by_leaf for rank in own]
 
 
 class JobConfig(NcclConfig):

@@ -100,6 +100,40 @@ def test_an_avoided_switch_or_link_gets_no_qp(avoid):
     assert uplinks(pinned([(0, 5, 6)], avoid=avoid)) == {"spine0": 2, "spine1": 2, "spine3": 2}
 
 
+def parallel(tmp_path):
+    """Two leaves, each with three cables to one spine."""
+    rows = [f"gpu{n},mlx5_0,leaf{n},Eth1/1" for n in (1, 2)]
+    rows += [f"leaf{n},Eth3{k}/1,spine,Eth{n}{k}/1" for n in (1, 2) for k in (1, 2, 3)]
+    (tmp_path / "cables.csv").write_text("\n".join(["From,From Port,To,To Port", *rows]))
+    return {"file": str(tmp_path / "cables.csv")}
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"avoid": "leaf1:Eth32/1"},
+        {"avoid": "spine:eth12/1"},
+        {"events": [{"at": "0s", "link": ["spine", "leaf1:Eth32/1"], "down": True}]},
+    ],
+)
+def test_a_port_names_one_of_several_parallel_cables(tmp_path, change):
+    packets = sent(pinned([(0, 1, 6)], parallel(tmp_path), **change))
+    assert {port: n for (at, _, port), n in packets.items() if at == "leaf1"} == {1: 3, 3: 3}
+
+
+@pytest.mark.parametrize(
+    ("change", "complaint"),
+    [
+        ({"avoid": "leaf1:Eth34/1"}, "leaf1 has no port 'Eth34/1'"),
+        ({"avoid": "leaf1:Eth1/1"}, "leads to the host gpu1"),
+        ({"topology__links": [{"between": ["leaf1:Eth31/1", "spine:Eth12/1"]}]}, "another cable"),
+    ],
+)
+def test_a_wrong_port_is_refused(tmp_path, change, complaint):
+    with pytest.raises(BadInput, match=complaint):
+        pinned([(0, 1, 1)], parallel(tmp_path), **change)
+
+
 def test_an_avoided_link_leaves_its_spine_to_other_leaves():
     scenario = pinned([(0, 5, 4)], LEAF_SPINE | {"leaves": 3}, avoid=["leaf2:spine2"])
     assert uplinks(scenario) == dict.fromkeys(SPINES, 1)

@@ -139,6 +139,26 @@ def test_pinning_is_tried_without_a_weak_uplink(flaw):
     assert "--avoid ADDRESSES --" in found.today.lines[-1]
 
 
+def test_only_the_slow_one_of_two_parallel_cables_is_avoided():
+    ends = [(f"gpu{n}:mlx5_0", f"leaf{n}:swp1") for n in (1, 2)]
+    ends += [(f"leaf{n}:swp3{k}", f"spine:swp{n}{k}") for n in (1, 2) for k in (1, 2, 3)]
+    links = [{"between": at, "rate": "25Gbps" if "spine:swp12" in at else "100Gbps"} for at in ends]
+    table = CLUSTER | {"topology": {"kind": "graph", "server_names": "gpu*", "links": links}}
+    found = advice(pinning_pays(6, ("leaf1:swp32",)), table=table)  # 2 cables times 3
+    assert found.options["avoid"] == "leaf1:swp32"
+    assert found.today.lines[-2] == "#   leaf1:swp32 to spine:swp12"
+
+
+@pytest.mark.parametrize(("hosts", "tried"), [("h0 h2 h1 h3", True), ("h1 h2 h3 h0", False)])
+def test_hosts_that_are_scattered_over_the_leaves_are_sorted(hosts, tried):
+    def time(at, _):
+        return 40 if at.workload.jobs[0].ranks(at.network) == [0, 1, 2, 3] else 100
+
+    found = advice(time, table=CLUSTER | {"workload": {"jobs": [{"hosts": hosts.split()}]}})
+    assert any(entry.setting.by_leaf for entry in found.tried) == tried
+    assert found.today.lines[1:] == ["#   h0,h1,h2,h3"] * tried
+
+
 def test_pinning_on_flowlet_switches_needs_them_set_to_ecmp():
     found = advice(pinning_pays(6), table=SIX_SPINES | {"switch": {"balancer": "letflow"}})
     assert found.today.lines[0] == "# First set the switches' load balancing to ecmp."
