@@ -19,7 +19,7 @@ NOT_RUN = {
     "sudo deploy/softroce.sh": "it loads a kernel module; .ci/run has shellcheck read it",
     "sudo flowgap vm": "each command boots two guests; tests/vm runs such commands",
     "sudo flowgap demo --guests": "it boots four guests; tests/vm/test_demo.py runs it",
-    "NCCL_IB_QPS_PER_CONNECTION=4": "it needs GPUs; tests/vm pins a program that loads verbs so",
+    "NCCL_IB_QPS_PER_CONNECTION=": "it needs GPUs; tests/vm pins a program that loads verbs so",
     "mpirun -x LD_PRELOAD": "it needs a cluster; tests/vm preloads the library in the same way",
     "ssh 192.0.2.2 ib_write_bw": "it needs hardware NICs; tests/vm pins perftest on Soft-RoCE",
     "cd vagrant": "it needs a hypervisor; tests/vm validates the Vagrantfile",

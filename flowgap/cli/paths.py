@@ -43,10 +43,10 @@ def paths(
         int, typer.Option(metavar="N", help="Try at least this many source ports, up to 2,048.")
     ] = 512,
     timeout: Annotated[
-        str, typer.Option(metavar="TIME", help="Stop probing after this long.")
+        str, typer.Option(metavar="TIME", help="The time limit: stop probing after this long.")
     ] = "5s",
     tclass: Annotated[
-        int, typer.Option(metavar="N", help="The probes' IP traffic class, from 0 to 255.")
+        int, typer.Option(metavar="N", help="The probes' IP traffic class, like NCCL_IB_TC, from 0 to 255.")
     ] = 0,
     qp: Annotated[
         int,
@@ -95,7 +95,7 @@ def _print(found: "PathMap") -> None:
             for path in found.paths
         )
         titles = [f"Hop {hop + 1}" for hop in range(hops)]
-        print_table([*titles, "Example source ports", "Source ports in all"], rows, labels=hops + 1)
+        print_table([*titles, "Example source ports", "Ports on this path"], rows, labels=hops + 1)
         print()
     for finding in found.findings:
         say(wrapped(finding.text, "- "))

@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from hostagent.pin.library import MAX_PROBE_MS, avoided, library_path, preloading
+from native.base.console import note
 from native.base.errors import BadInput, blaming
 from native.base.launch import replace_process, starting_environment
 from native.base.units import DURATION
@@ -17,15 +18,17 @@ def pin(
     command: Annotated[
         list[str] | None,
         typer.Argument(
-            metavar="-- COMMAND", help="The RDMA program, or a launcher that starts it."
+            metavar="-- COMMAND", help="The RDMA program, or a launcher that starts it on this host, such as torchrun. "
+            "With srun or mpirun, put flowgap pin after the launcher."
         ),
     ] = None,
     avoid: Annotated[
         list[str] | None,
         typer.Option(
             metavar="ADDRESS,...",
-            help="Keep QPs off a switch, named by the address that `flowgap paths` shows for it. "
-            "ADDRESS-ADDRESS keeps them off only the link between two switches. May be repeated.",
+            help="Keep QPs off every path that has this IP address as a hop in `flowgap paths`. "
+            "Two addresses joined by a dash stand for the link between those two hops, and not "
+            "for a range. May be repeated.",
         ),
     ] = None,
     probe_time: Annotated[
@@ -60,7 +63,10 @@ def pin(
         print(library_path())
     elif command:
         environment = starting_environment()
-        replace_process(command, environment | preloading(environment) | settings)
+        environment = environment | preloading(environment) | settings
+        if verbose:
+            note(f"preloading {library_path()}; it prints a line for each QP that connects")
+        replace_process(command, environment)
     else:
         raise BadInput("give a command after --, such as `flowgap pin -- ib_write_bw -q 4`")
 

@@ -103,6 +103,6 @@ def shape(
         print(f"Gap threshold: {' to '.join(ends)}. The policy stretches gaps that are longer.")
     print(f"Flowlets: {summary['flowlets_before']:,} before, {summary['flowlets']:,} after")
     if config.algorithm.stripes:
-        print(f"Striped: {shaped.counters.get('flowlets', 0):,} flowlets were given a source port")
+        print(f"Striped: {shaped.counters.get('flowlets', 0):,} chunks were given a source port")
     print_agent_summary(summary)
     print_cuts(cuts)

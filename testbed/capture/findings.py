@@ -43,9 +43,9 @@ def _agents(survey: Survey) -> Iterator[str]:
     flowlets, messages = survey.totals.striped_flowlets, survey.totals.agent_messages
     if flowlets or messages:
         yield (
-            f"Striping: flowgap's agents gave {counted(flowlets, 'flowlet')} a source port, and "
-            f"sent each other {counted(messages, 'message')}. Those messages are not counted as "
-            "flows or as CNPs."
+            f"Striping: flowgap's agents divided the data into {counted(flowlets, 'chunk')}, and "
+            f"chose a source port for each. They sent each other {counted(messages, 'message')}, "
+            "which are not counted as flows or as CNPs."
         )
 
 
@@ -180,8 +180,7 @@ def _flowlets(survey: Survey) -> Iterator[str]:
     if not moves:
         yield (
             f"{switch} cannot move these flows: it sees no gap that long, so each flow keeps its "
-            "first path. `flowgap analyze --try-policy hf2t` shows what an agent or another "
-            "timeout would change."
+            "first path. Moving them takes a shorter timeout, or an agent that opens gaps."
         )
         return
     seen = (
@@ -191,7 +190,10 @@ def _flowlets(survey: Survey) -> Iterator[str]:
     if stalls:
         seen += f" (apart from {counted(stalls, 'stall')} before a retransmission)"
     if survey.totals.striped_flowlets > MOSTLY * flowlets:
-        yield f"{switch} sees {seen}. Striping made these flowlets, so ECMP spreads them too."
+        yield (
+            "Striping changes these flows' source ports, so ECMP and flowlet switches both spread "
+            "them over the paths. That needs no gaps, and the Flowlets column counts only gaps."
+        )
     elif pinned > MOSTLY:
         yield (
             f"{switch} can move little of this traffic: it sees {seen}, but {pinned:.0%} of the "

@@ -298,7 +298,7 @@ def test_analyze_keeps_the_messages_out_of_its_flows_and_cnps(tmp_path):
     assert (found["agent_messages"], found["striped_flowlets"]) == (3, PACKETS - 2)
     assert (found["cnps"], [flow["data_packets"] for flow in found["flows"]]) == (0, [PACKETS])
     assert found["findings"][0].startswith("Striping")
-    assert "Striping made these" in found["findings"][-1]  # and no other timeout would undo that
+    assert "Striping changes" in found["findings"][-1]  # and no other timeout would undo that
 
 
 def test_shape_stripes_a_recording_and_says_what_that_shows(tmp_path):
