@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, replace
 from textwrap import TextWrapper, wrap
 from typing import Any
 
-from native.base.console import TEXT_WIDTH
+from native.base.console import TEXT_WIDTH, joined
 from native.base.units import counted
 from native.binding.algorithms import find, stripes
 from testbed.study.comparison import OFF
@@ -41,7 +41,7 @@ class Entry:
 
     @property
     def needs_text(self) -> str:
-        return " and ".join(self.needs.values()) or "nothing"
+        return joined(list(self.needs.values()) or ["nothing"])
 
     @property
     def described(self) -> str:

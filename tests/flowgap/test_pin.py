@@ -101,6 +101,6 @@ def test_a_peer_on_our_own_link_is_really_probed_and_left_alone(tmp_path):
     with Connectors(build_connectors(tmp_path), tmp_path, "127.0.0.1", "127.0.0.2") as host:
         program = host.start("as_nccl", [*COMMAND, "pin", "-v", "--probe-time=30s", "--"])
         assert program.connect() == OWN_LABEL
-        assert program.finish() == [
-            "QP 17 to 127.0.0.2 is not pinned: there is only one path to the peer"
-        ]
+        loaded, *qps = program.finish()
+        assert loaded.startswith(f"preloading {library.library_path()}")
+        assert qps == ["QP 17 to 127.0.0.2 is not pinned: there is only one path to the peer"]

@@ -131,7 +131,7 @@ class Wording:
             f"{DURATION.approximate(found.time)}, {self._whose(found.flows)} were on this one "
             f"link, although the {count} {links} {self._crossing(link)} had room for them all.",
             f"{self._ways_to_spread()}{ring * bool(matter.worst.victim.job)} `flowgap tune` "
-            "compares balancers, pinning, QP counts and policies on this scenario.",
+            "compares such remedies on this scenario.",
         )
 
     def _ways_to_spread(self) -> str:
