@@ -193,7 +193,8 @@ def queue_cdf(chart: Chart, runs: Sequence[Shown]) -> None:
             chart.record(run.labels, ports=side, queue_bytes=sizes, share_of_time=shares)
             lowest = min(lowest, shares[np.array(sizes) <= 1000].max(initial=0) if sizes else 1)
         for axes in part.values():
-            axes.set(xscale="log", xlim=(1000, 1.3 * longest), xlabel=f"{_QUEUES[side]}, bytes")
+            # The limits come first, or the scale would be fitted to queues that may all be empty.
+            axes.set(xlim=(1000, 1.3 * longest), xscale="log", xlabel=f"{_QUEUES[side]}, bytes")
             axes.set(ylim=(max(1.05 * lowest - 0.05, 0), 1.03 - 0.03 * lowest))
             axes.set_ylabel("CDF, share of time")
             axes.xaxis.set_major_formatter(FuncFormatter(lambda size, _: _short_size(size)))

@@ -179,3 +179,10 @@ def test_a_sweep_in_which_no_flow_finished_is_drawn():
     study = api.sweep(cut_short, {"timeout": ["16us", "32us"]}, seeds=1)
     for axes in api.plot(study, "sweep", along="timeout").axes:
         assert 0 <= axes.get_ylim()[0] < axes.get_ylim()[1] < 10
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_queues_that_stayed_empty_are_drawn_without_a_warning():
+    lone = {"workload.kind": "incast", "workload.senders": 1, "workload.size": "1KB"}
+    figure = api.plot(api.run(api.load_scenario("reference", lone), traces=True), "queue-cdf")
+    assert {axes.get_xscale() for axes in figure.axes} == {"log"}
