@@ -46,7 +46,10 @@ def paths(
         str, typer.Option(metavar="TIME", help="The time limit: stop probing after this long.")
     ] = "5s",
     tclass: Annotated[
-        int, typer.Option(metavar="N", help="The probes' IP traffic class, like NCCL_IB_TC, from 0 to 255.")
+        int,
+        typer.Option(
+            metavar="N", help="The probes' IP traffic class, like NCCL_IB_TC, from 0 to 255."
+        ),
     ] = 0,
     qp: Annotated[
         int,

@@ -18,8 +18,9 @@ def pin(
     command: Annotated[
         list[str] | None,
         typer.Argument(
-            metavar="-- COMMAND", help="The RDMA program, or a launcher that starts it on this host, such as torchrun. "
-            "With srun or mpirun, put flowgap pin after the launcher."
+            metavar="-- COMMAND",
+            help="The RDMA program, or a launcher that starts it on this host, such as torchrun. "
+            "With srun or mpirun, put flowgap pin after the launcher.",
         ),
     ] = None,
     avoid: Annotated[
