@@ -63,7 +63,7 @@ Prometheus metric. Each counter has one of these types:
 | Type | Meaning | Prometheus type | How a daemon combines its threads |
 | --- | --- | --- | --- |
 | total | A count that only grows | counter | The sum |
-| stood aside | A total of the data packets that a policy left alone | counter | The sum |
+| stood aside | A total of the data packets for which a policy stood aside | counter | The sum |
 | common total | A total of events that every thread sees | counter | The largest |
 | level | An amount that rises and falls | gauge | The sum |
 | gauge | A peak or an estimate | gauge | The largest |

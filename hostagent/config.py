@@ -24,6 +24,8 @@ from native.binding.packet import Pool
 
 MILLISECOND = 10**6
 SECOND = 10**9
+# Nothing on the wire says that a QP has ended, so one that is idle for so long is taken to have.
+ENDED_AFTER = 60 * SECOND
 PIN = "pin"  # the policy that stands for `flowgap pin`, and runs in no agent
 ONLY_HOSTS_PIN = (
     "pin acts as a QP connects, which an agent cannot do; start your program with "
@@ -58,7 +60,7 @@ class AgentConfig(AlgorithmSettings):
     amount again."""
     max_flows: Annotated[int, Field(ge=1, le=2**22)] = 2**18
     """The most flows that the agent tracks at once. A daemon reuses the entry of a flow that has
-    been idle for 10 seconds."""
+    been idle for a minute."""
     pause_nic_at: Annotated[Size, Field(gt=0)] | None = None
     """When the agent holds this many bytes, it pauses the NIC with PFC until half of them have
     left. This keeps the backlog small, but stops all of the NIC's flows. By default the agent never
@@ -140,7 +142,7 @@ def _node_settings(config: AgentConfig) -> dict[str, Any]:
     }
 
 
-def make_agent(config: AgentConfig, pool: Pool, seed: int = 0, keep: int = 10 * SECOND) -> Agent:
+def make_agent(config: AgentConfig, pool: Pool, seed: int = 0, keep: int = ENDED_AFTER) -> Agent:
     """The agent may forget a flow that is idle for `keep`, or four timeouts if that is longer."""
     return agent_maker(config, pool, keep)(flows=config.max_flows, seed=seed)
 

@@ -9,11 +9,13 @@ from pydantic import Field, model_validator
 
 from hostagent.binding import CUT_LOG, FABRIC, HOST, STATS, Agent, Cut, FlowReport
 from hostagent.bridge import bridged, check_bridgeable
-from hostagent.config import SECOND, AgentConfig, default_repath, make_agent, reconfigure
+from hostagent.config import ENDED_AFTER, AgentConfig, default_repath, make_agent, reconfigure
 from hostagent.removed_parameters import without_removed
 from hostagent.standing_aside import aside_warnings
+from native.base.console import warn
 from native.base.declarations import counters_of
 from native.base.errors import BadInput
+from native.base.units import RATE
 from native.binding.loop import Loop
 from native.binding.packet import Pool
 from native.daemon.config import DaemonConfig, LinkConfig
@@ -22,8 +24,8 @@ from native.daemon.daemon import Daemon
 from native.daemon.worker import Worker
 
 MAX_THREADS = 64
-# Nothing on the wire says that a QP has ended, so a status leaves out one that is idle for so long.
-ENDED_AFTER = 60 * SECOND
+# About what one thread forwards when the kernel copies each frame: see docs/results/speed.md.
+COPYING_RATE = 2_500_000_000
 
 
 class AgentLink(LinkConfig):
@@ -113,6 +115,13 @@ class AgentDaemon(Daemon[AgentDaemonConfig, Agent]):
         if bridgeable:
             bridge_forwards = self.ports[HOST].leaves_the_rest
             self._undo.enter_context(bridged(names, bridge_forwards, guardian))
+        copying = any(port.mode == "copy" for port in self.ports)
+        if copying and config.fabric_link.rate > COPYING_RATE and not config.lab:
+            warn(
+                f"in copy mode, one thread forwards about {RATE.format(COPYING_RATE)} with 1 KiB "
+                f"payloads. The link has {RATE.format(config.fabric_link.rate)}, so the agent may "
+                "drop frames unless the senders are slowed down"
+            )
 
         # A thread sends on a queue of its own on each side.
         most = config.threads or min(len(os.sched_getaffinity(0)), MAX_THREADS)

@@ -46,11 +46,13 @@ SHORTER = {
     r"-b 8M -e 32M": "-b 1M -e 2M",
     r"^sleep 3 +# until the server listens$": "",  # AWAITED waits for it
     r"up.pcap --duration 10s": "up.pcap --duration 3s",
+    r"up slow-paths": r"\g<0> --set 'topology.links=[]'",
+    r"-u 22 -n 40": "-u 22 -n 5",
     r"incast --live": r"\g<0> --set workload.size=20KB",
 }
 
 # A reader waits for a daemon, server or capture to say that it is ready, however slow the machine.
-LISTENER = r"^(flowgap (?:agent|switch|capture|exec .* --server) .*?) &(?: +#.*)?$"
+LISTENER = r"^((?:flowgap (?:agent|switch|capture)|.*flowgap perf .* --server) .*?) &(?: +#.*)?$"
 AWAITED = r"""log=$(mktemp job.XXXX)
 { \1; } 2>$log &
 set +x

@@ -15,14 +15,20 @@ app = typer.Typer()
 @app.command()
 @daemon_options
 def agent(
-    host: Annotated[str | None, typer.Argument(help="The interface toward the RDMA host.")] = None,
-    fabric: Annotated[str | None, typer.Argument(help="The interface toward the switch.")] = None,
+    host: Annotated[
+        str | None,
+        typer.Argument(help="The interface toward the RDMA host, unless --config names it."),
+    ] = None,
+    fabric: Annotated[
+        str | None,
+        typer.Argument(help="The interface toward the switch, unless --config names it."),
+    ] = None,
     policy: Annotated[
         str | None,
         text_option(
             "NAME",
             f"The rule by which the agent moves flows to other paths: {listed('policy')}. "
-            "`flowgap algorithms` describes each.",
+            "The default is drain. `flowgap algorithms` describes each.",
         ),
     ] = None,
     repath: Annotated[
@@ -44,8 +50,9 @@ def agent(
         str | None,
         text_option(
             "RATE",
-            "The rate of the links, such as 25Gbps. The agent sends held packets at this "
-            "rate, and needs it to time PFC pauses.",
+            "The rate of the links, such as 1Gbps. The agent sends held packets at this rate, and "
+            "times PFC pauses by it. Without a rate, it sends as fast as it can, and times PFC "
+            "pauses as on a 10 Gb/s link.",
         ),
     ] = None,
     threads: Annotated[

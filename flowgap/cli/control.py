@@ -1,7 +1,7 @@
 """`flowgap control`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -19,7 +19,8 @@ def control(
     changes: Annotated[
         list[str] | None,
         typer.Argument(
-            metavar="KEY=VALUE", help="Settings to change first, such as agent.policy=off."
+            metavar="KEY=VALUE",
+            help="Settings to change first, such as policy=off or fabric_link.rate=1Gbps.",
         ),
     ] = None,
     as_json: JsonFlag = False,
@@ -30,5 +31,14 @@ def control(
 
     daemon = Control(Path(socket))
     if changes:
-        daemon.change(dict(map(parse_assignment, changes)))
+        status = daemon.status()
+        daemon.change(
+            {_full_key(key, status): value for key, value in map(parse_assignment, changes)}
+        )
     (print_json if as_json else print_status)(daemon.status())
+
+
+def _full_key(key: str, status: dict[str, Any]) -> str:
+    """A key of the node's own table needs no prefix: `policy` is `agent.policy`."""
+    node, config, first = status["daemon"], status["config"], key.partition(".")[0]
+    return f"{node}.{key}" if first not in config and first in config[node] else key

@@ -33,7 +33,7 @@ Timeout = Annotated[
     text_option(
         "TIME",
         "The flowlet timeout: how long a flow must be idle before a switch may move "
-        "it, such as 100us.",
+        "it, such as 5ms.",
     ),
 ]
 Seed = Annotated[int | None, text_option("N", "The seed for all random choices.")]

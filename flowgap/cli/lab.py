@@ -27,12 +27,13 @@ LabName = Annotated[
     ),
 ]
 _Which = Annotated[
-    str | None, typer.Argument(metavar="NAME", help="The name of the lab, as for --name.")
+    str | None,
+    typer.Argument(metavar="NAME", help="The name of the lab. It is the same as giving --name."),
 ]
 
 
 @app.command()
-@scenario_options(without=("flows", "scheduler", "cc"))
+@scenario_options(without=("flows", "pin", "scheduler", "cc"))
 def up(
     overrides: Overrides,
     source: ScenarioName = "lab",
@@ -157,7 +158,7 @@ def status(
 
 
 @app.command()
-@scenario_options(without=("flows", "scheduler", "recovery", "seed", "topology", "cc", "plugin"))
+@scenario_options(without=("flows", "pin", "scheduler", "recovery", "seed", "topology", "cc", "plugin"))
 def change(
     overrides: Overrides, which: _Which = None, name: LabName = None, as_json: JsonFlag = False
 ) -> None:

@@ -127,12 +127,13 @@ Plugins = Annotated[
         "--plugin",
         metavar="FILE",
         callback=_load_plugins,
-        help="Load your own algorithm from a .c or .py file. Then choose it by its name, with "
-        "--policy, --balancer or --cc. May be repeated.",
+        help="Load your own algorithm from a .c or .py file. Then choose it by its name, as you "
+        "would a built-in one. May be repeated.",
     ),
 ]
 
 RESEQUENCE_HELP = "Make the receiver's agent put packets back in order. stripe always does."
+_POLICY_HELP = f"The agent's rule for holding and moving flows: {listed('policy')}."
 
 # For each shorthand: its type, what stands for the value in the help, and the help.
 _OPTIONS: dict[str, tuple[type, str, str]] = {
@@ -144,8 +145,7 @@ _OPTIONS: dict[str, tuple[type, str, str]] = {
     "policy": (
         str,
         "NAME",
-        f"The agent's rule for holding and moving flows: {listed('policy')}. The policy pin uses "
-        "no agent, and simulates `flowgap pin`.",
+        f"{_POLICY_HELP} The policy pin uses no agent, and simulates `flowgap pin`.",
     ),
     "cc": (str, "NAME", f"The NICs' congestion control: {listed('cc')}."),
     "repath": (
@@ -188,15 +188,6 @@ _OPTIONS: dict[str, tuple[type, str, str]] = {
     "flows": (Path, "FILE", "Read the traffic from a CSV, HPCC, ns-3, htsim or SimAI file."),
 }
 
-_Assignments = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--set",
-        metavar="KEY=VALUE",
-        help="Set any key of the scenario, such as workload.load=0.6. May be repeated.",
-    ),
-]
-
 
 def shared_options(
     place: str, annotations: Mapping[str, Any], combine: Callable[..., object]
@@ -226,16 +217,24 @@ def shared_options(
 def scenario_options(without: Collection[str] = ()) -> Callable[[Command], Command]:
     """Gathers the options in a command's parameter `overrides`.
 
-    `without` names those that do not apply, or that the command declares in its own way.
+    `without` names those that do not apply, or that the command declares in its own way. It may
+    also name "pin", for a lab's commands, which cannot run that policy.
     """
+    options, example = _OPTIONS, "workload.load=0.6"
+    if "pin" in without:
+        options = options | {"policy": (str, "NAME", _POLICY_HELP)}
     if "flows" in without:  # it takes no workload, and so no jobs
+        example = "agent.guard=5ms"
         without = [*without, "qps", "split_data", "host_order", "skew", "avoid"]
     annotations: dict[str, Any] = {
         name: Annotated[kind | None, typer.Option(metavar=metavar, help=text)]
-        for name, (kind, metavar, text) in _OPTIONS.items()
+        for name, (kind, metavar, text) in options.items()
         if name not in without
     }
-    annotations["assignments"] = _Assignments
+    sets = f"Set any key of the scenario, such as {example}. May be repeated."
+    annotations["assignments"] = Annotated[
+        list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help=sets)
+    ]
     if "plugin" not in without:
         annotations["plugin"] = Plugins
     return shared_options("overrides", annotations, _overrides)

@@ -35,7 +35,7 @@ SLOWEST, FASTEST = 1e-6, 1e6
 
 
 @app.command()
-@scenario_options(without=("flows", "scheduler", "cc"))
+@scenario_options(without=("flows", "pin", "scheduler", "cc"))
 def replay(
     capture: CaptureArgument,
     overrides: Overrides,

@@ -27,7 +27,7 @@ DEFAULT_TIME_LIMIT = 600 * 10**9
 
 
 @app.command()
-@scenario_options(without=("flows", "scheduler", "cc"))
+@scenario_options(without=("flows", "pin", "scheduler", "cc"))
 def vm(
     overrides: Overrides,
     words: Annotated[
@@ -67,7 +67,8 @@ def vm(
 
     The command starts a lab with two guests, which are virtual machines with Soft-RoCE. It runs a
     server and a client on them, prints what the agents, kernels and switches counted, and removes
-    the lab.
+    the lab. To see what the agent gains, run it with `--scenario slow-paths`, once with
+    `--policy off` and once with `--policy stripe`.
     """
     from testbed.lab.lab import temporary_lab
     from testbed.vm.benchmark import GUEST_JSON_FILE, Benchmark

@@ -227,11 +227,12 @@ FG_ALGORITHM(drain) = {
         {
             FG_DRAIN_COUNTERS,
             [NO_ACK_PACKETS] = {"no_ack_packets", FG_INTEGER, FG_STOOD_ASIDE,
-                                "The QPs carry READs, UC or UD, so no ACK says when they have "
-                                "drained."},
-            [SMALL_MESSAGE_PACKETS] = {"small_message_packets", FG_INTEGER, FG_STOOD_ASIDE,
-                                       "The messages are no larger than small_message, and would "
-                                       "be over before a move could pay."},
+                                "The QP has just carried a READ, or is UC or UD, so no ACK says "
+                                "when its path is empty."},
+            [SMALL_MESSAGE_PACKETS] =
+                {"small_message_packets", FG_INTEGER, FG_STOOD_ASIDE,
+                 "The QP sends too little at a time (small_message), and would "
+                 "finish before a move could pay."},
             [UNPAIRED_PACKETS] = {"unpaired_packets", FG_INTEGER, FG_STOOD_ASIDE,
                                   "The agent is waiting for the QP's first ACK, or cannot tell its "
                                   "ACKs from those of other QPs at the same PSNs, as under NCCL."},

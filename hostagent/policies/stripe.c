@@ -309,12 +309,13 @@ FG_ALGORITHM(stripe) = {
                  "Source ports chosen at random, because no port was known to be fast."},
             [UNRELIABLE_PACKETS] = {"unreliable_packets", FG_INTEGER, FG_STOOD_ASIDE,
                                     "The packets are UC or UD, which are not put back in order."},
-            [SMALL_MESSAGE_PACKETS] = {"small_message_packets", FG_INTEGER, FG_STOOD_ASIDE,
-                                       "The messages are no larger than small_message, and would "
-                                       "only wait for the slowest path."},
+            [SMALL_MESSAGE_PACKETS] =
+                {"small_message_packets", FG_INTEGER, FG_STOOD_ASIDE,
+                 "The QP sends too little at a time (small_message), and would "
+                 "only wait for the slowest path."},
             [NO_PARTNER_PACKETS] = {"no_partner_packets", FG_INTEGER, FG_STOOD_ASIDE,
-                                    "No agent at the far host has said that it resequences, so "
-                                    "stripe acts as drain."},
+                                    "No agent at the far host has said that it restores the order, "
+                                    "so stripe acts as drain, and may pause the QP to move it."},
             [UNCHECKED_PACKETS] = {"unchecked_packets", FG_INTEGER, FG_STOOD_ASIDE,
                                    "Not every source port has been seen to reach the same far "
                                    "agent: the host has two, or a path loses packets."},

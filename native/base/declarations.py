@@ -44,7 +44,7 @@ class Counter:
     @property
     def meaning(self) -> str:
         """What it counts. The `about` of a stood_aside counter gives only the reason."""
-        lead = "Data packets that the policy left alone. " * (self.type == "stood_aside")
+        lead = "Data packets for which the policy stood aside. " * (self.type == "stood_aside")
         return lead + self.about
 
     @property

@@ -80,7 +80,7 @@ def _log(title: str) -> _Show:
         if (now := time.monotonic()) >= _logged_at + interval:
             _logged_at = now
             with suppress(OSError):  # a full disk under the log must not cost the job
-                note(f"{title}: {fraction:.0%}, {state}")
+                note(f"{title}: {fraction:.0%} done, {state}")
 
     return log
 

@@ -4,11 +4,12 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from native.base.console import describe_counts, print_table, printable
-from native.base.units import DURATION, SIZE, counted
+from native.base.units import DURATION, SIZE
 
 _MAX_FLOW_ROWS = 20
 
 GAP_COLUMNS = ["Median gap", "p99 gap", "Flowlets", "Gaps injected"]
+ACTION_COLUMNS = ["Source port", "Port changes", "Agent's action"]
 # What the built-in policies' words mean. "standing aside" comes with a reason of its own.
 _ACTIVITIES = {
     "watching": "passing the QP's packets on as they come",
@@ -17,7 +18,7 @@ _ACTIVITIES = {
     "resting": "leaving the congestion to the NIC for a while, as it found no better path",
     "striping": "spreading the QP over several paths; the receiver's agent restores the order",
     "pausing": "holding the QP's packets, to open a flowlet gap",
-    "standing aside": "leaving the QP alone, for the reason that is shown",
+    "standing aside": "not applying its policy to the QP, for the reason that is shown",
 }
 
 
@@ -32,12 +33,11 @@ def print_status(status: Mapping[str, Any]) -> None:
     )
     print("Packets:", describe_counts({key: counters[key] for key in ("received", "sent", "held")}))
     print("Drops:", _nonzero(counters["drops"]))
-    print("Counters above zero:", _nonzero(status["stats"], status["units"]))
+    print("Counters since the start:", _nonzero(status["stats"], status["units"], "all zero"))
     if own := status["algorithm"]["counters"]:
         units = status["algorithm"]["units"]
-        print(f"Counters of {settings[kind]} above zero:", _nonzero(own, units))
-    for warning in status.get("warnings", ()):
-        print(f"{printable(warning)}.")
+        print(f"Counters since {settings[kind]} was chosen:", _nonzero(own, units, "all zero"))
+    print_policy_notes(status.get("warnings", ()))
     print()
     print_table(
         ["Interface", "Packets sent", "Bytes sent", "Frames lost"],
@@ -61,7 +61,7 @@ def print_status(status: Mapping[str, Any]) -> None:
 def _print_flows(flows: list[Mapping[str, Any]], count: int) -> None:
     shown = sorted(flows, key=lambda flow: -flow["bytes"])[:_MAX_FLOW_ROWS]
     print_table(
-        ["Source", "Destination", "QP", "Packets", *GAP_COLUMNS],
+        ["Source", "Destination", "Dest. QP", "Packets", *GAP_COLUMNS],
         (
             [flow["src"], flow["dst"], flow["qp"], f"{flow['packets']:,}"]
             + [DURATION.approximate(flow[key]) for key in ("gap_p50", "gap_p99")]
@@ -72,12 +72,9 @@ def _print_flows(flows: list[Mapping[str, Any]], count: int) -> None:
     )
     print()
     print_table(
-        ["Source", "Destination", "QP", "Source port", "The agent is"],
-        (
-            [flow["src"], flow["dst"], flow["qp"], describe_ports(flow), describe_activity(flow)]
-            for flow in shown
-        ),
-        labels=5,
+        ["Source", "Destination", "Dest. QP", *ACTION_COLUMNS],
+        ([flow["src"], flow["dst"], flow["qp"], *action_cells(flow)] for flow in shown),
+        labels=6,
     )
     if count > len(shown):
         print(f"and {count - len(shown):,} more QPs")
@@ -85,25 +82,30 @@ def _print_flows(flows: list[Mapping[str, Any]], count: int) -> None:
 
 
 def print_activities(flows: Iterable[Mapping[str, Any]]) -> None:
-    """Explains each word that a table of these flows has under "The agent is"."""
+    """Explains each word that a table of these flows has under "Agent's action"."""
     shown = {flow["activity"] for flow in flows}
     for word, meaning in _ACTIVITIES.items():
         if word in shown:
             print(f'"{word}" means that the agent is {meaning}.')
 
 
-def describe_activity(flow: Mapping[str, Any]) -> str:
-    return ": ".join(filter(None, [flow["activity"], flow["reason"]]))
+def print_policy_notes(warnings: Iterable[str]) -> None:
+    """They come from the policy's own counters, which start again when the policy changes."""
+    for warning in warnings:
+        print(f"Since the policy was chosen, {printable(warning)}.")
 
 
-def describe_ports(flow: Mapping[str, Any]) -> str:
-    port, changes = flow["source_port"] or "", flow["port_changes"]
-    return f"{port}, after {counted(changes, 'change')}" if changes else str(port)
+def action_cells(flow: Mapping[str, Any]) -> list[str]:
+    """A flow's cells for ACTION_COLUMNS."""
+    action = ": ".join(filter(None, [flow["activity"], flow["reason"]]))
+    return [str(flow["source_port"] or ""), f"{flow['port_changes']:,}", action]
 
 
-def _nonzero(counts: Mapping[str, int], units: Mapping[str, str] | None = None) -> str:
+def _nonzero(
+    counts: Mapping[str, int], units: Mapping[str, str] | None = None, otherwise: str = "none"
+) -> str:
     def text(key: str, value: int) -> str:
         dimension = {"time": DURATION, "size": SIZE}.get(units[key] if units else "")
         return f"{key} {dimension.approximate(value) if dimension else f'{value:,}'}"
 
-    return ", ".join(text(key, value) for key, value in counts.items() if value) or "none"
+    return ", ".join(text(key, value) for key, value in counts.items() if value) or otherwise

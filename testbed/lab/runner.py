@@ -135,10 +135,11 @@ def run_live(
 
 def describe_live(report: Mapping[str, Any]) -> str:
     p50, p99 = (format_us(report["lateness_us"][key]) for key in ("p50", "p99"))
+    verdict = "The CPU did not keep up" if report["cpu_bound"] else "The CPU kept up"
     return (
-        f"Live on {report['port']}, {report['dilation']:,.10g} times slower than the scenario, in "
-        f"{report['wall_seconds']:.1f} s. In scenario time, frames were {p50} late at the median "
-        f"and {p99} at the 99th percentile."
+        f"Live on {report['port']}, with the clock slowed {report['dilation']:,.10g} times: "
+        f"{report['wall_seconds']:.1f} s. {verdict}: on the scenario's clock, frames left "
+        f"{p50} after they were due at the median, and {p99} at the 99th percentile."
     )
 
 

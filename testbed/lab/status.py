@@ -14,12 +14,17 @@ from native.base.console import (
     note,
     print_json_line,
     print_table,
-    printable,
     warn,
 )
 from native.base.units import RATE, SIZE, format_us
 from native.daemon.control import Document
-from native.daemon.report import GAP_COLUMNS, describe_activity, describe_ports, print_activities
+from native.daemon.report import (
+    ACTION_COLUMNS,
+    GAP_COLUMNS,
+    action_cells,
+    print_activities,
+    print_policy_notes,
+)
 from testbed.lab.daemons import Daemons, describe, drops_of
 from testbed.lab.guests.hosts import describe_guest_fault, guest_fault
 from testbed.lab.links import Links, describe_link
@@ -69,6 +74,7 @@ def _report(record: Record, before: Document, after: Document) -> Document:
             for name, identity in record.guests.items()
         ],
         "bypassed": sum(port["bypassed"] for each in agents.values() for port in each["ports"]),
+        "naks": {host: status["stats"]["naks"] for host, status in agents.items()},
         "warnings": daemons_aside_warnings(equipped),
         "flow_count": sum(status["flow_count"] for status in agents.values()),
         "flows": sorted(flows, key=lambda flow: (-flow["rate_bps"], -flow["bytes"])),
@@ -154,13 +160,11 @@ def print_hosts(record: Record) -> None:
 
 
 def describe_settings(agent: Mapping[str, Any], switch: Mapping[str, Any]) -> str:
-    return ", ".join(
-        [
-            *describe_agent(agent),
-            f"balancer {switch['balancer']}",
-            f"flowlet timeout {switch['timeout']}",
-        ]
-    )
+    """Leaves out the flowlet timeout under plain ECMP, unless the agent opens gaps."""
+    words = [*describe_agent(agent), f"balancer {switch['balancer']}"]
+    if "repath gap" in words or switch["balancer"] != "ecmp":
+        words.append(f"flowlet timeout {switch['timeout']}")
+    return ", ".join(words)
 
 
 def describe_faults(report: Document) -> str:
@@ -201,26 +205,28 @@ def print_report(record: Record, report: Document, with_hosts: bool) -> None:
     _print_flows(report["flows"][:_FLOW_ROWS], report["flow_count"])
     print()
     _print_paths([path for path in report["paths"] if path["bytes"]])
+    print()
+    naks = ", ".join(f"{count:,} to {host}" for host, count in report["naks"].items() if count)
+    print(f"NAKs since the lab started: {naks or 'none'}")
     for link in report["links"]:
         if link["changed"]:
             print(describe_link(link))
     for daemon in report["daemons"]:
         if drops := describe_counts(daemon["drops"]):
-            print(f"{daemon['node']} dropped {drops}")
+            print(f"Frames dropped at {daemon['node']}, by reason: {drops}")
     if report["bypassed"]:
         print(
             f"{report['bypassed']:,} frames bypassed an agent while it was stalled, "
             "and may have arrived out of order."
         )
-    for warning in report["warnings"]:
-        print(f"{printable(warning)}.")
+    print_policy_notes(report["warnings"])
 
 
 def _print_flows(flows: list[Document], count: int) -> None:
     if not flows:
         print("No agent has seen RoCEv2 data in the last minute.")
         return
-    columns = ["Host", "To", "QP", "Rate", "Packets", *GAP_COLUMNS]
+    columns = ["Host", "To", "Dest. QP", "Rate", "Packets", *GAP_COLUMNS]
     rows = (
         [
             *(flow[key] for key in ("host", "dst", "qp")),
@@ -234,7 +240,7 @@ def _print_flows(flows: list[Document], count: int) -> None:
     )
     print_table(columns, rows, labels=2)
     print()
-    columns = ["Host", "To", "QP", "Recent paths", "Source port", "The agent is"]
+    columns = ["Host", "To", "Dest. QP", "Recent paths", *ACTION_COLUMNS]
     print_table(columns, map(_treatment_row, flows), labels=len(columns))
     if count > len(flows):
         print(f"and {count - len(flows):,} more QPs")
@@ -243,8 +249,7 @@ def _print_flows(flows: list[Document], count: int) -> None:
 
 def _treatment_row(flow: Document) -> list[str]:
     paths = describe_shares(flow["paths"])
-    activity = describe_activity(flow)
-    return [flow["host"], flow["dst"], flow["qp"], paths, describe_ports(flow), activity]
+    return [flow["host"], flow["dst"], flow["qp"], paths, *action_cells(flow)]
 
 
 def _print_paths(paths: list[Document]) -> None:

@@ -36,7 +36,7 @@ def run_across(request: Request, lab: Lab, report: Report) -> dict[str, Any]:
     """Each size has a fresh fabric. Returns what the result should say of how it was run."""
     scenario, listed = lab.scenario, lab.scenario.network.hosts
     if scenario.events:
-        warn(f"{scenario.name}: a perf test ignores the scenario's events")
+        warn(f"{scenario.name}: a perf test ignores the scenario's timed link changes")
     hosts = [Host(host.ipv6 if lab.ipv6 else host.ipv4, host.mac) for host in listed]
     sides = (0, len(hosts) - 1)
     about: dict[str, Any] = {"mode": "live" if lab.live else "virtual"}

@@ -59,7 +59,7 @@ class Series:
         with blaming("-d"):
             datatype = known_name(datatype, _ELEMENT_BYTES)
         if scenario.events:
-            warn(f"{scenario.name}: a perf test ignores the scenario's events")
+            warn(f"{scenario.name}: a perf test ignores the scenario's timed link changes")
         kept = first_job(scenario).model_dump(
             mode="json", include=_KEPT_KEYS, exclude_defaults=True
         )

@@ -33,7 +33,8 @@ def progress_bar(title: str) -> Iterator[Callable[[Progress], None]]:
     with showing_progress(title):
         yield lambda at: report_progress(
             at.fraction,
-            f"{at.flows_finished:,}/{at.flows:,} flows at {DURATION.approximate(at.now)}",
+            f"{at.flows_finished:,} of {at.flows:,} flows finished, "
+            f"scenario time {DURATION.approximate(at.now)}",
         )
 
 

@@ -14,7 +14,7 @@ from testbed.scenario.scenario import load_scenario
 
 SCENARIO = "collision"
 POLICIES = ("off", "drain", "stripe")
-# Less than `run --live` would choose, to finish within a minute. A run says if it was too little.
+# Less than `run --live` would choose, to finish in a few minutes. A run says if it was too little.
 DILATION = 2000
 
 
@@ -22,15 +22,18 @@ def run_demo() -> list[Result]:
     # The Scapy port would take half an hour over this, so it is AF_XDP or virtual time.
     lack = namespaces_lack() or port_lack("af_xdp", SMALL_MTU)
     if lack:
-        note(f"Running in virtual time, with the same packet code as a live run ({lack}).")
+        note(f"Simulating, with the same packet code as a live run ({lack}).")
     else:
-        note("Running live: real RoCEv2 frames over AF_XDP, between network namespaces.")
+        note(
+            "Running live: real RoCEv2 frames cross network namespaces, with the clock slowed "
+            f"{DILATION:,} times.\nThe {len(POLICIES)} runs take two or three minutes in all."
+        )
     run = run_virtual if lack else partial(run_live, dilation=DILATION)
     results = []
     for policy in POLICIES:
-        note(f"  policy {policy}")
-        with progress_bar(policy) as progress:
+        with progress_bar(f"  policy {policy}") as progress:
             results.append(run(load_scenario(SCENARIO, {"agent.policy": policy}), Watch(progress)))
+        note(f"  policy {policy}: {results[-1].summary['goodput_gbps']:.0f} Gb/s in total")
     return results
 
 
@@ -42,11 +45,12 @@ def possible_goodput() -> float:
 def print_demo(results: list[Result]) -> None:
     summaries = dict(zip(POLICIES, (result.summary for result in results), strict=True))
     off, possible = summaries["off"], possible_goodput()
-    clock = "live" if results[0].mode == "live" else "in virtual time"
+    clock = "measured with real frames" if results[0].mode == "live" else "simulated"
     print(
-        f"\n{off['flows']} RDMA flows pick among {len(off['paths'])} spines, and some collide "
-        f"({clock}).\nIdeally, on one big switch, they would reach {possible:.0f} Gb/s in total "
-        "(in virtual time).\n"
+        f"\n{off['flows']} RDMA flows cross {len(off['paths'])} spines, and some collide. The "
+        "switches balance flowlets (LetFlow).\n"
+        f"In a simulation with no collisions, the flows reach {possible:.0f} Gb/s in total. "
+        f"That is the ideal.\nThe figures in the table are {clock}.\n"
     )
     print_table(
         [

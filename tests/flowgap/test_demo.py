@@ -16,9 +16,10 @@ def test_without_root_the_demo_runs_in_virtual_time_and_says_so(without_root, ca
     results = demo.run_demo()
     demo.print_demo(results)
     printed = capsys.readouterr()
-    assert "virtual time" in printed.out
+    assert "table are simulated" in printed.out
     assert "need root" in printed.err
     off, drain, stripe = (result.summary for result in results)
+    assert f"policy off: {off['goodput_gbps']:.0f} Gb/s" in printed.err
     assert off["gaps_injected"] == stripe["gaps_injected"] == 0 < drain["gaps_injected"]
     assert drain["fct_us"]["mean"] < off["fct_us"]["mean"]
     assert stripe["naks"] == 0 < stripe["resequenced"]

@@ -23,9 +23,9 @@ def folder(tmp_path_factory):
 @pytest.mark.parametrize(
     ("command", "line"),
     [
-        ("run tiny.toml", r"tiny: \d+%, \d/4 flows at "),
-        ("explain run.json", r"run.json: \d+%, \d/4 flows at "),
-        ("shape h0.pcap out.pcap", r"h0.pcap: 100%, pass 3, [\d,]+ packets"),
+        ("run tiny.toml", r"tiny: \d+% done, \d of 4 flows finished"),
+        ("explain run.json", r"run.json: \d+% done, \d of 4 flows finished"),
+        ("shape h0.pcap out.pcap", r"h0.pcap: 100% done, pass 3, [\d,]+ packets"),
     ],
 )
 def test_a_log_gets_plain_lines_and_the_output_is_the_same(folder, command, line):
@@ -46,7 +46,7 @@ def test_a_series_of_short_jobs_gets_a_line_every_ten_seconds(monkeypatch, capsy
             report_progress(0.5, "busy")
     monkeypatch.setattr(progress.time, "monotonic", lambda: 100)
     report_progress(1, "outside any command")
-    assert capsys.readouterr() == ("", "job 10: 50%, busy\njob 20: 50%, busy\n")
+    assert capsys.readouterr() == ("", "job 10: 50% done, busy\njob 20: 50% done, busy\n")
 
 
 @pytest.mark.parametrize("text", ["soon", "-1", "nan"])

@@ -107,7 +107,7 @@ def test_a_terminal_shows_progress_and_ctrl_c_leaves_no_file(tmp_path):
     with subprocess.Popen([*command, "-o", "a"], stderr=terminal, cwd=tmp_path, env=env) as process:
         try:
             shown = b""
-            while b"0/11 flows at" not in shown:
+            while b"0 of 11 flows" not in shown:
                 assert select.select([screen], [], [], 60)[0], shown
                 shown += os.read(screen, 4096)
             process.send_signal(signal.SIGINT)

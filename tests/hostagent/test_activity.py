@@ -6,9 +6,9 @@ import pytest
 
 import flowgap as api
 from hostagent.binding import FABRIC, HOST
-from hostagent.config import AgentConfig, reconfigure
+from hostagent.config import ENDED_AFTER, AgentConfig, reconfigure
 from native.binding.packet import parse
-from native.daemon.report import describe_activity, describe_ports
+from native.daemon.report import action_cells, print_activities
 from tests.hostagent.agent_support import TIMEOUT, agent_with, data, flow, merged
 from tests.hostagent.streams import RESEQUENCES, flagged, from_fabric, stream, to_fabric
 from tests.support import MS, US, ack, cnp, drive
@@ -35,7 +35,7 @@ def test_a_striped_qp_shows_each_change_of_port():
     changes = sum(port != before for before, port in pairwise(ports))
     assert (report.activity, report.reason) == ("striping", None)
     assert (report.source_port, report.port_changes) == (ports[-1], changes)
-    assert describe_ports(vars(report)) == f"{ports[-1]}, after {changes} changes"
+    assert action_cells(vars(report)) == [str(ports[-1]), str(changes), "striping"]
 
 
 @pytest.mark.parametrize(
@@ -47,10 +47,24 @@ def test_each_qp_has_its_own_reason_until_the_policy_changes(policy, reasons):
     drive(agent, merged(flow([US] * 3), flow([US] * 3, qp=18, opcode=UC_SEND_ONLY)))
     for report, reason in zip(agent.flows(), reasons, strict=True):
         assert report.activity == "standing aside" and reason in report.reason
-        assert describe_activity(vars(report)) == f"standing aside: {report.reason}"
-        assert describe_ports(vars(report)) == str(49000 + report.qp)
+        cells = [str(49000 + report.qp), "0", f"standing aside: {report.reason}"]
+        assert action_cells(vars(report)) == cells
     reconfigure(agent, AgentConfig(policy="off", max_flows=256), MS)
     assert said(agent) == [("watching", None)] * 2
+
+
+def test_stripe_with_no_far_agent_does_not_claim_to_leave_the_qp_alone(capsys):
+    agent = agent_with(policy="stripe")
+    drive(agent, flow([US] * 3))
+    print_activities(map(vars, agent.flows()))
+    shown = action_cells(vars(agent.flows()[0]))[-1] + capsys.readouterr().out
+    assert "may pause the QP" in shown and "alone" not in shown
+
+
+def test_a_new_qp_does_not_displace_one_that_a_status_should_list():
+    agent, later = agent_with(policy="off"), ENDED_AFTER - MS
+    drive(agent, [(0, HOST, data(0)), (later, HOST, data(0, qp=18))])
+    assert [report.qp for report in agent.flows_since(0, 10)[1]] == [17, 18]
 
 
 def test_drain_shows_its_controllers_state():

@@ -35,7 +35,7 @@ def test_a_run_gives_the_share_and_the_main_reason(shy, hosts):
 def test_the_reference_says_what_such_a_counter_counts(shy):
     odd, _ = document(shy)["counters"]
     assert odd["type"] == "counter"
-    assert odd["description"] == "Data packets that the policy left alone. The PSN is odd."
+    assert odd["description"] == "Data packets for which the policy stood aside. The PSN is odd."
 
 
 def test_a_policy_in_python_can_stand_aside():

@@ -90,6 +90,13 @@ def test_each_reported_cut_is_a_gap_on_the_wire(rig, port):
     assert min(gaps[cut["psn"] - 1] for cut in cuts) > 0.005
 
 
+@pytest.mark.parametrize(("rate", "warns"), [("1Gbps", False), ("25Gbps", True)])
+def test_the_agent_warns_of_a_link_that_is_too_fast_for_it(rig, capsys, rate, warns):
+    rig.line()
+    rig.agent(port="af_xdp", fabric_link={"rate": rate})
+    assert ("the agent may drop frames" in capsys.readouterr().err) == warns
+
+
 def test_a_status_drops_a_qp_that_has_ended(rig, monkeypatch, capsys):
     rig.line()
     left, right = rig.wires()
@@ -97,7 +104,7 @@ def test_a_status_drops_a_qp_that_has_ended(rig, monkeypatch, capsys):
     left.send(roce())
     right.receive(1)
     print_status(agent.status())
-    assert "standing aside: The messages are no larger than" in capsys.readouterr().out
+    assert "standing aside: The QP sends too little" in capsys.readouterr().out
     monkeypatch.setattr("hostagent.daemon.ENDED_AFTER", MS)
     wait_for(lambda: not agent.status()["flows"])
     assert agent.status()["flow_count"] == 0
@@ -196,7 +203,7 @@ def test_the_agent_from_a_file_with_control_metrics_and_reload(rig):
     assert samples["flowgap_agent_sent_packets_total"].value == 2
     assert samples["flowgap_agent_flow_packets_total"].labels["qp"] == "17"
 
-    shown = flowgap("control", agent.control.path, "agent.policy=hf2t").stdout
+    shown = flowgap("control", agent.control.path, "policy=hf2t").stdout
     assert "hf2t, flowlet timeout 7ms" in shown and "192.0.2.1" in shown
     with pytest.raises(BadInput, match="use gap or port"):
         agent.control.change({"agent.repath": "none"})

@@ -15,9 +15,9 @@ pytestmark = [pytest.mark.root, pytest.mark.tool("unshare", "setpriv", "ip", "tc
 GUESTS = GUIDES / "vm.md"
 OTHERS = [page for page in PAGES if page != GUESTS]
 
-# What the deployment guide takes a machine to have.
+# What the deployment guide takes a machine to have. It makes eth1 and eth2 itself.
 INTERFACES = """
-    for n in 1 2 3 4 5 6; do ip link add eth$n type veth peer name far$n; done
+    for n in 3 4 5 6; do ip link add eth$n type veth peer name far$n; done
     ip link add br0 type bridge
 """
 
@@ -50,7 +50,7 @@ SHOWN_TO_ROOT = {
     ],
     "shaping": ["1,100 received, 0 lost", "Successful packets: +977"],
     "pinning": ["4 paths found from 198.18.0.1 to 198.18.0.3", "QPS_PER_CONNECTION=4 "],
-    "deployment": ["stripe, flowlet timeout 512us"],
+    "deployment": [r"data_packets \d", "stripe, flowlet timeout 10ms"],
     "lab": ["1,000 frames captured, 0 missed", "of which RoCEv2: [1-9]", "2 passed"],
 }
 
@@ -91,4 +91,4 @@ def test_from_a_verbs_program_to_a_test_on_guests(tmp_path):
     copy = shlex.join(["cp", str(ROOT / "examples/verbs/write_check.c"), "."])
     printed = run_steps(steps(GUESTS), tmp_path, as_root=True, before=copy)
     shown = ["were written are right", "were read back are right", "Soft-RoCE: h0, h2", "1 passed"]
-    assert_shown(shown, printed)
+    assert_shown([*shown, "now has policy stripe", "BW average"], printed)

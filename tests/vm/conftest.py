@@ -19,7 +19,8 @@ def guest_packages():
 @pytest.fixture(scope="package")
 def lab(guest_packages, tmp_path_factory):
     """Booting is the slow part, so the tests share two guests. h1 and h2 are plain hosts."""
-    scenario = load_scenario("softroce", {"topology.hosts_per_leaf": 2} | PATIENT)
+    changes = {"topology.hosts_per_leaf": 2, "agent.policy": "periodic"}
+    scenario = load_scenario("softroce", changes | PATIENT)
     folder = tmp_path_factory.mktemp("shared") / "the lab's, folder"
     folder.mkdir()
     with temporary_lab(scenario, guests=[CLIENT, SERVER], folder=folder) as started:

@@ -71,6 +71,10 @@ def test_guests_die_with_their_owner(guest_packages):
     assert all(guest.status() == psutil.STATUS_ZOMBIE for guest in alive)
 
 
+def test_the_default_policy_is_that_of_any_lab():
+    assert _scenario(DEFAULT_SCENARIO, {}).agent.policy == load_scenario("lab").agent.policy
+
+
 @pytest.mark.parametrize("name", ["cables.csv", "htsim.topo", "lab.clab.yml"])
 def test_a_topology_file_replaces_the_whole_default_network(name):
     given = {"topology.file": FIXTURES / "topologies" / name}
