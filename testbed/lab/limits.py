@@ -64,7 +64,7 @@ def doubts(scenario: Scenario, events: bool = False) -> Iterator[str]:
         remedy = "lower rates in the topology file" if fixed else "--set topology.rate=100Mbps"
         yield f"{rate_doubt(rate)}; try {remedy}, or `flowgap run --live`, which slows time"
     if scenario.events and not events:
-        yield "this lab ignores the scenario's events (timed link changes); `flowgap up --events` plays them"
+        yield "this lab ignores the scenario's timed events; `flowgap up --events` plays them"
     if events and not scenario.events:
         yield "the scenario has no events to play"
     if events and any(event.group for event in scenario.events):

@@ -10,7 +10,7 @@ from flowgap.cli import build_app
 from hostagent.daemon import AgentDaemonConfig
 from native.daemon.config import load_config
 from tests.manual import GUIDES, NOT_RUN, PAGES, SHORTER, blocks
-from tests.support import US
+from tests.support import MS
 
 COMMANDS = get_command(build_app()).commands
 
@@ -37,7 +37,7 @@ def test_every_command_parses(page):
 def test_the_services_settings_load(tmp_path):
     (settings,) = blocks(GUIDES / "deployment.md", "toml")
     (tmp_path / "inline.toml").write_text(settings)
-    assert load_config(AgentDaemonConfig, tmp_path / "inline.toml", {}).agent.timeout == 256 * US
+    assert load_config(AgentDaemonConfig, tmp_path / "inline.toml", {}).agent.timeout == 5 * MS
 
 
 def test_each_block_that_is_left_out_or_shortened_is_still_there():

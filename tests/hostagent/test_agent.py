@@ -223,8 +223,8 @@ def test_releasing_and_reconfiguring_let_go_in_order():
 
 def test_idle_flows_make_room_for_new_ones():
     agent = agent_with(policy="off", max_flows=4)
-    minute = 60_000 * MS
-    drive(agent, [(qp // 5 * minute, HOST, data(0, qp)) for qp in range(15)])
+    idle = 61_000 * MS
+    drive(agent, [(qp // 5 * idle, HOST, data(0, qp)) for qp in range(15)])
     assert sorted(report.qp for report in agent.flows()) == [10, 11, 12, 13]
     assert agent.stats().untracked == 3
 

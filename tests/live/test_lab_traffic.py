@@ -192,7 +192,7 @@ def test_status_shows_each_qp_and_path(lab):
     assert (flow["activity"], flow["source_port"], flow["port_changes"]) == ("watching", 49152, 0)
     assert {path["via"] for path in flow["paths"]} <= {path["to"] for path in uplinks}
     assert sum(path["share"] for path in flow["paths"]) == 1
-    assert re.search(r" 77 +spine\d \d+%.* 49152 +watching", flowgap("status", name).stdout)
+    assert re.search(r" 77 +spine\d \d+%.* 49152 +0 +watching", flowgap("status", name).stdout)
 
 
 def test_rates_are_of_the_time_between_two_looks(lab):
