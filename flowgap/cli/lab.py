@@ -158,7 +158,9 @@ def status(
 
 
 @app.command()
-@scenario_options(without=("flows", "pin", "scheduler", "recovery", "seed", "topology", "cc", "plugin"))
+@scenario_options(
+    without=("flows", "pin", "scheduler", "recovery", "seed", "topology", "cc", "plugin")
+)
 def change(
     overrides: Overrides, which: _Which = None, name: LabName = None, as_json: JsonFlag = False
 ) -> None:
