@@ -184,6 +184,7 @@ def test_status_shows_each_qp_and_path(lab):
     time.sleep(0.5)
     size += send_roce(lab, 77, range(10, 20))
     status = flowgap_json("status", name)
+    assert status["naks"].keys() == lab.hosts.keys()
     (flow,) = [flow for flow in status["flows"] if flow["qp"] == 77]
     assert (flow["host"], flow["packets"], flow["bytes"]) == ("h0", 20, size)
     assert flow["flowlets"] >= 2
