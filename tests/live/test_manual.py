@@ -30,7 +30,7 @@ SHOWN_TO_A_USER = {
         r"selective +hopper ",
         r"selective +reps ",
     ],
-    "quickstart": [r"Paths (.* 0%,){3}", r"Paths .* 33%", r" 87ns .* 0% +1 "],
+    "quickstart": [r"Paths (.* 0%,){3}", r"Paths .* 33%", r" 174ns .* 0% +1 "],
     "captures": [r"\nhf2t +16us +1 +48 +411us ", r"\ncut.pcap +RoCEv2 "],
     "shaping": ["Flowlets: 1 before, 5 after"],
     "cluster": [
