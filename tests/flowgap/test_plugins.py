@@ -63,7 +63,8 @@ def test_each_example_runs_and_its_parameter_matters(path):
 def test_a_copy_of_a_built_in_gives_the_same_result(tmp_path):
     text = (ROOT / "hostagent/policies/drain.c").read_text()
     api.load_plugin(saved(tmp_path, "mine.c", text.replace('"drain"', '"mine"')))
-    assert run(policy="mine").summary == run(policy="drain").summary
+    copy, built_in = (str(run(policy=name).summary) for name in ("mine", "drain"))
+    assert copy.replace("policy mine", "policy drain") == built_in  # the findings name it
 
 
 @pytest.mark.parametrize(

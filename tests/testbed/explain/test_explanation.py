@@ -107,7 +107,7 @@ def test_a_move_is_listed_with_its_reasons_in_order(moved):
         ({"policy": "stripe", "balancer": "ecmp"}, "this flow is now 'striping'"),
         (
             {"policy": "drain", "agent.drain.small_message": "2MB"},
-            "leaves the flow alone. The messages",
+            "leaves the flow alone. The QP sends too little",
         ),
         ({"balancer": "conga"}, "the least cost"),
         ({"balancer": "conweave"}, "reroutes the flow"),
