@@ -37,7 +37,7 @@ class Shaper:
         list_cuts: bool = True,
     ) -> None:
         self._agents, self._output, self._list_cuts = list(agents.values()), output, list_cuts
-        self._survey, self._tap = survey, ffi.NULL  # C borrows both
+        self._pool, self._survey, self._tap = pool, survey, ffi.NULL  # C borrows these
         if output:
             self._buffer = ffi.new("uint8_t[]", _OUTPUT_BYTES)
             self._tap = ffi.new("fg_tap *", {"buffer": self._buffer, "size": _OUTPUT_BYTES})
